@@ -1,0 +1,21 @@
+"""kernelgate checks that a kernel equals its PyTorch reference. The names in `__all__` are its public API."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernelgate.client import Client
+    from kernelgate.errors import KernelgateError, ServiceError, UsageError
+    from kernelgate.local import verify
+    from kernelgate.report import Progress, Report
+
+__all__ = ["Client", "KernelgateError", "Progress", "Report", "ServiceError", "UsageError", "verify"]
+
+# Imported on first use, so that a submission's `import kernelgate` costs nothing.
+_HOMES = {"Client": "client", "verify": "local", "Progress": "report", "Report": "report"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'kernelgate' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"kernelgate.{_HOMES.get(name, 'errors')}"), name)

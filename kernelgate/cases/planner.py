@@ -1,0 +1,158 @@
+"""Choosing the cases that a submission meets. The same seed gives the same cases."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgate.cases import sizes
+from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, PLAIN, UPSTREAM_LAYOUTS, VALUES
+from kernelgate.formats.spec import Spec
+from kernelgate.hosts.messages import Plan, ProblemError
+from kernelgate.report import Case, Point
+from kernelgate.text import describe_point
+
+MIXED_CASES = 112
+FRESH_CASES = 12
+ORDINARY_ELEMENTS = 2**18  # of all inputs together; only corners and benchmarks are larger
+BYTES_PER_ELEMENT = 200  # the float64 runs, their intermediates and the copies that cross the channel
+_CANDIDATES = 12
+_ATTEMPTS = 2_000
+
+# What a case varies besides its point, with how often each comes up.
+_VALUES = [PLAIN] * 3 + list(VALUES)
+_LAYOUTS = [CONTIGUOUS] * 6 + list(LAYOUTS)
+_UPSTREAM = [CONTIGUOUS] * 4 + list(UPSTREAM_LAYOUTS)
+
+
+@dataclass(frozen=True)
+class Freedoms:
+    """What may vary, by the names of the inputs."""
+
+    values: list[str]
+    layouts: list[str]
+    upstream: bool
+
+
+@dataclass
+class Planner:
+    spec: Spec
+    is_valid: Callable[[Point], bool]
+    elements: Callable[[Point], list[int]]  # of each input tensor
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._rng = random.Random(self.seed)
+        self._classes = [sizes.classes(axis) for axis in self.spec.axes]
+        self._dtypes = [axis for axis in self.spec.axes if axis.is_dtype]
+        self._covered: set[tuple[object, object]] = set()
+        self._turns = itertools.count()
+        self._largest = self.corners(-1)
+        self._all_ordinary = all(sum(self.elements(point)) <= ORDINARY_ELEMENTS for point in self._largest)
+
+    def corners(self, end: int) -> list[Point]:
+        """The smallest (0) or largest (-1) valid point in each dtype."""
+        points = []
+        for index in range(max((len(axis.values) for axis in self._dtypes), default=1)):
+            dtypes = {axis.name: axis.values[index % len(axis.values)] for axis in self._dtypes}
+            corner = {axis.name: axis.values[end] for axis in self.spec.axes} | dtypes
+            if self.is_valid(corner):
+                points.append(corner)
+            elif found := [p for p in (self._draw() | dtypes for _ in range(_ATTEMPTS)) if self.is_valid(p)]:
+                points.append((max if end else min)(found, key=lambda point: sizes.volume(self.spec, point)))
+        return points or [self._valid_draw()]
+
+    def suite(self, free: Freedoms, memory_bytes: int) -> Plan:
+        plan = Plan(cases=[self._case(point) for point in self.corners(0)])
+        mixed = [self._mixed_case(free) for _ in range(MIXED_CASES)]
+        plan.cases += sorted(mixed, key=lambda case: sizes.volume(self.spec, case.point))
+        affordable = memory_bytes // BYTES_PER_ELEMENT
+        for point in self._largest:
+            for index, regime in enumerate(VALUES if free.values else [PLAIN, PLAIN]):
+                plan.cases.append(self._case(self._fit(point, ORDINARY_ELEMENTS, index // 2), values=regime))
+            if sum(self.elements(point)) > ORDINARY_ELEMENTS:
+                plan.large.append(self._case(self._fit(point, affordable, len(plan.large))))
+            if sum(self.elements(point)) > affordable:
+                plan.not_checked.append(self._needs(point))
+        plan.cases, oversized = self._split(plan.cases, ORDINARY_ELEMENTS)
+        plan.large += self._split(oversized, affordable)[0]
+        plan.large = self._split(plan.large, affordable)[0]
+
+        for point in self.spec.benchmarks:
+            if sum(self.elements(point)) > affordable:
+                plan.unaffordable_benchmarks.append(self._needs(point))
+                continue
+            # The second case has an odd turn, so it arrives in the first one's buffers.
+            second = "positive" if free.values else PLAIN
+            plan.benchmarks += [self._case(point).but(turn=0), self._case(point, values=second).but(turn=1)]
+        everywhere = [*self._largest, *self.spec.benchmarks]
+        plan.largest_tensor = max(max(self.elements(point), default=0) for point in everywhere)
+        return plan
+
+    def fresh(self, free: Freedoms) -> list[Case]:
+        return self._split([self._mixed_case(free) for _ in range(FRESH_CASES)], ORDINARY_ELEMENTS)[0]
+
+    def _split(self, cases: list[Case], limit: int) -> tuple[list[Case], list[Case]]:
+        if self._all_ordinary:
+            return cases, []
+        fits = [sum(self.elements(case.point)) <= limit for case in cases]
+        return list(itertools.compress(cases, fits)), [case for case, ok in zip(cases, fits, strict=True) if not ok]
+
+    def _needs(self, point: Point) -> str:
+        needed_mb = sum(self.elements(point)) * BYTES_PER_ELEMENT // 2**20 + 1
+        return f"{describe_point(point)}: checking it needs KERNELGATE_MEMORY_MB={needed_mb}"
+
+    def _case(self, point: Point, **fields: Any) -> Case:
+        return Case(point=point, seed=self._rng.getrandbits(48), turn=next(self._turns), **fields)
+
+    def _draw(self) -> Point:
+        return {axis.name: sizes.draw(axis, self._rng) for axis in self.spec.axes}
+
+    def _valid_draw(self) -> Point:
+        for _ in range(10 * _ATTEMPTS):
+            if self.is_valid(point := self._draw()):
+                return point
+        raise ProblemError("bad_setting", f"valid() refused all of {10 * _ATTEMPTS} points drawn from DOMAIN")
+
+    def _fit(self, point: Point, limit: int, spare: int) -> Point:
+        fitted = point
+        smaller: Point | None = point
+        while not self._all_ordinary and sum(self.elements(fitted)) > limit:
+            if smaller is None or (smaller := sizes.halve(self.spec, smaller, spare)) is None:
+                break
+            if self.is_valid(smaller):
+                fitted = smaller
+        return fitted
+
+    def _mixed_case(self, free: Freedoms) -> Case:
+        """Of a few random candidates, the one that covers most pairs of classes that no earlier case has."""
+        candidates = list(itertools.islice(self._candidates(free), _CANDIDATES))
+        if not candidates:
+            candidates = [(self._valid_draw(), PLAIN, CONTIGUOUS, set())]
+        point, regime, layout, pairs = max(candidates, key=lambda candidate: len(candidate[3] - self._covered))
+        self._covered |= pairs
+        return self._case(
+            self._fit(point, ORDINARY_ELEMENTS, self._rng.randrange(2**16)),
+            values=regime,
+            values_of=None if regime == PLAIN else self._maybe_one(free.values, 0.9 if regime == "cancel" else 0.4),
+            layout=layout,
+            layout_of=None if layout == CONTIGUOUS else self._maybe_one(free.layouts, 0.5),
+            upstream=self._rng.choice(_UPSTREAM) if free.upstream else CONTIGUOUS,
+        )
+
+    def _candidates(self, free: Freedoms) -> Iterator[tuple[Point, str, str, set[tuple[object, object]]]]:
+        rng = self._rng
+        # Drawn once, outside the contest: rare values and layouts would win it every time.
+        regime = rng.choice(_VALUES) if free.values else PLAIN
+        layout = rng.choice(_LAYOUTS) if free.layouts else CONTIGUOUS
+        for _ in range(_ATTEMPTS):
+            picks = [rng.randrange(len(groups)) for groups in self._classes]
+            chosen = zip(self.spec.axes, self._classes, picks, strict=True)
+            point = {axis.name: rng.choice(groups[pick]) for axis, groups, pick in chosen}
+            if self.is_valid(point):
+                traits: list[object] = [*enumerate(picks), regime, layout]
+                yield point, regime, layout, set(itertools.combinations(traits, 2))
+
+    def _maybe_one(self, names: Sequence[str], chance: float) -> str | None:
+        return self._rng.choice(names) if len(names) > 1 and self._rng.random() < chance else None

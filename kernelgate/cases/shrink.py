@@ -1,0 +1,66 @@
+"""Shrinking a failing case: plain values and layouts if they fail too, then each size in turn."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import cast
+
+from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
+from kernelgate.formats.spec import Axis, Spec
+from kernelgate.report import Case
+
+Fails = Callable[[Case], bool]
+_SMALL_SIZES = 5
+
+
+def at(case: Case, axis: Axis, value: object) -> Case:
+    return case.but(point=case.point | {axis.name: value})
+
+
+def shrink(spec: Spec, case: Case, fails: Fails) -> Case:
+    """`fails` returns False once its budget is spent, which ends the search."""
+    for _ in range(2):  # one smaller size can let another shrink further
+        before = case = _simplified(spec, case, fails)
+        for axis in spec.axes:
+            if axis.name in spec.sizes(case.point):
+                case = _smallest_along(axis, case, fails)
+        if case == before:
+            break
+    return _simplified(spec, case, fails)
+
+
+def _simplified(spec: Spec, case: Case, fails: Fails) -> Case:
+    changes: list[dict[str, object]] = [
+        {"layout": CONTIGUOUS, "layout_of": None},
+        {"upstream": CONTIGUOUS},
+        {"values": PLAIN, "values_of": None},
+    ]
+    for change in changes:
+        if (simpler := case.but(**change)) != case and fails(simpler):
+            case = simpler
+    for axis in spec.axes:
+        if not axis.is_size and (simpler := at(case, axis, axis.values[0])) != case and fails(simpler):
+            case = simpler
+    return case
+
+
+def _smallest_along(axis: Axis, case: Case, fails: Fails) -> Case:
+    values = axis.values
+    high = bisect_left(values, cast(int, case.point[axis.name]))  # the index of a size known to fail
+    # Faults are rarely monotonic: a remainder fails at 5 and not at 8. So climb first, and bisect the last gap.
+    past_powers = (bisect_left(values, 2**exponent + 1) for exponent in range(3, 63))
+    low = -1
+    for index in sorted({*range(_SMALL_SIZES), *past_powers, len(values) - 1}):
+        if index >= high:
+            break
+        if fails(at(case, axis, values[index])):
+            case, high = at(case, axis, values[index]), index
+            break
+        low = index
+    middle = high - 1  # most often the size just below passes, and one trial settles it
+    while high - low > 1:
+        if fails(at(case, axis, values[middle])):
+            case, high = at(case, axis, values[middle]), middle
+        else:
+            low = middle
+        middle = (low + high) // 2
+    return case

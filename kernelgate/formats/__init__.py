@@ -1,0 +1,1 @@
+"""Uploaded files, and the references and submissions that they hold."""

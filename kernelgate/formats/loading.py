@@ -1,0 +1,94 @@
+"""Importing uploaded code inside a sandbox, and turning what it raises into a problem with a source line."""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from kernelgate.hosts.messages import ProblemError, ProblemKind
+
+MAX_ERROR_CHARS = 1_500
+
+
+def import_file(path: Path, name: str) -> ModuleType:
+    """Import under a fixed name, so that files called `torch.py` or `my kernel (2).py` work like any other."""
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@contextlib.contextmanager
+def user_code(root: Path, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except ProblemError:
+        raise
+    except BaseException as error:  # uploaded code also calls sys.exit()
+        raise describe_error(error, root, doing) from error
+
+
+def source_line(error: BaseException, root: Path) -> tuple[str | None, int | None]:
+    """The innermost line of uploaded code on the way to the error."""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 1))
+    for file, line in reversed(places):
+        if Path(file).is_relative_to(root):
+            return str(Path(file).relative_to(root)), line
+    return None, None
+
+
+def describe_error(error: BaseException, root: Path, doing: str) -> ProblemError:
+    file, line = source_line(error, root)
+    text = str(error).replace(f"{root}/", "").strip()
+    if len(text) > MAX_ERROR_CHARS:
+        text = f"{text[: MAX_ERROR_CHARS // 2]} [...] {text[-MAX_ERROR_CHARS // 2 :]}"
+    raised = f"{doing} raised {type(error).__name__}{': ' if text else ''}{text}"
+    kind: ProblemKind = "raised"
+    if isinstance(error, SyntaxError):
+        kind, raised = "syntax_error", f"the file does not parse: {error.msg}"
+    elif package := _missing_package(error, root):
+        kind, raised = "missing_package", f"it imports {package}, which is neither installed here nor uploaded with it"
+    elif _lacked_a_compiler(error):
+        kind, raised = "missing_package", "it builds C++ code, and no C++ compiler is installed here"
+    elif _wanted_a_gpu(error, root):
+        kind, raised = "needs_gpu", f"it needs a GPU, and this check ran on a CPU: {raised}"
+    elif isinstance(error, MemoryError) or "can't allocate memory" in text or "out of memory" in text:
+        kind = "over_limit"
+    return ProblemError(kind, raised, file, line)
+
+
+def _missing_package(error: BaseException, root: Path) -> str | None:
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return None
+    package = error.name.partition(".")[0]
+    return None if package in sys.modules or (root / package).exists() else package
+
+
+def _lacked_a_compiler(error: BaseException) -> bool:
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    was_building = any(file.endswith("/cpp_extension.py") or "/_inductor/" in file for file in files)
+    return was_building and shutil.which(os.environ.get("CXX", "c++")) is None
+
+
+def _wanted_a_gpu(error: BaseException, root: Path) -> bool:
+    """Whether the error came from asking for CUDA. This can only soften `failed` to `inconclusive`."""
+    torch = sys.modules["torch"]
+    if torch.cuda.is_initialized():
+        return False
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for code in codes:
+        in_library = not Path(code.co_filename).is_relative_to(root)
+        if in_library and ("/torch/cuda/" in code.co_filename or "cuda_home" in code.co_name):
+            return True
+        if code.co_filename.endswith("/triton/runtime/driver.py"):
+            return True
+    guard = isinstance(error, AssertionError | ValueError | RuntimeError)
+    return guard and bool(codes) and ("is_cuda" in codes[-1].co_names or "cuda" in codes[-1].co_consts)

@@ -1,0 +1,167 @@
+"""Reading a reference file's functions and settings. Runs inside a sandbox."""
+
+import ast
+import difflib
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+
+from kernelgate.formats.loading import import_file, user_code
+from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.formats.spec import Axis, Spec
+from kernelgate.formats.submission import Target, is_module_class
+from kernelgate.hosts.messages import ProblemError
+from kernelgate.report import Label, Level, Point, Precision, Rule
+from kernelgate.runtimes.tensors import dtype_name
+
+MAX_AXES, MAX_LISTED_VALUES, MAX_BENCHMARKS = 32, 10_000, 64
+_FUNCTIONS = ("reference", "make_inputs", "make_module_args", "valid", "check")
+_PATH_LISTS = ("FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE")
+_SETTINGS = ("DOMAIN", "BENCHMARKS", "EQUIVALENCE", "PRECISION", "TOLERANCE", *_PATH_LISTS)
+
+
+@dataclass(frozen=True)
+class Reference:
+    spec: Spec
+    target: Target
+    make_inputs: Callable[..., Any]
+    make_module_args: Callable[..., Any] | None
+    valid: Callable[..., Any] | None
+    check: Callable[..., Any] | None
+    fixed_values: list[str]
+    contiguous: list[str]
+    all_contiguous: bool
+    may_overwrite: list[str]
+    labelled: dict[str, Any]  # values of DOMAIN that JSON cannot hold, by their label
+
+    def arguments(self, point: Point) -> dict[str, Any]:
+        return {name: self.labelled.get(f"{name}={label!r}", label) for name, label in point.items()}
+
+
+def load_reference(root: Path) -> Reference:
+    sys.path.insert(0, str(root))
+    with user_code(root, "importing it"):
+        names = vars(import_file(root / REFERENCE_FILE, "reference"))
+    _refuse_misspellings(root / REFERENCE_FILE, names)
+    for name in ("reference", "make_inputs", "DOMAIN"):
+        _require(name in names, f"it does not define `{name}`")
+    for name in _FUNCTIONS:
+        _require(name not in names or callable(names[name]), f"`{name}` must be a function")
+    _require(
+        not isinstance(names["reference"], torch.nn.Module),
+        "`reference` must be a function or an nn.Module class, not an instance",
+    )
+
+    labelled: dict[str, Any] = {}
+    axes = _axes(names["DOMAIN"], labelled)
+    spec = Spec(
+        axes=axes,
+        benchmarks=_benchmarks(names.get("BENCHMARKS", []), axes, labelled),
+        rule=_rule(names),
+        is_module=is_module_class(names["reference"]),
+        has_check="check" in names,
+    )
+    contiguous = names.get("CONTIGUOUS", False)
+    return Reference(
+        spec=spec,
+        target=Target(names["reference"], "reference", root),
+        make_inputs=names["make_inputs"],
+        make_module_args=names.get("make_module_args"),
+        valid=names.get("valid"),
+        check=names.get("check"),
+        fixed_values=_paths("FIXED_VALUES", names.get("FIXED_VALUES", [])),
+        contiguous=[] if isinstance(contiguous, bool) else _paths("CONTIGUOUS", contiguous),
+        all_contiguous=contiguous is True,
+        may_overwrite=_paths("MAY_OVERWRITE", names.get("MAY_OVERWRITE", [])),
+        labelled=labelled,
+    )
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise ProblemError("bad_setting", message)
+
+
+def _refuse_misspellings(path: Path, names: dict[str, Any]) -> None:
+    """A setting that is silently ignored changes verdicts. A name that the file itself uses is a helper."""
+    tree = ast.parse(path.read_bytes())
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    absent = {name.lower(): name for name in (*_FUNCTIONS, *_SETTINGS) if name not in names}
+    for statement in tree.body:
+        targets = getattr(statement, "targets", [getattr(statement, "target", statement)])
+        for name in (getattr(target, "id", None) or getattr(target, "name", "") for target in targets):
+            if name not in used and (close := difflib.get_close_matches(name.lower(), absent, 1, 0.8)):
+                message = f"`{name}` is not a setting; did you mean `{absent[close[0]]}`?"
+                raise ProblemError("bad_setting", message, REFERENCE_FILE, statement.lineno)
+
+
+def _label(name: str, value: Any, labelled: dict[str, Any]) -> Label:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+        plain: Label = value
+        return plain
+    text = dtype_name(value) if isinstance(value, torch.dtype) else getattr(value, "__name__", None) or repr(value)
+    text = text.split(" at 0x")[0][:200]  # an address differs from one process to the next
+    while (known := labelled.setdefault(f"{name}={text!r}", value)) is not value and repr(known) != repr(value):
+        text += "'"
+    return text
+
+
+def _axes(domain: Any, labelled: dict[str, Any]) -> list[Axis]:
+    _require(isinstance(domain, dict), "DOMAIN must be a dict from make_inputs' keywords to ranges or lists")
+    _require(len(domain) <= MAX_AXES, f"DOMAIN has more than {MAX_AXES} keys")
+    axes = []
+    for name, values in domain.items():
+        _require(isinstance(name, str) and name.isidentifier(), f"DOMAIN's key {name!r} is not a keyword")
+        _require(
+            isinstance(values, range | list | tuple) and values, f"DOMAIN[{name!r}] must be a non-empty range or list"
+        )
+        if isinstance(values, range):
+            values = values if values.step > 0 else values[::-1]
+            axes.append(Axis(name=name, span=(values.start, values.stop, values.step), is_size=True))
+            continue
+        _require(len(values) <= MAX_LISTED_VALUES, f"DOMAIN[{name!r}] lists more than {MAX_LISTED_VALUES} values")
+        labels: list[Any] = [_label(name, value, labelled) for value in values]
+        is_size = all(type(label) is int for label in labels)
+        is_dtype = all(isinstance(value, torch.dtype) for value in values)
+        axes.append(
+            Axis(name=name, labels=sorted(set(labels)) if is_size else labels, is_size=is_size, is_dtype=is_dtype)
+        )
+    return axes
+
+
+def _benchmarks(points: Any, axes: list[Axis], labelled: dict[str, Any]) -> list[Point]:
+    is_list = isinstance(points, list | tuple) and all(isinstance(point, dict) for point in points)
+    _require(is_list, "BENCHMARKS must be a list of dicts")
+    _require(len(points) <= MAX_BENCHMARKS, f"BENCHMARKS has more than {MAX_BENCHMARKS} points")
+    keys = [axis.name for axis in axes]
+    for index, point in enumerate(points):
+        _require(set(point) == set(keys), f"BENCHMARKS[{index}] has the keys {list(point)}, but DOMAIN has {keys}")
+    return [{name: _label(name, point[name], labelled) for name in keys} for point in points]
+
+
+def _rule(names: dict[str, Any]) -> Rule:
+    chosen = {}
+    for setting, allowed in (("EQUIVALENCE", get_args(Level)), ("PRECISION", get_args(Precision))):
+        chosen[setting.lower()] = value = names.get(setting, allowed[0])
+        _require(value in allowed, f"{setting} is {value!r}; it must be one of {', '.join(map(repr, allowed))}")
+    tolerance = names.get("TOLERANCE", {})
+    _require(isinstance(tolerance, dict), "TOLERANCE must be a dict with 'atol', 'rtol' or both")
+    for key, value in tolerance.items():
+        _require(key in ("atol", "rtol"), f"TOLERANCE has the key {key!r}; it takes 'atol' and 'rtol'")
+        _require(isinstance(value, int | float) and 0 <= value < math.inf, f"TOLERANCE[{key!r}] must be 0 or more")
+    return Rule(**chosen, **tolerance)
+
+
+def _paths(setting: str, value: Any) -> list[str]:
+    value = [value] if isinstance(value, str) else value
+    is_list = isinstance(value, list | tuple | set) and all(isinstance(path, str) for path in value)
+    _require(is_list, f"{setting} must be a list of argument names")
+    return [path.replace('"', "'") for path in value]

@@ -1,0 +1,110 @@
+"""A reference or a submission as a tree of files, however it arrived."""
+
+import codecs
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernelgate.errors import BadFileError, UsageError
+from kernelgate.formats import archives
+
+REFERENCE_FILE = "reference.py"
+MAX_NAME_CHARS = 200
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # for people: the path or the uploaded file's name
+    files: dict[str, bytes]
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> "Source":
+        name = os.fspath(path)
+        try:
+            if Path(name).is_dir():
+                return cls._checked(name, _read_folder(Path(name)))
+            with Path(name).open("rb") as file:
+                data = file.read(archives.MAX_UNPACKED_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"cannot read {error.filename or name}: {error.strerror}") from None
+        return cls.from_bytes(name, data)
+
+    @classmethod
+    def from_bytes(cls, name: str, data: bytes) -> "Source":
+        try:
+            archives.check_size(1, len(data))
+            files = archives.unpack(data) if archives.is_archive(data) else {_module_file(name): data}
+        except BadFileError as error:
+            raise BadFileError(f"{name} cannot be used: {error}") from None
+        return cls._checked(name, files)
+
+    @classmethod
+    def _checked(cls, name: str, files: dict[str, bytes]) -> "Source":
+        modules = {path: _clean(data) for path, data in files.items() if path.endswith(".py")}
+        if not modules:
+            raise BadFileError(f"{name} holds no Python file")
+        if not any(data.strip() for data in modules.values()):
+            raise BadFileError(f"{name} is empty")
+        for path, data in modules.items():
+            if b"\0" in data:
+                culprit = name if len(files) == 1 else f"{path} in {name}"
+                raise BadFileError(f"{culprit} is a binary file, not Python source or a .zip or .tar.gz archive")
+        return cls(name, files | modules)
+
+    def as_reference(self) -> "Source":
+        """The same code with `reference.py` at the top, so that names of files and folders do not make a version."""
+        files = self.files
+        if len(files) == 1:
+            return Source(self.name, {REFERENCE_FILE: next(iter(files.values()))})
+        if len({path.partition("/")[0] for path in files}) == 1:
+            files = {path.partition("/")[2]: data for path, data in files.items()}
+        if REFERENCE_FILE not in files:
+            raise BadFileError(f"{self.name} has no {REFERENCE_FILE} at its top")
+        return Source(self.name, files)
+
+    @cached_property
+    def digest(self) -> str:
+        whole = hashlib.sha256()
+        for path, data in sorted(self.files.items()):
+            whole.update(path.encode() + b"\0" + hashlib.sha256(data).digest())
+        return whole.hexdigest()
+
+    def write_to(self, folder: Path) -> None:
+        for path, data in self.files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(data)
+
+
+def _module_file(name: str) -> str:
+    stem = re.split(r"[/\\]", name)[-1].removesuffix(".py")
+    stem = "".join(char if char.isprintable() else "_" for char in stem).lstrip("._")
+    return (stem.encode()[: archives.MAX_PATH_BYTES - 3].decode(errors="ignore") or "submission") + ".py"
+
+
+def _clean(data: bytes) -> bytes:
+    """Undo what editors add. A coding line stays valid, because only UTF-16 is converted."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", errors="replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _read_folder(root: Path) -> dict[str, bytes]:
+    # A package keeps its own name, which its imports use.
+    prefix = Path(root.resolve().name) if (root / "__init__.py").exists() else Path()
+    files: dict[str, bytes] = {}
+    size = 0
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [name for name in subfolders if not archives.is_litter(name)]
+        for path in (Path(folder, name) for name in names if not archives.is_litter(name)):
+            if not path.is_file():
+                continue
+            size += path.stat().st_size
+            try:
+                archives.check_size(len(files) + 1, size)
+            except BadFileError as error:
+                raise BadFileError(f"{root} cannot be used: {error}") from None
+            files[(prefix / path.relative_to(root)).as_posix()] = path.read_bytes()
+    return files

@@ -1,0 +1,83 @@
+"""Finding a submission's entry point. Runs inside a sandbox."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from kernelgate.formats.loading import import_file, user_code
+from kernelgate.hosts.messages import ProblemError
+
+STEP = "forward_backward"
+ENTRY_NAMES = ("kernel", STEP)
+ENTRY_FILES = ("submission.py", "kernel.py")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Something to call: a function, or a module class to build first."""
+
+    function: Callable[..., Any]
+    name: str
+    root: Path
+    step: bool = False
+
+
+def is_module_class(value: object) -> bool:
+    return inspect.isclass(value) and issubclass(value, torch.nn.Module)
+
+
+def load_submission(root: Path, entry: str | None, wants_module: bool) -> Target:
+    module_name, _, wanted = (entry or "").partition(":")
+    with user_code(root, "importing it"):
+        module = _import(root, module_name)
+    names = [wanted] if wanted else list(ENTRY_NAMES)
+    name = next((name for name in names if callable(getattr(module, name, None))), None)
+    if name is None:
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+        accepted = f"`{wanted}`" if wanted else f"`kernel(*inputs)` or `{STEP}(*inputs)`"
+        hint = f"; it defines {', '.join(own[:10])}, and --entry MODULE:NAME picks one" if own else ""
+        raise ProblemError("no_entry_point", f"it does not define {accepted}{hint}")
+    function = getattr(module, name)
+    if hasattr(function, "arg_names") and hasattr(function, "run"):
+        raise ProblemError("no_entry_point", f"`{name}` is a Triton kernel; it must be the function that launches one")
+    if is_module_class(function) != wants_module:
+        wanted_kind = "an nn.Module class" if wants_module else "a function"
+        raise ProblemError("no_entry_point", f"`{name}` must be {wanted_kind}, as the reference is")
+    return Target(function, name, root, step=hasattr(function, STEP) if wants_module else name == STEP)
+
+
+def _import(root: Path, module_name: str) -> ModuleType:
+    files = [path for path in root.rglob("*") if path.is_file()]
+    if len(files) == 1:
+        return import_file(files[0], "submission")
+    # An archive often wraps everything in one folder, which may or may not be a package.
+    top = list(root.iterdir())
+    wrapper = top[0] if len(top) == 1 else None
+    is_package = wrapper is not None and (wrapper / "__init__.py").exists()
+    folder = wrapper or root
+    sys.path[:0] = dict.fromkeys([str(root), str(folder)] if is_package else [str(folder), str(root)])
+    if not module_name:
+        module_name = _default_module(folder, is_package)
+    try:
+        return importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if f"{module_name}.".startswith(f"{error.name}."):
+            raise ProblemError("no_entry_point", f"it holds no module {module_name}") from None
+        raise
+
+
+def _default_module(folder: Path, is_package: bool) -> str:
+    present = sorted(path.name for path in folder.glob("*.py"))
+    chosen = [name for name in ENTRY_FILES if name in present] or (["__init__.py"] if is_package else present)
+    if not chosen or (len(chosen) > 1 and chosen[0] not in ENTRY_FILES):
+        message = f"it has no {' or '.join(ENTRY_FILES)} at its top; name the entry point with --entry MODULE:NAME"
+        raise ProblemError("no_entry_point", message)
+    stem = chosen[0].removesuffix(".py")
+    return f"{folder.name}.{stem}".removesuffix(".__init__") if is_package else stem

@@ -1,0 +1,166 @@
+"""What the judge and the sandboxes say to each other. Tensors are numpy arrays here."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from kernelgate.report import Case, CompiledKernel, Text
+
+ProblemKind = Literal[
+    # The fault of whoever wrote the code.
+    "syntax_error", "no_entry_point", "bad_setting", "raised", "bad_output", "not_differentiable",
+    "crashed", "timeout", "over_limit", "out_of_bounds", "race", "bad_launch", "compile_error",
+    # Nobody's fault.
+    "missing_package", "needs_gpu", "interpreter_gap", "too_large", "skipped",
+    # Ours.
+    "internal",
+]  # fmt: skip
+
+
+def gradient_label(name: str) -> str:
+    return f"gradient of {name}"
+
+
+def update_label(name: str) -> str:
+    return f"updated {name}"
+
+
+def upstream_label(output: str) -> str:
+    return f"upstream[{output}]"
+
+
+def is_output(label: str) -> bool:
+    return label.startswith("output")
+
+
+def is_gradient(label: str) -> bool:
+    return label.startswith(gradient_label(""))
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+
+class Problem(Message):
+    kind: ProblemKind
+    message: Text
+    file: Text | None = None
+    line: int | None = None
+    ended_process: bool = False  # the message then says how, and lacks a subject
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.file}:{self.line})" if self.file else self.message
+
+
+class ProblemError(Exception):
+    def __init__(self, kind: ProblemKind, message: str, file: str | None = None, line: int | None = None) -> None:
+        self.problem = Problem(kind=kind, message=message, file=file, line=line)
+        super().__init__(str(self.problem))
+
+    @classmethod
+    def of(cls, problem: Problem) -> "ProblemError":
+        error = cls(problem.kind, problem.message, problem.file, problem.line)
+        error.problem = problem
+        return error
+
+
+class Operand(Message):
+    """A tensor's values, and how to lay them out in memory."""
+
+    values: np.ndarray
+    strides: list[int]
+    offset: int = 0
+    requires_grad: bool = False
+
+
+class ModuleSetup(Message):
+    arguments: Any  # a nesting of (args, kwargs)
+    tensors: dict[str, np.ndarray]  # among the constructor's arguments
+    seed: int
+    state: dict[str, np.ndarray]
+
+
+class Call(Message):
+    """All that a submission gets for one case. It holds nothing that the reference computed but shapes."""
+
+    arguments: Any  # a nesting of (args, kwargs), which names its tensors
+    operands: dict[str, Operand]
+    module: ModuleSetup | None = None
+    upstream: dict[str, Operand] = {}  # by output
+    differentiated: list[str] = []
+    written: list[str] = []  # by the reference
+    scratch: list[str] = []  # what MAY_OVERWRITE names
+    varied: list[str] = []
+    rearranged: bool = False  # some layout is not as make_inputs made it
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return (
+            {name: operand.values for name, operand in self.operands.items()}
+            | {upstream_label(name): operand.values for name, operand in self.upstream.items()}
+            | {f"self.{name}": values for name, values in (self.module.state if self.module else {}).items()}
+        )
+
+
+class Entry(Message):
+    """What loading a submission found."""
+
+    step: bool
+
+
+class Variant(Message):
+    """What the cases depend on, apart from the reference."""
+
+    model_config = ConfigDict(frozen=True)
+
+    step: bool = False  # the upstream gradient is 1
+    vary_state: bool = True  # off when a module's parameters cannot all be copied by name
+
+
+class Launches(Message):
+    """What the Triton interpreter saw during one call."""
+
+    variants: list[Text] = []  # one for each thing that a GPU would compile
+    block_sizes: list[int] = []
+    configs: int = 0  # of the autotuner that has most
+    narrow_offsets: dict[Text, float] = {}  # by line: the share of a tensor that 32-bit offsets span
+    notes: list[Text] = []
+
+
+class Damage(Message):
+    kind: Literal["input_changed", "output_changed", "out_of_bounds"]
+    message: Text
+
+
+class Outcome(Message):
+    tensors: dict[Text, np.ndarray]
+    constants: dict[Text, Text]  # outputs that are not tensors or floats, as their repr
+    damage: list[Damage] = []
+    unshared: list[Text] = []  # the reference's parameters and buffers that the module lacks
+    state_differs: bool = False
+    launches: Launches = Launches()
+
+
+class Expected(Message):
+    native: np.ndarray
+    truth: np.ndarray
+    allowance: np.ndarray
+
+
+class Expectation(Message):
+    tensors: dict[str, Expected]
+    constants: dict[str, str]
+    informative: bool  # rounding does not drown every result
+
+
+class Plan(Message):
+    cases: list[Case]
+    large: list[Case] = []  # too dear to prepare before a submission needs them
+    benchmarks: list[Case] = []
+    not_checked: list[Text] = []
+    unaffordable_benchmarks: list[Text] = []
+    largest_tensor: int = 0  # in elements, over all of DOMAIN and BENCHMARKS
+
+
+class Compilation(Message):
+    kernels: list[CompiledKernel]

@@ -1,0 +1,1 @@
+"""The judge's side of one job. Nothing here runs uploaded code or imports torch."""

@@ -1,0 +1,176 @@
+"""One submission against one screened reference: every case, then compilation or timing."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from kernelgate.cases import followups, sizes
+from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
+from kernelgate.hosts.messages import Call, Plan, ProblemError
+from kernelgate.judging.compilation import CompileCheck
+from kernelgate.judging.endings import Failed, Skipped, Undecided
+from kernelgate.judging.explain import Explainer
+from kernelgate.judging.runner import Runner
+from kernelgate.judging.screening import needed_cases
+from kernelgate.judging.tally import Tally
+from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
+from kernelgate.numeric.compare import differing_bits
+from kernelgate.report import Case, Progress, Report
+from kernelgate.text import describe_case, describe_point
+from kernelgate.timing.paired import PairedTimer
+from kernelgate.timing.statistics import geometric_mean
+
+MOST_COMPILED_CASES = 8
+REPEATS = 3
+
+
+@dataclass
+class Examination:
+    """Its methods fill in the report, and raise one of `endings` to stop."""
+
+    trials: Trials
+    plan: Plan
+    tally: Tally
+    compile_check: CompileCheck
+    report: Report
+    progress: Callable[[Progress], None]
+
+    def __post_init__(self) -> None:
+        self._reference = self.trials.reference
+        self._spec = self._reference.spec
+        self._rng = random.Random(self.report.seed)
+        self._done = self._total = 0
+
+    def check(self) -> None:
+        plan, tally = self.plan, self.tally
+        ordinary = [*plan.cases, *self._reference.fresh_cases(self._rng.getrandbits(48))]
+        self._total = len(ordinary) + len(plan.large) + len(plan.benchmarks)
+        for case in ordinary:
+            self._check(case, ORDINARY_BUDGET)
+        largest = list({repr(case): case for case in tally.variants.values()}.values())
+        further = followups.around_blocks(self._spec, tally.passed, tally.block_sizes, self._rng)
+        further += followups.for_every_config(largest, tally.configs)
+        self._total += len(further)
+        for case in further:
+            self._check(case, 2 * ORDINARY_BUDGET)
+        self._repeat()
+        for case in (*plan.large, *plan.benchmarks):
+            self._check(case, LARGE_BUDGET)
+        if tally.interpreted:
+            self._compile()
+        self._require_enough()
+
+    def _check(self, case: Case, budget: int) -> None:
+        self.progress(Progress(stage="checking", done=self._done, total=self._total))
+        self._done += 1
+        while (problem := (trial := self._attempt(case, budget)).unrun) is not None:
+            if problem.kind == "too_large":
+                if case.point not in self.tally.too_large:
+                    self.tally.too_large.append(case.point)
+                smaller = sizes.halve(self._spec, case.point, case.turn // 2)
+                if smaller is None or case in self.plan.benchmarks:
+                    return
+                case = case.but(point=smaller)
+            elif (case.layout, case.upstream) != (CONTIGUOUS, CONTIGUOUS):
+                self.tally.declined.append(trial)
+                case = case.but(layout=CONTIGUOUS, layout_of=None, upstream=CONTIGUOUS)  # its values still count
+            else:
+                self.compile_check.run(self._calls([case]))  # a kernel that does not compile is at fault itself
+                raise Undecided(f"{problem}, with {describe_case(case)}")
+
+    def _attempt(self, case: Case, budget: int, *, poison: bool = True) -> Trial:
+        trial = self.trials.attempt(case, budget, poison=poison)
+        self.tally.add(trial)
+        if trial.finding is not None:
+            self.progress(Progress(stage="shrinking the failure"))
+            raise Failed(Explainer(self.trials, trial, self.plan.cases).explain())
+        if self.tally.interpreted and self.compile_check.target != "none":
+            self.compile_check.server()  # warms up while the cases run
+        return trial
+
+    def _repeat(self) -> None:
+        """The same inputs several times, and outside deterministic mode, as production runs them."""
+        if self.tally.largest is None:
+            return
+        case = self.tally.largest.but(values=PLAIN, values_of=None, turn=1)
+        outcomes = [self._attempt(case, 2 * ORDINARY_BUDGET, poison=False).outcome for _ in range(REPEATS)]
+        first, *others = [outcome.tensors if outcome else {} for outcome in outcomes]
+        for label, array in first.items():
+            same_form = [
+                o[label]
+                for o in others
+                if label in o and (o[label].shape, o[label].dtype) == (array.shape, array.dtype)
+            ]
+            if any(differing_bits(other, array).any() for other in same_form):
+                self.report.notes.append(
+                    f"{label} differs from run to run, within its allowance, at {describe_point(case.point)}"
+                )
+
+    def _calls(self, cases: list[Case]) -> Iterator[tuple[Case, Call]]:
+        for case in cases:
+            plain = case.but(values=PLAIN, values_of=None, layout=CONTIGUOUS, layout_of=None, upstream=CONTIGUOUS)
+            with contextlib.suppress(Skipped):
+                yield plain, self._reference.call(plain, self.trials.variant)
+
+    def _compile(self) -> None:
+        self.progress(Progress(stage=f"compiling for {self.compile_check.target}"))
+        # The smallest case matters too: the compiler turns an argument that equals 1 into a constant.
+        cases = [*self.tally.passed[:1], *self.tally.variants.values(), *self.plan.benchmarks]
+        self.compile_check.run(
+            self._calls(list({repr(case.point): case for case in cases}.values())[:MOST_COMPILED_CASES])
+        )
+        wrapping = [
+            place for place, share in self.tally.narrow_offsets.items() if share * self.plan.largest_tensor >= 2**31
+        ]
+        if wrapping:
+            self.report.warnings.append(
+                f"32-bit offsets at {', '.join(sorted(wrapping)[:8])} could wrap at sizes that were not run: "
+                f"the reference reaches {self.plan.largest_tensor} elements in one tensor; "
+                "convert the program id with .to(tl.int64)"
+            )
+
+    def _require_enough(self) -> None:
+        if self.tally.informative < (needed := needed_cases(self.plan)):
+            raise Undecided(f"only {self.tally.informative} cases could be checked, and a pass needs {needed}")
+        if self.tally.interpreted:
+            return
+        if self.plan.unaffordable_benchmarks:
+            raise Undecided(f"a benchmark is too large: {self.plan.unaffordable_benchmarks[0]}")
+        for point in self._spec.benchmarks:
+            if all(case.point != point for case in self.tally.passed):
+                raise Undecided(f"the reference cannot judge its benchmark {describe_point(point)}")
+
+    def time(self, baseline: Runner) -> None:
+        submission, points = self.trials.submission, self._spec.benchmarks
+        submission.pause()
+        baseline.start()
+        timer = PairedTimer(
+            baseline, submission, lambda cases: self._reference.batch(cases, self.trials.variant), self._rng
+        )
+        timings = []
+        for done, point in enumerate(points):
+            self.progress(Progress(stage="timing", done=done, total=len(points)))
+            # Half of what is left stays in reserve: being slow is not being wrong.
+            allowed_s = (submission.limit_s - submission.spent_s) / 2 / (len(points) - done)
+            try:
+                measurement = timer.measure(point, allowed_s)
+                if measurement.suspect is not None:
+                    self._check_timed(self.trials.assess(*measurement.suspect, self.trials.rule.precision))
+            except ProblemError as error:
+                raise Failed(self.trials.finding(error.problem, Case(point=point, seed=0))) from None
+            except Skipped as reason:
+                self.report.notes.append(f"not timed: at {describe_point(point)}, {reason}")
+                return
+            if measurement.timing is None:
+                self.report.notes.append(f"not timed: {describe_point(point)} takes too long for the timeout")
+                return
+            timings.append(measurement.timing)
+        self.report.timings, self.report.speedup = timings, geometric_mean([timing.speedup for timing in timings])
+
+    def _check_timed(self, trial: Trial) -> None:
+        self.tally.add(trial)
+        if trial.finding is not None:
+            raise Failed(
+                trial.finding.model_copy(update={"patterns": ["right when checked, wrong while it was timed"]})
+            )

@@ -1,0 +1,183 @@
+"""Making a failure easy to act on: shrink its case, and find what it depends on by trying neighbours."""
+
+import time
+from collections.abc import Iterator
+
+from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
+from kernelgate.cases.shrink import at, shrink
+from kernelgate.errors import SandboxError
+from kernelgate.formats.spec import Axis
+from kernelgate.hosts.messages import ProblemError
+from kernelgate.judging.endings import NotJudged, Undecided
+from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
+from kernelgate.numeric.patterns import describe_errors
+from kernelgate.report import Case, Finding, Precision
+from kernelgate.text import describe_layout, describe_point, describe_values
+
+MOST_TRIALS = 400
+MOST_SECONDS = 30.0
+MOST_SCOUTS = 40
+CLEAR_RATIO = 10.0
+QUICK_LOAD_S = 2.0  # a submission that builds an extension is not started again
+_LOOSER: dict[Precision, list[Precision]] = {"full": ["tf32", "input"], "tf32": ["input"], "input": []}
+
+
+class Explainer:
+    """Nothing here can change the verdict. What cannot be tried is left unsaid."""
+
+    def __init__(self, trials: Trials, first: Trial, suite: list[Case]) -> None:
+        assert first.finding is not None
+        self._trials, self._first, self._suite = trials, first, suite
+        self._kind = first.finding.kind
+        self._least_ratio = 0.0
+        self._spec = trials.reference.spec
+        self._tried: dict[tuple[str, Precision | None], Trial | None] = {}
+        self._deadline = time.monotonic() + MOST_SECONDS
+
+    def explain(self) -> Finding:
+        first = self._first
+        assert first.finding is not None
+        if self._kind in ("timeout", "over_limit", "output_changed"):
+            return first.finding
+        if self._trials.submission.load_s < QUICK_LOAD_S:
+            self._trials.submission.close()
+            if self._passes(first.case):
+                pattern = "right in a new process: it depends on earlier calls, or differs from run to run"
+                return first.finding.model_copy(update={"patterns": [pattern]})
+        if 1 < first.ratio < CLEAR_RATIO:
+            self._first = first = self._clearest()
+        self._least_ratio = min(first.ratio / 2, CLEAR_RATIO)
+        case = shrink(self._spec, first.case, self._fails)
+        smallest = first if case == first.case else self._attempt(case)
+        assert smallest is not None and smallest.finding is not None
+        patterns = [
+            *self._of_elements(smallest),
+            *self._of_inputs(case),
+            *self._of_sizes(case),
+            *self._of_precision(case),
+        ]
+        return smallest.finding.model_copy(update={"shrunk": True, "patterns": patterns})
+
+    def _attempt(self, case: Case, precision: Precision | None = None) -> Trial | None:
+        key = repr(case), precision
+        if key not in self._tried:
+            self._tried[key] = trial = self._run(case, precision)
+            if trial is not None:
+                trial.outcome = None
+        return self._tried[key]
+
+    def _run(self, case: Case, precision: Precision | None) -> Trial | None:
+        submission = self._trials.submission
+        if len(self._tried) >= MOST_TRIALS or time.monotonic() > self._deadline:
+            return None
+        submission.limit_s = min(submission.limit_s, submission.spent_s + self._deadline - time.monotonic())
+        try:
+            if not submission.alive:
+                if submission.load_s >= QUICK_LOAD_S:
+                    return None
+                submission.start()
+            budget = LARGE_BUDGET if case.point == self._first.case.point else ORDINARY_BUDGET
+            return self._trials.attempt(case, budget, precision=precision)
+        except (ProblemError, Undecided, NotJudged, SandboxError):
+            return None
+
+    def _fails(self, case: Case) -> bool:
+        trial = self._attempt(case)
+        if trial is None or trial.finding is None:
+            return False
+        return trial.finding.kind == self._kind and trial.ratio >= self._least_ratio
+
+    def _clearest(self) -> Trial:
+        """A case that barely fails has neighbours that pass by luck, and they would suggest false patterns."""
+        clearest = self._first
+        for case in self._suite[:: -1 - len(self._suite) // MOST_SCOUTS]:
+            if self._fails(case) and (trial := self._attempt(case)) and trial.ratio > clearest.ratio:
+                clearest = trial
+            if clearest.ratio >= CLEAR_RATIO:
+                break
+        return clearest
+
+    def _passes(self, case: Case, precision: Precision | None = None) -> bool:
+        trial = self._attempt(case, precision)
+        return trial is not None and trial.passed
+
+    def _right_when(self, smallest: Case, **change: object) -> bool:
+        """A tiny case can pass by luck, so the change must also mend the first failure."""
+        cases = [smallest, smallest.but(point=self._first.case.point)]
+        return all(self._passes(case.but(**change)) for case in cases)
+
+    def _of_elements(self, smallest: Trial) -> list[str]:
+        """A tail or a factor needs more elements than the smallest case may have."""
+        for trial in (smallest, self._first):
+            if trial.comparison is not None and (patterns := describe_errors(trial.comparison)):
+                if trial is smallest:
+                    return patterns
+                larger = [pattern for pattern in patterns if pattern.startswith(("only the tail", "a constant factor"))]
+                return [f"{pattern} (at {describe_point(trial.case.point)})" for pattern in larger]
+        return []
+
+    def _of_inputs(self, case: Case) -> Iterator[str]:
+        if case.layout != CONTIGUOUS and self._right_when(case, layout=CONTIGUOUS, layout_of=None):
+            yield f"only strided: wrong with {describe_layout(case)}, right when contiguous"
+        if case.upstream != CONTIGUOUS and self._right_when(case, upstream=CONTIGUOUS):
+            yield f"only when the upstream gradient is {case.upstream}; right when it is contiguous"
+        if case.values != PLAIN and self._right_when(case, values=PLAIN, values_of=None):
+            yield f"wrong with {describe_values(case)}, right with plain values"
+        for axis in self._spec.axes:
+            if axis.is_size or len(axis.values) > 8:
+                continue
+            others = [value for value in axis.values if value != case.point[axis.name]]
+            right = [v for v in others if all(self._passes(at(c, axis, v)) for c in (case, self._first.case))]
+            wrong = [value for value in axis.values if value not in right]
+            if right and axis.is_dtype and set(wrong) <= {"float16", "bfloat16"} and "float32" in right:
+                yield f"only half precision: right in {' and '.join(map(str, right))}"
+            elif right:
+                yield f"right when {axis.name} is {' or '.join(map(str, right))}"
+
+    def _of_sizes(self, case: Case) -> Iterator[str]:
+        sizes = self._spec.sizes(case.point)
+        for axis in self._spec.axes:
+            if axis.span is None or axis.name not in sizes:
+                continue
+            size = sizes[axis.name]
+            below = axis.at_most(size - 1)
+            if rule := self._divisibility(axis, size):
+                yield f"right whenever {axis.name} is {rule}"
+            elif 8 <= below < size and below & (below - 1) == 0 and self._passes(at(case, axis, below)):
+                yield f"right at {axis.name}={below}, wrong just past it"
+
+    def _divisibility(self, axis: Axis, smallest: int) -> str | None:
+        """Judged from a few sizes above the smallest failing one, with the rest as in the first failure."""
+        assert axis.span is not None
+        first, values = self._first.case, range(*axis.span)
+        failing = self._spec.sizes(first.point)[axis.name]
+
+        def all_pass(sizes: list[int]) -> bool:
+            neighbours = [size + values.step for size in sizes if size + values.step in values]
+            passing = len(sizes) >= 2 and all(self._passes(at(first, axis, size)) for size in sizes)
+            return passing and all(self._fails(at(first, axis, size)) for size in neighbours)
+
+        powers = [2**exponent for exponent in range(1, max(values[-1], 1).bit_length())]
+        for power in powers:
+            multiples = range(max(power, -(-smallest // power) * power), values[-1] + 1, power)
+            sample = [size for size in dict.fromkeys([*multiples[:3], *multiples[-1:]]) if size in values]
+            if failing % power and smallest % power and not set(sample) <= set(powers) and all_pass(sample):
+                return f"a multiple of {power}"
+        above = [power for power in powers if power > smallest and power in values]
+        return "a power of two" if failing not in powers and all_pass(above[:2] + above[2:][-1:]) else None
+
+    def _of_precision(self, case: Case) -> Iterator[str]:
+        if self._kind != "wrong_value" or self._trials.rule.equivalence == "bitwise":
+            return
+        for precision in _LOOSER[self._trials.rule.precision]:
+            if not self._passes(case, precision):
+                continue
+            for other in [self._first.case, *reversed(self._suite)]:
+                if (trial := self._attempt(other, precision)) is None:
+                    yield f'this case passes with PRECISION = "{precision}"; not all others were tried'
+                    return
+                if trial.finding is not None:
+                    break
+            else:
+                yield f'it would pass with PRECISION = "{precision}"'
+                return

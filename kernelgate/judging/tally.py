@@ -1,0 +1,80 @@
+"""What the trials of one submission add up to."""
+
+from collections import Counter
+
+from kernelgate.cases import sizes
+from kernelgate.formats.spec import Spec
+from kernelgate.judging.trials import Trial
+from kernelgate.report import Case, Coverage, Point
+from kernelgate.text import describe_case, describe_point
+
+MOST_NOTES = 20
+
+
+class Tally:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self.passed: list[Case] = []
+        self.informative = 0
+        self.worst_ratio = 0.0
+        self.bits_differ = False
+        self.skipped: Counter[str] = Counter()
+        self.declined: list[Trial] = []
+        self.too_large: list[Point] = []
+        self.unshared: set[str] = set()
+        self.notes: set[str] = set()
+        # From Triton's interpreter.
+        self.variants: dict[str, Case] = {}  # the largest case that launched each
+        self.block_sizes: Counter[int] = Counter()
+        self.configs = 0
+        self.narrow_offsets: dict[str, float] = {}  # in the largest case
+        self.largest: Case | None = None
+
+    @property
+    def interpreted(self) -> bool:
+        return bool(self.variants or self.too_large)
+
+    def add(self, trial: Trial) -> None:
+        self.bits_differ |= bool(trial.other_bits)
+        if trial.skipped is not None:
+            self.skipped[trial.skipped] += 1
+        if trial.outcome is None:
+            return
+        case, launches = trial.case, trial.outcome.launches
+        self.unshared.update(trial.outcome.unshared[:MOST_NOTES])
+        self.notes.update(launches.notes[: max(0, MOST_NOTES - len(self.notes))])
+        self.block_sizes.update(launches.block_sizes[:MOST_NOTES])
+        self.configs = max(self.configs, launches.configs)
+        for variant in launches.variants[:MOST_NOTES]:
+            self.variants[variant] = max(self.variants.get(variant, case), case, key=self._volume)
+        if trial.passed:
+            self.passed.append(case)
+            self.informative += trial.informative
+            self.worst_ratio = max(self.worst_ratio, trial.ratio)
+            if self.largest is None or self._volume(case) > self._volume(self.largest):
+                self.largest, self.narrow_offsets = case, launches.narrow_offsets
+
+    def _volume(self, case: Case) -> float:
+        return sizes.volume(self._spec, case.point)
+
+    def coverage(self) -> Coverage:
+        gaps = [f"{count} cases in which {reason}" for reason, count in self.skipped.most_common()]
+        if self.declined:
+            first = self.declined[0]
+            gaps.append(
+                f"{len(self.declined)} strided cases that it declined; with {describe_case(first.case)}, {first.unrun}"
+            )
+        benchmarks = [point for point in self._spec.benchmarks if point in self.too_large]
+        gaps += [f"the benchmark {describe_point(point)}: too large for Triton's interpreter" for point in benchmarks]
+        if others := [point for point in self.too_large if point not in benchmarks]:
+            least = describe_point(min(others, key=lambda point: sizes.volume(self._spec, point)))
+            gaps.append(f"{len(others)} points too large for Triton's interpreter, the smallest being {least}")
+        if self.unshared:
+            gaps.append(f"{', '.join(sorted(self.unshared))}: the module has nothing of the same name and shape")
+        return Coverage(
+            cases_checked=len(self.passed),
+            cases_skipped=self.skipped.total() + len(self.declined) + len(self.too_large),
+            largest_point=self.largest.point if self.largest else None,
+            worst_ratio=self.worst_ratio,
+            not_checked=gaps,
+        )

@@ -1,0 +1,1 @@
+"""The float64 truth, the allowance for rounding, and the comparison."""

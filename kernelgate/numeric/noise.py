@@ -1,0 +1,93 @@
+"""Simulated rounding: random errors of the size that each precision can cause."""
+
+import math
+import random
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from kernelgate.report import Precision
+
+# Eight times the worst single rounding: room for another formula, and for approximate exp, log and division.
+FLOAT32_UNIT = 2.0**-21
+FLOAT64_UNIT = 2.0**-50
+TF32_UNIT = 2.0**-10  # TF32 truncates
+_POOL_SIZE = 2**18
+
+
+def is_narrow(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize < 4
+
+
+def is_double(dtype: torch.dtype) -> bool:
+    return dtype in (torch.float64, torch.complex128)
+
+
+def narrow_unit(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype).eps / 2
+
+
+@cache
+def _pool(device: torch.device) -> Tensor:
+    """Drawing costs more than the operations do, so noise is a random stretch of one fixed sequence."""
+    uniform = torch.rand(2 * _POOL_SIZE, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    return (uniform + 0.5 * uniform.sign()).to(device)
+
+
+def finite(amplitude: Tensor) -> Tensor:
+    return amplitude.nan_to_num(0.0, 0.0, 0.0)
+
+
+class Noise:
+    """One noisy run's source of errors. `gain` amplifies them all."""
+
+    def __init__(self, input_dtypes: Sequence[torch.dtype], precision: Precision, seed: int, gain: float = 1) -> None:
+        self._rng = random.Random(seed)
+        self.gain = gain
+        self._has_double = any(map(is_double, input_dtypes))
+        narrow = sorted(filter(is_narrow, input_dtypes), key=narrow_unit, reverse=True)
+        self.half = next((dtype for dtype in narrow if dtype.itemsize == 2), None)
+        self.inside = narrow[0] if narrow and precision == "input" else None  # the dtype that any step may use
+        self.tf32 = precision != "full"
+        if precision == "input" and not all(map(is_double, input_dtypes)):
+            self._has_double = False
+
+    def unit(self, dtype: torch.dtype) -> float:
+        """The relative error of a step whose result the reference holds in `dtype`."""
+        return FLOAT64_UNIT if self._has_double and is_double(dtype) else FLOAT32_UNIT
+
+    def draw(self, like: Tensor) -> Tensor:
+        """A random sign times a magnitude between 0.5 and 1.5, for each element."""
+        pool, count = _pool(like.device), like.numel()
+        stretches = []
+        for done in range(0, max(count, 1), _POOL_SIZE):
+            start = self._rng.randrange(_POOL_SIZE)
+            stretches.append(pool[start : start + min(_POOL_SIZE, count - done)])
+        drawn = (stretches[0] if len(stretches) == 1 else torch.cat(stretches)).view(like.shape)
+        return drawn if self.gain == 1 else drawn * self.gain
+
+    def scaled(self, x: Tensor, unit: float) -> Tensor:
+        return x * (self.draw(x) * unit).add_(1)
+
+    def shifted(self, x: Tensor, amplitude: Tensor) -> Tensor:
+        return torch.addcmul(x, self.draw(x), finite(amplitude))
+
+    def shaken(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """As if stored in a narrow dtype: with its rounding, its underflow and its overflow."""
+        info, size = torch.finfo(dtype), x.abs()
+        amplitude = torch.minimum(size, (size * (info.eps / 2)).add_(info.smallest_normal * info.eps))
+        shaken = self.shifted(x, amplitude)
+        return torch.where(size > info.max * (1 + info.eps), x * math.inf, shaken) if dtype.itemsize == 2 else shaken
+
+    def step(self, result: Tensor, unit: float) -> Tensor:
+        result = self.scaled(result, unit)
+        return self.shaken(result, self.inside) if self.inside else result
+
+    def total(self, result: Tensor, mass: Tensor, terms: float, unit: float) -> Tensor:
+        """A sum in any order. `mass` is the same sum of absolute values."""
+        if self.inside:
+            unit += narrow_unit(self.inside) / 4  # what adding one term at a time reaches
+        result = self.shifted(result, torch.add(mass.abs(), result.abs(), alpha=math.sqrt(terms)).mul_(unit))
+        return self.shaken(result, self.inside) if self.inside else result

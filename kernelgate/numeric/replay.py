@@ -1,0 +1,201 @@
+"""Replaying a tape in float64: exactly for the truth, or with noise for the allowance."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.numeric import softmax
+from kernelgate.numeric.noise import TF32_UNIT, Noise, is_double, is_narrow, narrow_unit
+from kernelgate.numeric.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
+from kernelgate.numeric.rounding import Rounder, with_operands
+from kernelgate.numeric.tape import ROUNDING_KINDS, Step, Tape, Use, Value, flat, map_leaves
+from kernelgate.runtimes.tensors import is_inexact
+
+Nudge = Callable[[Tensor], Tensor]
+
+
+def _wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
+
+
+def widen(tensor: Tensor) -> Tensor:
+    return tensor.to(_wide_dtype(tensor.dtype))
+
+
+def _like(value: Value, tensor: Tensor, *, copy: bool = False) -> Tensor:
+    """In the recorded strides, on which later views rely."""
+    if tensor.shape != value.shape or (tensor.stride() == value.strides and not copy):
+        return tensor
+    restrided = torch.empty_strided(value.shape, value.strides, dtype=_wide_dtype(tensor.dtype), device=tensor.device)
+    once = tuple(slice(None) if stride else slice(1) for stride in value.strides)
+    restrided[once].copy_(tensor[once])
+    return restrided
+
+
+@contextlib.contextmanager
+def _float64_by_default() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+class Replay:
+    def __init__(self, tape: Tape, noise: Noise | None = None, nudge: Nudge | None = None) -> None:
+        self._tape, self._noise = tape, noise
+        self.scalars: list[float] = []
+        self._live = {value: _like(value, tensor, copy=True) for value, tensor in tape.starts.items()}
+        if nudge is not None:
+            for value in {tape.inputs[name] for name in tape.free}:
+                self._live[value] = _like(value, nudge(self._live[value]), copy=True)
+        self._spreads: dict[int, Tensor] = {}  # of each softmax, by origin
+        self._terms: dict[int, Tensor] = {}  # of each product in the backward pass, by origin
+        self._has_attention = _has_attention(tape)
+
+    def run(self) -> dict[str, Tensor]:
+        with _float64_by_default():
+            for step in self._tape.steps:
+                self._perform(step)
+                for value in step.last_uses:
+                    self._live.pop(value, None)
+        return {label: self._live[value] for label, value in self._tape.results.items()}
+
+    def _perform(self, step: Step) -> None:
+        if step.kind is Kind.SCALAR:
+            self.scalars.append(float(self._operand(step, step.uses[0])))
+            return
+        args = map_leaves(Use, lambda use: self._operand(step, use), step.args)
+        kwargs = map_leaves(Use, lambda use: self._operand(step, use), step.kwargs)
+        if torch.Tag.inplace_view in step.op.tags:
+            args[0] = args[0].detach()  # the old shape may be used again under another name
+        if step.op is torch.ops.aten.view.dtype:  # bits mean nothing in float64
+            result = self._natively(step, args, kwargs)
+        else:
+            try:
+                result = self._compute(step, *(map_leaves(torch.dtype, _wide_dtype, part) for part in (args, kwargs)))
+            except (RuntimeError, NotImplementedError):
+                result = self._natively(step, args, kwargs)
+
+        for value, tensor in zip(step.results, flat(args[0] if result is None else result), strict=True):
+            if value is None:
+                continue
+            if not step.op._schema.is_mutable or torch.Tag.inplace_view in step.op.tags:
+                self._live[value] = widen(tensor) if step.op.is_view else _like(value, widen(tensor))
+            elif self._live.setdefault(value, tensor) is not tensor:
+                self._live[value].copy_(tensor)  # the operation wrote to a noisy copy of its operand
+
+    def _natively(self, step: Step, args: Any, kwargs: Any) -> Any:
+        """For operations that have no float64 form."""
+        dtypes = iter([use.value.dtype for use in step.uses])
+        args, kwargs = (map_leaves(Tensor, lambda tensor: tensor.to(next(dtypes)), part) for part in (args, kwargs))
+        result = step.op(*args, **kwargs)
+        result = map_leaves(Tensor, widen, args[0] if result is None else result)
+        if self._noise is None or step.kind not in ROUNDING_KINDS:
+            return result
+        return Rounder(self._noise, self._noise.unit(torch.float32)).run(lambda: result, Kind.OTHER, [], {})
+
+    def _operand(self, step: Step, use: Use) -> Tensor:
+        tensor, noise, dtype = self._live[use.value], self._noise, use.value.dtype
+        if noise is None or step.kind is Kind.MOVE or not is_inexact(dtype) or use.history.whole:
+            return tensor
+        unrounded = is_narrow(dtype) and not use.history.exact
+        if step.kind is Kind.JUMP:
+            # Really rounded, not shaken: `x == x.amax()` must see the same x twice.
+            return tensor.to(dtype).double() if unrounded else tensor
+        if unrounded:
+            return noise.shaken(tensor, dtype)
+        if step.kind is Kind.CAST:
+            return tensor
+        if noise.half and step.backward and use.history.origins & self._tape.saved:
+            return noise.shaken(tensor, noise.half)
+        if step.kind is Kind.PRODUCT:
+            return self._matrix_operand(step, use, tensor, noise)
+        if not use.history.exact:
+            return tensor
+        if noise.inside:
+            return (
+                noise.shaken(tensor, noise.inside) if dtype != noise.inside else noise.scaled(tensor, noise.unit(dtype))
+            )
+        # A kernel may scale its inputs first, as in exp2(x * log2(e) - top * log2(e)).
+        is_covered = step.kind is Kind.SUM or name_of(step.op) in SCALINGS
+        return tensor if is_covered else noise.scaled(tensor, noise.unit(dtype))
+
+    def _matrix_operand(self, step: Step, use: Use, tensor: Tensor, noise: Noise) -> Tensor:
+        if noise.half:
+            is_wide_input = use.history.origins & self._tape.saved
+            nothing_to_round = step.origin in self._tape.bare_products and not is_wide_input
+            return tensor if nothing_to_round else noise.shaken(tensor, noise.half)
+        return noise.scaled(tensor, TF32_UNIT) if self._uses_tf32(step) else tensor
+
+    def _uses_tf32(self, step: Step) -> bool:
+        assert self._noise is not None
+        return self._noise.tf32 and not self._noise.half and not is_double(step.uses[0].value.dtype)
+
+    def _compute(self, step: Step, args: Any, kwargs: dict[str, Any]) -> Any:
+        op, name, noise = step.op, name_of(step.op), self._noise
+        if name == "_scaled_mm":
+            return self._scaled_product(*args, **kwargs)
+        if noise is None:
+            is_forward = step.kind is Kind.SOFTMAX and name != "_softmax_backward_data"
+            return softmax.exact(name, args[0], args[1]) if is_forward else op(*args, **kwargs)
+        first = next(value for value in step.results if value is not None)
+        unit = noise.unit(first.dtype)
+        if step.kind is Kind.SOFTMAX:
+            return self._softmax(step, args, noise, unit)
+        result = Rounder(noise, unit).run(op, step.kind, args, kwargs)
+        if step.kind is Kind.PRODUCT:
+            self._after_product(step, args, kwargs, result, noise)
+        return result
+
+    def _scaled_product(self, a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, *rest: Any, **kwargs: Any) -> Any:
+        operands = [a * scale_a, b * scale_b]
+        if self._noise is None:
+            product = torch.mm(*operands)
+        else:
+            rounder = Rounder(self._noise, self._noise.unit(torch.float32))
+            product = rounder.run(torch.ops.aten.mm.default, Kind.PRODUCT, operands, {})
+        bias = rest[0] if rest else kwargs.get("bias")
+        return product if bias is None else product + bias
+
+    def _after_product(self, step: Step, args: Any, kwargs: dict[str, Any], result: Any, noise: Noise) -> None:
+        if step.backward and self._has_attention and name_of(step.op) in PLAIN_PRODUCTS:
+            self._terms[step.origin] = with_operands(torch.square, step.op, args, kwargs).sqrt()
+        # Equal operands round alike and TF32 always rounds down, so part of the error does not average out.
+        bias = TF32_UNIT / 2 if self._uses_tf32(step) else 0.0
+        if noise.half and step.origin not in self._tape.bare_products:
+            bias = narrow_unit(noise.half) / 4
+        for tensor in flat(result) if bias else []:
+            if tensor is not None:
+                tensor.copy_(noise.scaled(tensor, bias))
+
+    def _softmax(self, step: Step, args: Any, noise: Noise, unit: float) -> Tensor:
+        name = name_of(step.op)
+        if name != "_softmax_backward_data":
+            result, spread = softmax.forward(name, args[0], args[1], noise, unit)
+            if self._has_attention and noise.half:
+                spread = spread + softmax.half_spread(args[0], noise.half)
+            self._spreads[step.origin] = spread
+            return result
+        grad, probs, dim = args[:3]
+        terms = _recall(self._terms, step.uses[0], grad)
+        if terms is None and self._has_attention:  # a mask or a scale stands between the product and the softmax
+            terms = grad.square().mean(dim, keepdim=True).sqrt()
+        return softmax.backward(grad, probs, dim, _recall(self._spreads, step.uses[1], probs), terms, noise, unit)
+
+
+def _recall(table: dict[int, Tensor], use: Use, like: Tensor) -> Tensor | None:
+    found = [table[origin] for origin in use.history.origins if origin in table]
+    return found[0].reshape(like.shape) if found and found[0].numel() == like.numel() else None
+
+
+def _has_attention(tape: Tape) -> bool:
+    """Whether a softmax follows one matrix product and precedes another, and is differentiated."""
+    kinds = [step.kind for step in tape.steps if not step.backward and step.kind in (Kind.PRODUCT, Kind.SOFTMAX)]
+    sandwiched = any(kinds[at : at + 3] == [Kind.PRODUCT, Kind.SOFTMAX, Kind.PRODUCT] for at in range(len(kinds)))
+    return sandwiched and any(step.backward and step.kind is Kind.SOFTMAX for step in tape.steps)

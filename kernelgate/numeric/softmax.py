@@ -1,0 +1,60 @@
+"""Softmax as fused kernels compute it, which is less accurate than the textbook form in ways that are legitimate.
+
+They keep one log-sum-exp for each row, whose rounding scales the whole row. Their backward pass rebuilds the
+probabilities from recomputed scores, and in attention it takes each row's correction from the saved output. So the
+terms of a row's gradient, which add up to zero in the textbook form, no longer cancel exactly.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from kernelgate.numeric.noise import Noise, finite, narrow_unit
+
+
+def exact(name: str, x: Tensor, dim: int) -> Tensor:
+    if name == "_log_softmax":
+        return x.log_softmax(dim)
+    return _without_empty_rows(name, x, dim, x.softmax(dim))
+
+
+def forward(name: str, x: Tensor, dim: int, noise: Noise, unit: float) -> tuple[Tensor, Tensor]:
+    """The result, and how far a recomputed exponent of each element may be off."""
+    if x.numel() == 0:
+        return exact(name, x, dim), x
+    top = x.amax(dim, keepdim=True)
+    shifted = noise.step(x - top, unit)
+    terms = noise.step(shifted.exp(), unit)
+    total = terms.sum(dim, keepdim=True)
+    total = noise.total(total, total, x.shape[dim] if x.dim() else 1, unit)
+    log_sum = top + total.log()
+    slip = noise.draw(log_sum) * unit * finite(log_sum.abs() + total.log().abs())
+    spread = unit * finite(x.abs() + log_sum.abs())
+    if name == "_log_softmax":
+        return noise.step(shifted - noise.step(total.log(), unit) + slip, unit), spread
+    return _without_empty_rows(name, x, dim, noise.step(terms / total * slip.exp(), unit)), spread
+
+
+def _without_empty_rows(name: str, x: Tensor, dim: int, result: Tensor) -> Tensor:
+    return result.masked_fill((x == -math.inf).all(dim, keepdim=True), 0) if name == "_safe_softmax" else result
+
+
+def half_spread(x: Tensor, half: torch.dtype) -> Tensor:
+    """Scores from operands that the backward pass rounds in another place, such as after scaling."""
+    return narrow_unit(half) * finite(x.abs())
+
+
+def backward(
+    grad: Tensor, probs: Tensor, dim: int, spread: Tensor | None, terms: Tensor | None, noise: Noise, unit: float
+) -> Tensor:
+    """`terms` is given when `grad` is a matrix product: the root of its terms' summed squares."""
+    weighted = noise.step(grad * probs, unit)
+    count = probs.shape[dim] if probs.dim() else 1
+    correction = noise.total(weighted.sum(dim, keepdim=True), weighted.abs().sum(dim, keepdim=True), count, unit)
+    if terms is not None:
+        saved_unit = 4 * unit + (narrow_unit(noise.half) if noise.half else 0)
+        correction = noise.shifted(correction, saved_unit * (terms * probs).sum(dim, keepdim=True))
+    if spread is not None:
+        probs = probs * (noise.draw(probs) * spread).exp()
+    return noise.step(probs * noise.step(grad - correction, unit), unit)

@@ -1,0 +1,282 @@
+"""A recording of the ATen operations that one call of the reference performs, backward pass included.
+
+The reference runs once, in its own dtypes, so `x.dtype` and `finfo` mean what its author meant. The tape is then
+replayed in float64 many times, and each step knows the precision that the reference gave it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelgate.numeric.operations import PLAIN_PRODUCTS, Kind, classify, is_discontinuous, name_of
+from kernelgate.runtimes.tensors import is_inexact
+
+aten = torch.ops.aten
+ROUNDING_KINDS = (Kind.POINTWISE, Kind.SUM, Kind.PRODUCT, Kind.SOFTMAX, Kind.FUSED, Kind.OTHER)
+
+
+@dataclass(frozen=True)
+class History:
+    """What is known about the values in one storage."""
+
+    exact: bool = True  # copied or selected from inputs and constants
+    free: bool = False  # depends on an input whose values vary
+    whole: bool = False  # integers that depend on no such input: a mask, a count, positions
+    origins: frozenset[int] = frozenset()  # the inputs and computed results that these values are copies of
+
+
+@dataclass(eq=False)
+class Value:
+    """One tensor of the recorded run."""
+
+    dtype: torch.dtype
+    shape: torch.Size
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Use:
+    """A value as an operand, with its history at that moment."""
+
+    value: Value
+    history: History
+
+
+@dataclass
+class Step:
+    op: Any
+    args: Any
+    kwargs: dict[str, Any]
+    uses: list[Use]
+    results: list[Value | None]
+    kind: Kind
+    backward: bool = False
+    origin: int = -1
+    last_uses: list[Value] = field(default_factory=list)
+
+
+@dataclass
+class Tape:
+    steps: list[Step] = field(default_factory=list)
+    starts: dict[Value, Tensor] = field(default_factory=dict)  # inputs and constants
+    inputs: dict[str, Value] = field(default_factory=dict)
+    free: list[str] = field(default_factory=list)
+    results: dict[str, Value] = field(default_factory=dict)
+    saved: frozenset[int] = frozenset()  # origins of outputs and wide inputs, which a kernel may keep in half precision
+    bare_products: set[int] = field(default_factory=set)  # of exact operands, with nothing to fold into them
+    discontinuous: bool = False
+    escape: str | None = None
+
+    @property
+    def input_dtypes(self) -> list[torch.dtype]:
+        given = [value.dtype for name, value in self.inputs.items() if not name.startswith("upstream[")]
+        return [dtype for dtype in given if is_inexact(dtype)]
+
+
+def map_leaves(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return [map_leaves(kind, change, item) for item in value]
+    if isinstance(value, dict):
+        return {key: map_leaves(kind, change, item) for key, item in value.items()}
+    return value
+
+
+def flat(result: Any) -> list[Any]:
+    return [leaf for item in result for leaf in flat(item)] if isinstance(result, list | tuple) else [result]
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+def _identity(tensor: Tensor) -> tuple[object, ...]:
+    """Not `id`: autograd hands saved tensors back as new objects."""
+    shape = tensor.storage_offset(), tensor.shape, tensor.stride()
+    return _storage(tensor), shape, tensor.dtype, tensor.is_conj(), tensor.is_neg()
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    if not tensor.is_floating_point():
+        return False
+    wide = tensor.detach().double()
+    return bool((wide == wide.round()).all())
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, scalars: list[float]) -> None:
+        super().__init__()
+        self.tape = Tape()
+        self._scalars = iter(scalars)
+        self._values: dict[tuple[object, ...], Value] = {}
+        self._histories: dict[int, History] = {}
+        self._bases: dict[int, Value] = {}
+        self._alive: list[Tensor] = []  # a freed storage's address would be used again
+        self._origins = 0
+
+    def start(self, tensor: Tensor, free: bool) -> Value:
+        value = self._register(tensor)
+        self.tape.starts[value] = tensor.detach().clone()
+        history = History(free=free, whole=not free and _is_whole(tensor), origins=frozenset([self._new_origin()]))
+        self._histories[_storage(tensor)] = history
+        return value
+
+    def use(self, tensor: Tensor) -> Use:
+        if _identity(tensor) not in self._values:
+            if (base := self._bases.get(_storage(tensor))) is None:
+                self.start(tensor, free=False)
+            else:  # a view that was made without the dispatcher
+                source = Use(base, self._histories[_storage(tensor)])
+                args = [source, tensor.shape, tensor.stride(), tensor.storage_offset()]
+                self.tape.steps.append(
+                    Step(aten.as_strided.default, args, {}, [source], [self._register(tensor)], Kind.MOVE)
+                )
+        return Use(self._values[_identity(tensor)], self._histories[_storage(tensor)])
+
+    def history(self, tensor: Tensor) -> History:
+        return self._histories.get(_storage(tensor), History())
+
+    def _new_origin(self) -> int:
+        self._origins += 1
+        return self._origins
+
+    def _register(self, tensor: Tensor) -> Value:
+        self._alive.append(tensor)
+        value = self._values[_identity(tensor)] = Value(tensor.dtype, tensor.shape, tensor.stride())
+        return value
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        uses: list[Use] = []
+
+        def note(tensor: Tensor) -> Use:
+            uses.append(self.use(tensor))
+            return uses[-1]
+
+        step = Step(op, map_leaves(Tensor, note, args), map_leaves(Tensor, note, kwargs), uses, [], Kind.MOVE)
+        result = op(*args, **kwargs)
+        if type(result) is float and name_of(op) == "_local_scalar_dense" and not uses[0].history.exact:
+            step.kind = Kind.SCALAR
+            self.tape.steps.append(step)
+            return next(self._scalars, result)
+        # An in-place operation on a list of tensors returns nothing.
+        in_place_list = result is None and op._schema.is_mutable and args
+        produced = flat(args[0] if in_place_list else result)
+        if any(isinstance(tensor, Tensor) for tensor in produced):
+            self._add(step, args, kwargs, produced)
+        return result
+
+    def _add(self, step: Step, args: Any, kwargs: dict[str, Any], produced: list[Any]) -> None:
+        tensors = [tensor for tensor in produced if isinstance(tensor, Tensor)]
+        if torch.Tag.nondeterministic_seeded in step.op.tags:  # drawn once; screening refuses results that depend on it
+            source = step.args[0] if step.op._schema.is_mutable else None
+            if source is None:
+                for tensor in tensors:
+                    self.start(tensor, free=False)
+                return
+            constant = self.use(tensors[0].clone())
+            step = Step(aten.copy_.default, [source, constant], {}, [source, constant], [], Kind.MOVE)
+
+        floats = [use for use in step.uses if is_inexact(use.value.dtype)]
+        step.kind = classify(step.op, args, kwargs, bool(floats), [tensor.dtype for tensor in tensors])
+        step.backward = torch._C._current_graph_task_id() != -1
+        free = any(use.history.free for use in step.uses)
+        if step.kind is Kind.MOVE and _changes_width(step, floats, tensors[0].dtype):
+            step.kind = Kind.CAST
+        whole = not free and all(map(_is_whole, tensors))
+        if whole and step.kind is not Kind.JUMP and all(use.history.whole for use in floats):
+            step.kind = Kind.MOVE  # noise would turn (1 - mask) * -1e9 into garbage
+        self.tape.discontinuous |= free and is_discontinuous(step.op, step.kind, kwargs)
+
+        if step.kind in ROUNDING_KINDS:
+            step.origin = self._new_origin()
+            history = History(False, free, False, frozenset([step.origin]))
+        else:
+            exact = step.kind is not Kind.CAST and all(use.history.exact for use in floats)
+            history = History(exact, free, whole, frozenset().union(*(use.history.origins for use in floats)))
+        for tensor in produced:
+            if not isinstance(tensor, Tensor):
+                step.results.append(None)
+                continue
+            known = self._values.get(_identity(tensor))
+            step.results.append(known or self._register(tensor))
+            if _storage(tensor) not in self._histories:
+                self._bases[_storage(tensor)] = self._values[_identity(tensor)]
+                self._histories[_storage(tensor)] = history
+            elif step.op._schema.is_mutable:
+                self._histories[_storage(tensor)] = _merged(self._histories[_storage(tensor)], history, tensor)
+        self.tape.steps.append(step)
+
+
+def _merged(old: History, new: History, written: Tensor) -> History:
+    if written.numel() * written.element_size() >= written.untyped_storage().nbytes():
+        return new
+    return History(old.exact and new.exact, old.free or new.free, old.whole and new.whole, old.origins | new.origins)
+
+
+def _changes_width(step: Step, floats: list[Use], dtype: torch.dtype) -> bool:
+    """Narrowing rounds. Widening exposes a rounding that the float64 replay has not done yet."""
+    name = name_of(step.op)
+    if step.op.is_view or not is_inexact(dtype) or name.endswith("_like") or name.startswith("new_"):
+        return False
+    others = [use for use in floats if use.value.dtype != dtype]
+    return any(not use.history.exact or torch.finfo(use.value.dtype).eps < torch.finfo(dtype).eps for use in others)
+
+
+class _EscapeWatch(TorchFunctionMode):
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        leaves_torch = function in (Tensor.numpy, Tensor.tolist, Tensor.__array__)
+        if leaves_torch and args[0].is_floating_point() and self._recorder.history(args[0]).free:
+            self._recorder.tape.escape = f"Tensor.{function.__name__}"
+        return function(*args, **(kwargs or {}))
+
+
+def record(
+    compute: Callable[[], dict[str, Tensor]], inputs: dict[str, Tensor], free: list[str], scalars: list[float]
+) -> Tape:
+    """`scalars` replace, in order, the computed floats that the reference takes into Python with `.item()`."""
+    recorder = _Recorder(scalars)
+    tape = recorder.tape
+    for name, tensor in inputs.items():
+        is_new = _identity(tensor) not in recorder._values  # tied parameters have two names
+        tape.inputs[name] = recorder.start(tensor, name in free) if is_new else recorder.use(tensor).value
+    tape.free = [name for name in free if name in inputs and inputs[name].is_floating_point()]
+    wide_inputs = [recorder.history(t).origins for t in inputs.values() if t.dtype in (torch.float32, torch.float64)]
+    # Fused attention is one opaque step; the plain formula shows its products and its softmax.
+    with sdpa_kernel(SDPBackend.MATH), _EscapeWatch(recorder), recorder:
+        results = compute()
+    used = {label: recorder.use(tensor) for label, tensor in results.items()}
+    tape.results = {label: use.value for label, use in used.items()}
+    computed = frozenset(step.origin for step in tape.steps)
+    outputs = [use.history.origins & computed for label, use in used.items() if label.startswith("output")]
+    tape.saved = frozenset().union(*outputs, *wide_inputs)
+    _find_bare_products(tape)
+    _find_last_uses(tape)
+    return tape
+
+
+def _find_bare_products(tape: Tape) -> None:
+    for step in tape.steps:
+        if step.kind in ROUNDING_KINDS:
+            tape.bare_products.difference_update(*(use.history.origins for use in step.uses))
+        if name_of(step.op) in PLAIN_PRODUCTS and all(use.history.exact for use in step.uses):
+            tape.bare_products.add(step.origin)
+
+
+def _find_last_uses(tape: Tape) -> None:
+    needed = set(tape.results.values())
+    for step in reversed(tape.steps):
+        touched = {use.value for use in step.uses} | {value for value in step.results if value is not None}
+        step.last_uses = list(touched - needed)
+        needed |= touched

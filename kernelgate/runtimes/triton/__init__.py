@@ -1,0 +1,1 @@
+"""Triton without a GPU. All use of Triton's private API is in this package."""

@@ -1,0 +1,112 @@
+"""The judge's handle on a fork server."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from kernelgate.errors import SandboxError
+from kernelgate.formats.source import Source
+from kernelgate.sandbox.policy import Policy
+from kernelgate.sandbox.process import Sandbox
+from kernelgate.settings import MIB, JudgeSettings
+
+START_TIMEOUT_S = 300
+# Children inherit the server's memory and variables, so it gets only those that say where software and devices are.
+_PASSED_ON = ("CUDA_VISIBLE_DEVICES", "CUDA_HOME", "LD_LIBRARY_PATH", "CC", "CXX", "OPENBLAS_CORETYPE", "PYTHONPATH")
+
+
+class Machine(BaseModel):
+    device: Literal["cpu", "cuda"]
+    hardware: str
+    versions: dict[str, str]
+    namespaces: bool
+
+
+class ForkServer:
+    """Starts in the background when built, and again if it has died. `compile` servers do not interpret Triton."""
+
+    def __init__(self, settings: JudgeSettings, purpose: Literal["run", "compile"] = "run") -> None:
+        self._settings = settings
+        self._purpose = purpose
+        self._start()
+
+    def _start(self) -> None:
+        self._machine: Machine | None = None
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
+        arguments = [str(theirs.fileno()), self._settings.device, self._purpose]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", "kernelgate.sandbox.server", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=self._errors,
+                stderr=self._errors,
+                pass_fds=[theirs.fileno()],
+                env=_environment(),
+                cwd="/",
+                start_new_session=True,
+            )
+
+    @property
+    def machine(self) -> Machine:
+        """Waits until the server is warm."""
+        if self._process.poll() is not None and self._machine is not None:
+            self.close()
+            self._start()
+        if self._machine is None:
+            self._control.settimeout(START_TIMEOUT_S)
+            try:
+                self._machine = Machine.model_validate_json(self._control.recv(2**16))
+            except (OSError, ValueError):
+                self._errors.seek(0)
+                lines = self._errors.read().decode(errors="replace").strip().splitlines()
+                raise SandboxError(f"the fork server did not start: {lines[-1] if lines else 'no output'}") from None
+        return self._machine
+
+    def spawn(self, host: str, source: Source | None = None) -> Sandbox:
+        machine = self.machine
+        policy = Policy(
+            folder=str(Path(tempfile.mkdtemp(prefix="kernelgate-")).resolve()),
+            memory_bytes=self._settings.memory_mb * MIB,
+            disk_bytes=self._settings.disk_mb * MIB,
+            extra_folders=self._settings.extra_folders,
+            namespaces=machine.namespaces and self._settings.sandbox_namespaces,
+            cuda=machine.device == "cuda",
+        )
+        policy.source.mkdir()
+        policy.scratch.mkdir()
+        if source is not None:
+            source.write_to(policy.source)
+        request = json.dumps({"host": host, "policy": policy.model_dump()}).encode()
+        return Sandbox(policy, lambda fds: socket.send_fds(self._control, [request], fds))
+
+    def close(self) -> None:
+        self._control.close()
+        self._process.kill()
+        self._process.wait()
+        self._errors.close()
+
+
+def _environment() -> dict[str, str]:
+    tools = [sysconfig.get_path("scripts"), "/usr/local/cuda/bin", "/usr/local/bin", "/usr/bin", "/bin"]
+    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+        "PATH": ":".join(tools),
+        "HOME": str(Path.home()),  # only to find packages installed with --user
+        "USER": "kernelgate",
+        "LANG": "C.UTF-8",
+        "PYTHONHASHSEED": "0",
+        # One parallel operation in the server would hang its children.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "MAX_JOBS": "2",
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # the other check breaks CUDA in forked children
+    }

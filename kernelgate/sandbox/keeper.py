@@ -1,0 +1,147 @@
+"""The trusted parent of one sandbox: it starts it, watches what it uses, and removes every trace of it.
+
+The judge holds the other end of the keeper's lifeline. When that closes, even because the judge was killed,
+the sandbox ends.
+"""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from kernelgate.sandbox import linux
+from kernelgate.sandbox.policy import MAX_PROCESSES, Policy
+
+WATCH_INTERVAL_S = 0.2
+MAX_SCRATCH_FILES = 100_000
+
+
+def fork(work: Callable[[], object]) -> int:
+    """Run `work` in a child that never returns into the caller's code."""
+    if child := os.fork():
+        return child
+    try:
+        work()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def keep(policy: Policy, lifeline: socket.socket, job_fds: list[int], job: Callable[[], object]) -> None:
+    os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals every process; the judge decides
+    init = None
+    if policy.namespaces:
+        linux.enter_namespaces(policy.scratch, policy.disk_bytes)
+        init = fork(_be_init)
+
+    def start() -> None:
+        lifeline.close()
+        os.setpgid(0, 0)
+        linux.signal_when_parent_dies()
+        job()
+
+    child = fork(start)
+    try:
+        with contextlib.suppress(OSError):
+            os.setpgid(child, child)  # both sides set it, so that neither has to wait for the other
+        for fd in job_fds:
+            os.close(fd)
+        _watch(policy, child, lifeline)
+    except ConnectionError:
+        pass
+    finally:
+        _kill_group(child)
+        if init is not None:
+            os.kill(init, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
+        if policy.namespaces:
+            linux.libc("umount2", bytes(policy.scratch), 2)  # MNT_DETACH
+        shutil.rmtree(policy.folder, ignore_errors=True)
+
+
+def _be_init() -> None:
+    """Process 1 of the namespace. The job cannot be it, because process 1 does not die of abort()."""
+    linux.signal_when_parent_dies()
+    os.closerange(0, 1024)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        signal.pause()
+
+
+def _watch(policy: Policy, child: int, lifeline: socket.socket) -> None:
+    # A pipe that signals write to wakes the loop as soon as the child ends.
+    wake, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+    lifeline.sendall(json.dumps({"group": child}).encode() + b"\n")
+    while (ending := _ending(child)) is None:
+        ready, _, _ = select.select([lifeline, wake], [], [], WATCH_INTERVAL_S)
+        if lifeline in ready:
+            return
+        if ready:
+            wake.recv(4096)
+        elif excess := _excess(policy, child):
+            ending = {"kind": "over_limit", "how": excess}
+            break
+    _kill_group(child)
+    lifeline.sendall(json.dumps(ending).encode() + b"\n")
+    lifeline.recv(1)
+
+
+def _ending(child: int) -> dict[str, str] | None:
+    # WNOWAIT leaves a zombie, which keeps the group's id from being reused while the judge may still signal it.
+    status = os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    if status is None:
+        return None
+    if status.si_code == os.CLD_EXITED:
+        return {"kind": "crashed", "how": f"exited with status {status.si_status}"}
+    names = {member.value: member.name for member in signal.Signals}
+    return {"kind": "crashed", "how": f"was killed by {names.get(status.si_status, f'signal {status.si_status}')}"}
+
+
+def _kill_group(group: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _excess(policy: Policy, group: int) -> str | None:
+    """Limits on the whole job, which per-process limits cannot give."""
+    resident = list(_resident_bytes(group))
+    if len(resident) > MAX_PROCESSES:
+        return f"started more than {MAX_PROCESSES} processes"
+    if sum(resident) > policy.memory_bytes:
+        return f"used more than {policy.memory_bytes // 2**20} MiB of memory"
+    if not policy.namespaces and _overfull(policy):
+        return f"wrote more than {policy.disk_bytes // 2**20} MiB or {MAX_SCRATCH_FILES} files"
+    return None
+
+
+def _resident_bytes(group: int) -> Iterator[int]:
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getpgid(int(process.name)) == group:
+                yield int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _overfull(policy: Policy) -> bool:
+    size = count = 0
+    for folder, subfolders, names in os.walk(policy.scratch):
+        count += len(names) + len(subfolders)
+        for name in names:
+            with contextlib.suppress(OSError):
+                size += Path(folder, name).lstat().st_blocks * 512
+        if size > policy.disk_bytes or count > MAX_SCRATCH_FILES:
+            return True
+    return False

@@ -1,0 +1,97 @@
+"""What a sandbox may use, and the confinement that holds a freshly forked process to it."""
+
+import contextlib
+import os
+import resource
+import site
+import sys
+import tempfile
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from kernelgate.sandbox import landlock, linux, seccomp
+
+BASELINE = ("landlock", "seccomp", "no-privileges", "limits")
+MAX_PROCESSES = 128
+MAX_OPEN_FILES = 512
+
+# Programs, libraries and headers, but none of /usr/src, /var, /home or /etc at large, where services keep their data.
+_SYSTEM_FOLDERS = ["bin", "lib", "lib64", "libexec", "include", "share"]
+_SYSTEM_FILES = [
+    *("/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/alternatives", "/etc/localtime"),
+    *("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu", "/sys/devices/system/node"),
+    *("/dev/urandom", "/dev/random", "/dev/zero", "/usr/local/cuda"),
+]
+_CUDA_READABLE = ["/proc/driver", "/proc/devices", "/proc/sys/vm", "/sys/bus/pci", "/sys/devices", "/sys/module"]
+
+
+class Policy(BaseModel):
+    folder: str  # holds source/ (read-only) and scratch/
+    memory_bytes: int
+    disk_bytes: int
+    extra_folders: list[str]
+    namespaces: bool
+    cuda: bool
+
+    @property
+    def source(self) -> Path:
+        return Path(self.folder, "source")
+
+    @property
+    def scratch(self) -> Path:
+        return Path(self.folder, "scratch")
+
+
+def software_folders(extra: list[str]) -> list[str]:
+    """The folders that every sandbox can read."""
+    prefixes = {"/", "/usr", "/usr/local", sys.prefix, sys.base_prefix}
+    folders = [str(Path(prefix, name)) for prefix in sorted(prefixes) for name in _SYSTEM_FOLDERS]
+    packages = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    return [*folders, *packages, str(Path(sys.prefix, "pyvenv.cfg")), str(Path(__file__).parents[1]), *extra]
+
+
+def confine(policy: Policy) -> list[str]:
+    """Apply every layer that this machine has, and name them. Call it before any thread starts."""
+    _move_into(policy.scratch)
+    sys.path += policy.extra_folders
+    layers = []
+    with contextlib.suppress(OSError, ValueError):
+        _set_limits(policy)
+        layers.append("limits")
+    with contextlib.suppress(OSError):
+        linux.drop_privileges()
+        layers.append("no-privileges")
+
+    readable = [*software_folders(policy.extra_folders), *_SYSTEM_FILES, str(policy.source)]
+    writable = [str(policy.scratch), "/dev/null"]
+    if policy.cuda:
+        readable += _CUDA_READABLE
+        writable += ["/proc/self/task", *map(str, Path("/dev").glob("nvidia*"))]
+    with contextlib.suppress(OSError):
+        landlock.restrict(readable, writable)
+        layers.append("landlock")
+    with contextlib.suppress(OSError):
+        signals_are_scoped = policy.namespaces or landlock.version() >= landlock.FIRST_VERSION_WITH_SCOPES
+        seccomp.install(guard_signals=not signals_are_scoped, allow_memory_files=policy.cuda)
+        layers.append("seccomp")
+    return layers + (["namespaces"] if policy.namespaces else [])
+
+
+def _move_into(scratch: Path) -> None:
+    """Every cache is private to the job: a shared one would let a submission plant code for the next."""
+    os.chdir(scratch)
+    os.environ.update(HOME=str(scratch), TMPDIR=str(scratch))
+    for name in ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_HOME"):
+        os.environ[name] = str(scratch / name.lower())
+    tempfile.tempdir = None
+
+
+def _set_limits(policy: Policy) -> None:
+    limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: policy.disk_bytes, resource.RLIMIT_NOFILE: MAX_OPEN_FILES}
+    if not policy.cuda:  # CUDA reserves far more address space than it uses; the keeper still bounds resident memory
+        limits[resource.RLIMIT_DATA] = policy.memory_bytes
+    for kind, limit in limits.items():
+        hard = resource.getrlimit(kind)[1]
+        limit = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
+        resource.setrlimit(kind, (limit, limit))

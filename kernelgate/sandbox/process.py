@@ -1,0 +1,151 @@
+"""The judge's handle on one sandbox. Everything that comes out of it is untrusted."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from kernelgate.errors import SandboxError
+from kernelgate.hosts.messages import Problem, ProblemError
+from kernelgate.sandbox.channel import Channel, ChannelClosedError, GarbledMessageError
+from kernelgate.sandbox.policy import Policy
+
+LOG_END_BYTES = 8_000  # kept from the start of the output, and again from its end
+_KEEPER_TIMEOUT_S = 30.0
+_LAST_WORDS_S = 2.0
+
+Reply = TypeVar("Reply")
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class Sandbox:
+    def __init__(self, policy: Policy, request_fork: Callable[[list[int]], object]) -> None:
+        self._policy = policy
+        self._link, link = socket.socketpair()
+        self._lifeline, lifeline = socket.socketpair()
+        self._output, output = os.pipe()
+        self._link.setblocking(False)
+        self._lifeline.settimeout(_KEEPER_TIMEOUT_S)
+        os.set_blocking(self._output, False)
+        self._channel = Channel(self._link, policy.memory_bytes, self._wait)
+        self._from_keeper = self._lifeline.makefile("rb")
+        self._head, self._tail, self._log_bytes = b"", b"", 0
+        self._output_open = True
+        self._deadline = time.monotonic() + _KEEPER_TIMEOUT_S
+        self.last_progress = -float("inf")
+        self.alive = True
+        try:
+            try:
+                request_fork([link.fileno(), output, lifeline.fileno()])
+            finally:
+                link.close()
+                lifeline.close()
+                os.close(output)
+            self._group = json.loads(self._from_keeper.readline())["group"]
+            # This message is sent before any uploaded code is loaded, so it can be believed.
+            self.isolation: list[str] = self._channel.receive()["result"]
+        except (OSError, ValueError, ChannelClosedError) as error:
+            self.close()
+            raise SandboxError(f"a sandbox did not start: {self.log.strip() or repr(error)}") from None
+
+    def call(self, method: str, reply: type[Reply], timeout_s: float, **arguments: object) -> Reply:
+        """Run a method of the host. Whatever goes wrong in there is a `ProblemError`."""
+        self._deadline = time.monotonic() + timeout_s
+        try:
+            self._channel.send({"method": method, "arguments": arguments})
+            while "progress" in (message := self._channel.receive()):
+                self.last_progress = time.monotonic()
+                if self.last_progress > self._deadline:
+                    raise TimeoutError
+            if "problem" in message:
+                raise ProblemError.of(Problem.model_validate(message["problem"]))
+            result: Reply = _adapter(reply).validate_python(message.get("result"))
+            return result
+        except TimeoutError:
+            problem = Problem(kind="timeout", message="ran out of time")
+        except ChannelClosedError:
+            problem = self._ending()
+        except (GarbledMessageError, ValidationError) as error:
+            why = error if isinstance(error, GarbledMessageError) else "it has the wrong fields"
+            problem = Problem(kind="crashed", message=f"sent the judge a message that cannot be read: {why}")
+        self.close()
+        raise ProblemError.of(problem.model_copy(update={"ended_process": True}))
+
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    @property
+    def log(self) -> str:
+        self._drain()
+        omitted = self._log_bytes - len(self._head) - len(self._tail)
+        gap = f"\n[{omitted} bytes left out]\n".encode() if omitted else b""
+        return (self._head + gap + self._tail).decode(errors="replace").replace(f"{self._policy.source}/", "")
+
+    def close(self) -> None:
+        """Returns once the keeper has ended every process of the job."""
+        if not self.alive:
+            return
+        self.alive = False
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+            self._lifeline.settimeout(_KEEPER_TIMEOUT_S)
+            while self._lifeline.recv(4096):
+                pass
+        self._drain()
+        self._output_open = False
+        os.close(self._output)
+        for end in (self._from_keeper, self._lifeline, self._link):
+            end.close()
+        shutil.rmtree(self._policy.folder, ignore_errors=True)
+
+    def _signal(self, number: int) -> None:
+        if self.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._group, number)
+
+    def _ending(self) -> Problem:
+        self._lifeline.settimeout(_LAST_WORDS_S)
+        try:
+            line = self._from_keeper.readline()
+        except OSError:
+            return Problem(kind="crashed", message="closed its channel to the judge")
+        if not line:
+            return Problem(kind="internal", message="lost the process that supervised it")
+        ending = json.loads(line)
+        return Problem(kind=ending["kind"], message=ending["how"])
+
+    def _wait(self, writing: bool) -> None:
+        poller = select.poll()
+        poller.register(self._link, select.POLLOUT if writing else select.POLLIN)
+        if self._output_open:
+            poller.register(self._output, select.POLLIN)
+        left_s = self._deadline - time.monotonic()
+        if left_s <= 0:
+            raise TimeoutError
+        if any(fd == self._output for fd, _ in poller.poll(1000 * left_s)):
+            self._drain()
+
+    def _drain(self) -> None:
+        if not self._output_open:
+            return
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(self._output, 2**20)
+            self._output_open = bool(data)
+            self._log_bytes += len(data)
+            room = LOG_END_BYTES - len(self._head)
+            self._head += data[:room]
+            self._tail = (self._tail + data[room:])[-LOG_END_BYTES:]

@@ -1,0 +1,116 @@
+"""Reports in words. The terminal and the pages use the same phrases."""
+
+from collections import defaultdict
+
+from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, PLAIN, VALUES
+from kernelgate.report import Case, CompiledKernel, Finding, Point, Report, Rule, Speedup
+
+MARGIN = 1.05  # two runs of the same code differ by less
+_DTYPE_PREFIXES = ("float", "bfloat", "int", "uint", "complex")
+_LABEL_WIDTH = 23
+
+Row = tuple[str, str]
+
+
+def describe_point(point: Point) -> str:
+    def is_dtype(name: str, value: object) -> bool:
+        return name == "dtype" and str(value).startswith(_DTYPE_PREFIXES)
+
+    words = [str(value) if is_dtype(name, value) else f"{name}={value}" for name, value in point.items()]
+    return " ".join(words) or "the only point"
+
+
+def describe_values(case: Case) -> str:
+    values = VALUES.get(case.values, case.values)
+    return f"{values} in {case.values_of}" if case.values_of and case.values != PLAIN else values
+
+
+def describe_layout(case: Case) -> str:
+    layout = LAYOUTS.get(case.layout, case.layout)
+    return layout if case.layout == CONTIGUOUS else f"{case.layout_of or 'inputs'} {layout}"
+
+
+def describe_case(case: Case) -> str:
+    upstream = "" if case.upstream == CONTIGUOUS else f", upstream gradient {case.upstream}"
+    return f"{describe_point(case.point)}, {describe_values(case)}, {describe_layout(case)}{upstream}"
+
+
+def describe_speedup(speedup: Speedup) -> str:
+    word = "faster" if speedup.low > MARGIN else "slower" if speedup.high < 1 / MARGIN else "no measurable difference"
+    return f"{speedup.value:.2f}x ({speedup.low:.2f} to {speedup.high:.2f}), {word}"
+
+
+def describe_rule(rule: Rule) -> str:
+    tolerance = f", TOLERANCE atol={rule.atol:g} rtol={rule.rtol:g}" if rule.atol or rule.rtol else ""
+    return f"{rule.equivalence}, PRECISION {rule.precision}{tolerance}"
+
+
+def finding_rows(finding: Finding) -> list[Row]:
+    rows = []
+    if finding.file:
+        rows.append(("at", f"{finding.file}:{finding.line}"))
+    if finding.case:
+        rows.append(("smallest failing case" if finding.shrunk else "failing case", describe_case(finding.case)))
+    if finding.mismatch and finding.mismatch.elements > 1:
+        rows.append(("wrong elements", f"{finding.mismatch.wrong_elements} of {finding.mismatch.elements}"))
+    return rows + [("pattern", pattern) for pattern in finding.patterns]
+
+
+def summary_rows(report: Report) -> list[Row]:
+    """All but the findings, as labelled lines."""
+    rows = [("replay", report.replay)] if report.replay and report.verdict != "passed" else []
+    coverage, environment = report.coverage, report.environment
+    if report.verdict in ("passed", "inconclusive") and coverage.cases_checked:
+        standings = [f"{level} {standing.replace('_', ' ')}" for level, standing in report.equivalence]
+        rows.append(("equivalence", ", ".join(standings)))
+        largest = f", up to {describe_point(coverage.largest_point)}" if coverage.largest_point else ""
+        rows.append(("cases", f"{coverage.cases_checked} with seed {report.seed}{largest}"))
+        rows.append(("worst error", f"{coverage.worst_ratio:.0%} of its allowance"))
+    if report.rule and report.rule != Rule():
+        rows.append(("rule", describe_rule(report.rule)))
+    if report.speedup:
+        rows.append(("speed-up", describe_speedup(report.speedup)))
+    for timing in report.timings:
+        times = f"{timing.submission_median_ms:.3g} ms against {timing.reference_median_ms:.3g} ms"
+        rows.append(("benchmark", f"{describe_point(timing.point)}: {times}"))
+    rows += _kernel_rows(report.kernels)
+    rows += [("warning", warning) for warning in report.warnings]
+    rows += [("note", note) for note in report.notes]
+    if not report.findings:
+        rows += [("not checked", gap) for gap in coverage.not_checked]
+        if environment and coverage.cases_checked:
+            how = ", in Triton's interpreter (never timed)" if environment.triton_interpreted else ""
+            rows.append(("ran on", f"{environment.hardware}{how}"))
+            rows.append(("isolation", ", ".join(environment.isolation) or "none"))
+    return rows
+
+
+def _kernel_rows(kernels: list[CompiledKernel]) -> list[Row]:
+    by_name = defaultdict(list)
+    for kernel in kernels:
+        by_name[kernel.name].append(kernel)
+    return [
+        (
+            f"compiled for {variants[0].target}",
+            f"{name}: at most {max(v.registers for v in variants)} registers, "
+            f"{max(v.spilled_bytes for v in variants)} bytes spilled, {max(v.shared_bytes for v in variants)} shared",
+        )
+        for name, variants in by_name.items()
+    ]
+
+
+def describe_reason(report: Report) -> str:
+    return f"the {report.at_fault}'s fault: {report.reason}" if report.at_fault else str(report.reason)
+
+
+def render(report: Report) -> str:
+    def indented(rows: list[Row]) -> list[str]:
+        margin = "\n" + " " * (2 + _LABEL_WIDTH)
+        return [f"  {label:<{_LABEL_WIDTH}}{margin.join(text.splitlines())}" for label, text in rows]
+
+    lines = [f"{report.verdict.upper()}  {report.reference}  {report.submission}"]
+    if report.reason:
+        lines.append(describe_reason(report).replace("\n", "\n    "))
+    for finding in report.findings:
+        lines += [f"{finding.kind}  {finding.message}".replace("\n", "\n    "), *indented(finding_rows(finding))]
+    return "\n".join([*lines, *indented(summary_rows(report))])

@@ -1,0 +1,1 @@
+"""Paired rounds and their statistics."""
