@@ -1,0 +1,1 @@
+"""The ways into kernelgate, and what it stores. Not public API."""

@@ -1,0 +1,82 @@
+"""The commands that need no server."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from kernelgate.errors import UsageError
+from kernelgate.report import Level
+from kernelgate_app.cli import output
+
+_LAYERS = {
+    "landlock": "files outside the job and the installed software cannot be opened",
+    "seccomp": "no sockets, no control of other processes, no leaving the process group",
+    "no-privileges": "no capabilities, and none to gain",
+    "limits": "memory, file size and open files are bounded",
+    "namespaces": "its own network, process ids and bounded disk (optional)",
+}
+
+
+def verify(
+    reference: Annotated[str, typer.Argument(help="A Python file, or a folder or archive with a reference.py.")],
+    submissions: Annotated[list[str], typer.Argument(help="Python files, folders or archives.")],
+    as_json: output.AsJson = False,
+    no_bench: output.NoBench = False,
+    seed: Annotated[int | None, typer.Option(help="Replay the cases of an earlier report.")] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="One submission's own running time.")] = 300,
+    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="By default, cuda if there is a GPU.")] = None,
+    equivalence: Annotated[Level | None, typer.Option(help="Replaces the reference's EQUIVALENCE.")] = None,
+    entry: output.Entry = None,
+    save_inputs: Annotated[Path | None, typer.Option(metavar="DIR", help="Save failing inputs as safetensors.")] = None,
+) -> None:
+    """Check submissions against a reference on this machine.
+
+    Exit status: 0 all passed, 1 any failed, 2 bad usage or an unusable reference, 3 otherwise.
+    """
+    from kernelgate import local
+
+    for path in (reference, *submissions):
+        if not os.access(path, os.R_OK):
+            raise UsageError(f"cannot read {path}: {'permission denied' if os.path.lexists(path) else 'no such file'}")
+    reports = []
+    for submission in submissions:
+        with output.showing_progress(submission) as progress:
+            report = local.verify(
+                reference,
+                submission,
+                seed=seed,
+                benchmark=not no_bench,
+                timeout=timeout,
+                device=device,
+                equivalence=equivalence,
+                entry=entry,
+                save_inputs=save_inputs,
+                progress=progress,
+            )
+        output.show_report(report, as_json, footer=_last_output(report.log) if report.verdict != "passed" else "")
+        reports.append(report)
+    raise typer.Exit(output.exit_status(reports))
+
+
+def _last_output(log: str) -> str:
+    lines = [line[:200] for line in log.strip().splitlines()[-10:]]
+    return "".join(f"\n  | {line}" for line in lines)
+
+
+def doctor() -> None:
+    """Show the device, the versions and the sandbox's layers. Exits with 1 if a worker would refuse to start."""
+    from kernelgate.judge import Judge, missing_layers
+    from kernelgate.settings import JudgeSettings, validated
+
+    with Judge(validated(JudgeSettings)) as judge:
+        environment = judge.environment()
+    print(f"device     {environment.device} ({environment.hardware})")
+    print(f"versions   {', '.join(f'{name} {version}' for name, version in environment.versions.items())}")
+    print("sandbox")
+    for layer, meaning in _LAYERS.items():
+        print(f"  {'in force' if layer in environment.isolation else 'MISSING ':<10}{layer:<15}{meaning}")
+    if missing := missing_layers(environment):
+        print(f"Without {', '.join(missing)}, `verify` warns and a worker refuses to start.")
+        raise typer.Exit(1)

@@ -1,0 +1,79 @@
+"""What commands print, and how they exit. Results go to standard output and progress to standard error."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kernelgate.records import Leaderboard
+from kernelgate.report import Progress, Report
+from kernelgate.text import render
+
+PASSED, FAILED, BAD_USAGE, OTHERWISE = 0, 1, 2, 3
+_COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow", "error": "yellow"}
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line, and nothing else.")]
+NoBench = Annotated[bool, typer.Option("--no-bench", help="Check BENCHMARKS without timing them.")]
+Entry = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="The entry point of the submission.")]
+
+
+def show_report(report: Report, as_json: bool, *, footer: str = "") -> None:
+    if as_json:
+        print(report.model_dump_json(), flush=True)
+        return
+    text = Text(render(report) + footer + "\n")
+    text.stylize(f"bold {_COLOURS[report.verdict]}", 0, len(report.verdict))
+    Console(soft_wrap=True).print(text)
+
+
+def show_leaderboard(board: Leaderboard) -> None:
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 400)
+    console.print(f"{board.name}@{board.version}" + (f" on {board.hardware}" if board.hardware else ""), style="bold")
+    table = Table("rank", "speed-up", "95% interval", "file", "user", "submission", box=None, pad_edge=False)
+    for entry in board.entries:
+        speedup = entry.speedup
+        times = [f"{speedup.value:.2f}x", f"{speedup.low:.2f} to {speedup.high:.2f}"] if speedup else ["not timed", ""]
+        table.add_row(str(entry.rank or "-"), *times, Text(entry.filename), entry.user, entry.submission_id)
+    console.print(table if board.entries else "nothing has passed yet")
+    if others := [name for name in board.all_hardware if name != board.hardware]:
+        console.print(f"other hardware: {', '.join(others)}")
+
+
+@contextlib.contextmanager
+def showing_progress(name: str) -> Iterator[Callable[[Progress], None]]:
+    """A bar on a terminal, and a line for each stage in a log."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        stages = [""]
+
+        def log(progress: Progress) -> None:
+            if progress.stage != stages[-1]:
+                stages.append(progress.stage)
+                print(f"{name}: {progress.stage}", file=sys.stderr, flush=True)
+
+        yield log
+        return
+    columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TimeElapsedColumn()
+    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task(name, total=None)
+
+        def update(progress: Progress) -> None:
+            bar.update(
+                task, description=f"{name}: {progress.stage}", completed=progress.done, total=progress.total or 1
+            )
+
+        yield update
+
+
+def exit_status(reports: list[Report]) -> int:
+    if any(report.at_fault == "reference" for report in reports):
+        return BAD_USAGE
+    if any(report.verdict == "failed" for report in reports):
+        return FAILED
+    return PASSED if all(report.verdict == "passed" for report in reports) else OTHERWISE

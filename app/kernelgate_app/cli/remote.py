@@ -1,0 +1,108 @@
+"""The commands that talk to a server."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from kernelgate.records import Role
+from kernelgate.report import Progress
+from kernelgate_app.cli import output
+
+Url = Annotated[str | None, typer.Option(help="The server. By default KERNELGATE_URL, or http://127.0.0.1:8000.")]
+Hardware = Annotated[str | None, typer.Option(help="The slug of a worker's device.")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the upload is stored.")]
+
+
+def register(
+    name: Annotated[str, typer.Argument(help="The reference's name on the server.")],
+    reference: Annotated[str, typer.Argument(help="A Python file, or a folder or archive with a reference.py.")],
+    no_wait: NoWait = False,
+    as_json: output.AsJson = False,
+    url: Url = None,
+) -> None:
+    """Store the next version of a reference, and wait for its screening. Exits with 2 if it is unusable."""
+    from kernelgate.client import Client
+
+    with Client(url) as client:
+        record = client.register(name, reference)
+        title = f"{record.name}@{record.version}"
+        if not no_wait:
+            with output.showing_progress(title) as progress:
+                progress(Progress(stage="waiting for a worker to screen it"))
+                record = client.wait_for_screening(title)
+    screening = record.screening
+    if as_json:
+        print(record.model_dump_json())
+    elif screening is not None and not screening.usable:
+        print(f"{title} is stored, but unusable: {screening.reason}")
+    else:
+        print(
+            f"registered {title}",
+            *(f"  warning  {line}" for line in (screening.warnings if screening else [])),
+            sep="\n",
+        )
+    raise typer.Exit(output.PASSED if screening is None or screening.usable else output.BAD_USAGE)
+
+
+def submit(
+    reference: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")],
+    submissions: Annotated[list[str], typer.Argument(help="Python files, folders or archives.")],
+    entry: output.Entry = None,
+    hardware: Hardware = None,
+    no_bench: output.NoBench = False,
+    no_wait: NoWait = False,
+    as_json: output.AsJson = False,
+    url: Url = None,
+) -> None:
+    """Upload submissions and wait for their verdicts. Exits as `verify` does."""
+    from kernelgate.client import Client
+
+    reports = []
+    with Client(url) as client:
+        queued = []
+        for path in submissions:
+            queued.append(client.submit(reference, path, entry=entry, hardware=hardware, benchmark=not no_bench))
+            if no_wait:
+                print(queued[-1].model_dump_json() if as_json else queued[-1].id, flush=True)
+            else:
+                print(f"{queued[-1].filename}: {client.url}/submissions/{queued[-1].id}", file=sys.stderr)
+        for record in [] if no_wait else queued:
+            with output.showing_progress(record.filename) as progress:
+                report = client.wait(record.id, progress=progress).report
+            if report is None:
+                print(f"{record.filename} was cancelled", file=sys.stderr)
+                raise typer.Exit(output.OTHERWISE)
+            output.show_report(report, as_json)
+            reports.append(report)
+    raise typer.Exit(output.exit_status(reports))
+
+
+def leaderboard(
+    reference: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")],
+    hardware: Hardware = None,
+    limit: Annotated[int | None, typer.Option(help="The most entries to show; 100 by default.")] = None,
+    as_json: output.AsJson = False,
+    url: Url = None,
+) -> None:
+    """Show a reference's passed submissions, fastest first."""
+    from kernelgate.client import Client
+
+    with Client(url) as client:
+        board = client.leaderboard(reference, hardware=hardware, limit=limit)
+    if as_json:
+        print(board.model_dump_json())
+    else:
+        output.show_leaderboard(board)
+
+
+def create_token(
+    user: Annotated[str, typer.Argument(help="The user's name. A new name makes a new user.")],
+    role: Annotated[Role | None, typer.Option(help="A new user's role; submitter by default.")] = None,
+    url: Url = None,
+) -> None:
+    """Print a new token for a user. Admins only."""
+    from kernelgate.client import Client
+
+    with Client(url) as client:
+        print(client.create_token(user, role=role).token)

@@ -1,0 +1,50 @@
+"""The service's settings. The server and the workers read the same KERNELGATE_* variables."""
+
+from pathlib import Path
+
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from kernelgate.errors import UsageError
+from kernelgate.settings import DEFAULT_TIMEOUT_S, Timeout
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+NAME_RULE = "1 to 64 letters, digits, '_', '.' or '-', starting with a letter or digit"
+
+
+class ServiceSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="KERNELGATE_", env_ignore_empty=True)
+
+    data_dir: Path = Path(".kernelgate")
+    database_url: str | None = None
+    broker_url: str | None = None
+    admin_token: SecretStr | None = None
+    max_upload_mb: int = Field(16, ge=1, le=64)
+    timeout: Timeout = DEFAULT_TIMEOUT_S
+    lease_seconds: float = Field(30.0, ge=1, le=3600)
+    max_attempts: int = Field(3, ge=1, le=100)
+    hardware: str | None = Field(None, pattern=f"^{NAME_PATTERN}$")
+    allow_unsandboxed: bool = False
+
+    @field_validator("admin_token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        text = token.get_secret_value() if token else "-"
+        if not (text.isascii() and text.isprintable() and " " not in text and len(text) <= 200):
+            raise ValueError("must be at most 200 ASCII characters with no spaces")
+        return token
+
+    @property
+    def embedded(self) -> bool:
+        """With no broker, wake-ups are files, and `serve` runs the worker."""
+        return self.broker_url is None
+
+    def folder(self, *parts: str) -> Path:
+        """A folder under the data folder, made if need be, and private to this user."""
+        path = self.data_dir.resolve().joinpath(*parts)
+        try:
+            self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot use {self.data_dir} as the data folder: {error.strerror}") from None
+        return path

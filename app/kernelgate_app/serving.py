@@ -1,0 +1,118 @@
+"""`kernelgate serve`: the server, and with no broker also a worker, which it keeps alive and stops."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from urllib.parse import quote
+
+import uvicorn
+
+from kernelgate.errors import UsageError
+from kernelgate.settings import JudgeSettings, validated
+from kernelgate_app.config import ServiceSettings
+from kernelgate_app.server import create_app
+from kernelgate_app.store import users
+
+WORKER_REFUSED = 2  # the exit status of a worker that restarting will not help
+_RESTART_PAUSE_S = 1.0
+_STOP_TIMEOUT_S = 15.0
+
+
+def worker_command(*arguments: str) -> list[str]:
+    """-P keeps the current folder, with any app.py, worker.py or torch.py in it, off the import path."""
+    return [sys.executable, "-P", "-m", "kernelgate_worker", *arguments]
+
+
+def serve(settings: ServiceSettings, host: str, port: int) -> int:
+    validated(JudgeSettings)
+    listener = _listen(host, port)
+    token = settings.admin_token.get_secret_value() if settings.admin_token else _stored_token(settings)
+    app = create_app(settings, token)
+    stopping: threading.Event = app.state.service.stopping
+    # No access log: sign-in links carry a token.
+    config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=5)
+    server = uvicorn.Server(config)
+
+    def stop(number: int = 0, frame: FrameType | None = None) -> None:
+        stopping.set()
+        server.should_exit = True
+
+    server.handle_exit = stop  # type: ignore[method-assign, assignment]
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    worker = EmbeddedWorker(settings, stopping, stop)
+    if settings.embedded:
+        worker.start()
+    _announce(settings, listener, token)
+    try:
+        server.run([listener])
+    finally:
+        stopping.set()
+        if settings.embedded:
+            worker.join()
+    return WORKER_REFUSED if worker.refused else 0
+
+
+class EmbeddedWorker(threading.Thread):
+    def __init__(self, settings: ServiceSettings, stopping: threading.Event, stop_server: Callable[[], None]) -> None:
+        super().__init__(name="worker")
+        self._environment = os.environ | {"KERNELGATE_DATA_DIR": str(settings.folder())}
+        self._stopping, self._stop_server = stopping, stop_server
+        self.refused = False
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            # In its own session, so that Ctrl-C reaches it once, through us.
+            process = subprocess.Popen(worker_command(str(os.getpid())), env=self._environment, start_new_session=True)
+            while process.poll() is None and not self._stopping.wait(_RESTART_PAUSE_S):
+                pass
+            process.terminate()
+            try:
+                process.wait(_STOP_TIMEOUT_S)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+            if process.returncode == WORKER_REFUSED:
+                self.refused = True
+                self._stop_server()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        code = getattr(error, "errno", None) or 0
+        cause = os.strerror(code) if code > 0 else error
+        raise UsageError(f"cannot listen on {host}:{port}: {cause}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _stored_token(settings: ServiceSettings) -> str:
+    """Kept in a private file, so that the sign-in link stays the same from one start to the next."""
+    path = settings.folder() / "admin-token"
+    if not path.exists() or not path.read_text().strip():
+        path.touch(mode=0o600)
+        path.write_text(users.new_token() + "\n")
+    return path.read_text().strip()
+
+
+def _announce(settings: ServiceSettings, listener: socket.socket, token: str) -> None:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    lines = [f"kernelgate is serving at {url}"]
+    if settings.admin_token is None:
+        lines.append(f"  sign in       {url}/signin?token={quote(token)}")
+        lines.append(f"  for the CLI   export KERNELGATE_URL={url} KERNELGATE_TOKEN={token}")
+    lines.append(f"  API docs      {url}/docs")
+    if not settings.embedded:
+        lines.append("  start workers with `kernelgate worker`")
+    print("\n".join(lines), flush=True)

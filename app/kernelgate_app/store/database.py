@@ -1,0 +1,89 @@
+"""Opening SQLite or PostgreSQL, and bringing its tables up to date."""
+
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, ColumnElement, Double, Engine, create_engine, event, literal_column, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.orm import Session, sessionmaker
+
+from kernelgate.errors import UsageError
+from kernelgate_app.config import ServiceSettings
+from kernelgate_app.store.models import Base
+
+Database = sessionmaker[Session]
+_MIGRATION_LOCK = 0x6B67617465
+_BUSY_TIMEOUT_S = 30
+
+
+def make_engine(settings: ServiceSettings) -> Engine:
+    try:
+        given = settings.database_url
+        url = make_url(given) if given else URL.create("sqlite", database=str(settings.folder() / "kernelgate.db"))
+    except (ArgumentError, ValueError):
+        url = URL.create("unknown")
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        url = url.set(drivername="postgresql+psycopg")
+        return create_engine(
+            url, pool_pre_ping=True, pool_size=10, max_overflow=35, connect_args={"connect_timeout": 10}
+        )
+    if url.get_backend_name() != "sqlite":
+        raise UsageError(
+            "KERNELGATE_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH"
+        )
+    engine = create_engine(url, max_overflow=40, connect_args={"timeout": _BUSY_TIMEOUT_S})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")  # readers do not wait for the worker's writes
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def open_database(settings: ServiceSettings) -> Database:
+    engine = make_engine(settings)
+    try:
+        migrate(engine)
+    except DBAPIError as error:
+        raise UsageError(f"cannot open the database {engine.url}: {str(error.orig).splitlines()[0]}") from None
+    except CommandError as error:
+        raise UsageError(f"the database {engine.url} was written by a newer kernelgate: {error}") from None
+    return sessionmaker(engine, expire_on_commit=False)
+
+
+def migrate(engine: Engine) -> None:
+    """Under a lock, because servers and workers may start together."""
+    in_wheel = Path(__file__).parent / "migrations"
+    folder = in_wheel if in_wheel.exists() else Path(__file__).parents[3] / "migrations"
+    config = Config()
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    with engine.begin() as connection:
+        is_sqlite = engine.dialect.name == "sqlite"
+        connection.exec_driver_sql(
+            "BEGIN IMMEDIATE" if is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+        )
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+
+
+def _is_sqlite(session: Session) -> bool:
+    return session.get_bind().dialect.name == "sqlite"
+
+
+def clock(session: Session) -> ColumnElement[float]:
+    """Seconds since 1970 by the database's clock, the only one that all machines share."""
+    if _is_sqlite(session):
+        return literal_column("((julianday('now') - 2440587.5) * 86400.0)", Double)
+    return literal_column("CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS double precision)", Double)
+
+
+def insert_if_new(session: Session, table: type[Base], **values: object) -> bool:
+    """False when a unique key is already taken, which leaves the transaction usable."""
+    insert = sqlite.insert(table) if _is_sqlite(session) else postgresql.insert(table)
+    key = next(iter(table.__table__.primary_key))
+    return session.execute(insert.values(**values).on_conflict_do_nothing().returning(key)).first() is not None

@@ -1,0 +1,67 @@
+"""Named references. A version is never changed: new content makes the next one."""
+
+import difflib
+import re
+
+from sqlalchemy import func, select, tuple_
+from sqlalchemy.orm import Session
+
+from kernelgate.formats.source import Source
+from kernelgate.records import ReferenceRecord
+from kernelgate_app.config import NAME_PATTERN, NAME_RULE
+from kernelgate_app.errors import RefusedError
+from kernelgate_app.store import sources
+from kernelgate_app.store.database import insert_if_new
+from kernelgate_app.store.models import ReferenceVersion, User
+
+MOST_LISTED = 10_000
+
+
+def register(session: Session, user: User, name: str, source: Source) -> tuple[ReferenceVersion, bool]:
+    """The version that holds this content, and whether it is new."""
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise RefusedError(422, f"a reference's name is {NAME_RULE}")
+    digest = sources.save(session, source)
+    while True:
+        latest = _latest(session, name)
+        if latest is not None and latest.digest == digest:
+            if latest.screening is not None and not latest.screening["usable"]:
+                # The cause may have been the worker's, such as a package that it has since been given.
+                latest.status, latest.screening, latest.attempt = "queued", None, 0
+            return latest, False
+        version = latest.version + 1 if latest else 1
+        if insert_if_new(session, ReferenceVersion, name=name, version=version, digest=digest, user_id=user.id):
+            return resolve(session, name, version), True
+
+
+def _latest(session: Session, name: str) -> ReferenceVersion | None:
+    versions = select(ReferenceVersion).where(ReferenceVersion.name == name)
+    return session.scalar(versions.order_by(ReferenceVersion.version.desc()).limit(1))
+
+
+def resolve(session: Session, title: str, version: int | None = None) -> ReferenceVersion:
+    """`title` is `name` or `name@version`."""
+    if not (parts := re.fullmatch(rf"({NAME_PATTERN})(?:@([0-9]{{1,9}}))?", title)):
+        raise RefusedError(404, f"{title[:80]!r} is not a reference's name or name@version")
+    name, version = parts[1], int(parts[2]) if parts[2] else version
+    if (latest := _latest(session, name)) is None:
+        names = session.scalars(select(ReferenceVersion.name).distinct().limit(MOST_LISTED)).all()
+        close = difflib.get_close_matches(name, names, 1)
+        hint = f"did you mean {close[0]}?" if close else "`kernelgate register` adds one"
+        raise RefusedError(404, f"no reference is named {name}; {hint}")
+    if version in (None, latest.version):
+        return latest
+    found = session.scalar(select(ReferenceVersion).filter_by(name=name, version=version))
+    if found is None:
+        raise RefusedError(404, f"{name} has no version {version}; its latest is {latest.version}")
+    return found
+
+
+def latest_versions(session: Session) -> list[ReferenceVersion]:
+    newest = select(ReferenceVersion.name, func.max(ReferenceVersion.version)).group_by(ReferenceVersion.name)
+    rows = select(ReferenceVersion).where(tuple_(ReferenceVersion.name, ReferenceVersion.version).in_(newest))
+    return list(session.scalars(rows.order_by(ReferenceVersion.name).limit(MOST_LISTED)))
+
+
+def record(reference: ReferenceVersion) -> ReferenceRecord:
+    return ReferenceRecord.model_validate(reference, from_attributes=True)

@@ -1,0 +1,17 @@
+"""Uploaded file trees, stored once each under their hash."""
+
+from sqlalchemy.orm import Session
+
+from kernelgate.formats import archives
+from kernelgate.formats.source import Source
+from kernelgate_app.store.database import insert_if_new
+from kernelgate_app.store.models import SourceTree
+
+
+def save(session: Session, source: Source) -> str:
+    insert_if_new(session, SourceTree, digest=source.digest, archive=archives.pack(source.files))
+    return source.digest
+
+
+def load(session: Session, digest: str, name: str) -> Source:
+    return Source(name, archives.unpack(session.get_one(SourceTree, digest).archive))

@@ -1,0 +1,1 @@
+"""The Celery worker: claim a job, call the judge, store the report. Not public API."""
