@@ -134,6 +134,7 @@ class Judge:
             report.coverage.not_checked += [*plan.not_checked, *plan.unaffordable_benchmarks]
             report.coverage.not_checked += [compile_check.gap] if compile_check.gap else []
             report.notes += sorted(tally.notes)
+            report.warnings += compile_check.warnings
             report.equivalence.bitwise = "differs" if tally.bits_differ else "not_checked"
             report.environment = self.environment(submission.isolation)
             report.environment.triton_interpreted = tally.interpreted or submission.has_interpreted

@@ -102,7 +102,7 @@ class Coverage(BaseModel):
     cases_checked: int = 0
     cases_skipped: int = 0
     largest_point: Point | None = None
-    worst_ratio: float = 0.0  # of error to allowance, among the cases that passed
+    worst_ratio: float = 0.0  # of error to allowance among passed cases; below 0.5 it is an upper bound
     not_checked: list[Text] = []
 
 

@@ -65,7 +65,7 @@ def summary_rows(report: Report) -> list[Row]:
         rows.append(("equivalence", ", ".join(standings)))
         largest = f", up to {describe_point(coverage.largest_point)}" if coverage.largest_point else ""
         rows.append(("cases", f"{coverage.cases_checked} with seed {report.seed}{largest}"))
-        rows.append(("worst error", f"{coverage.worst_ratio:.0%} of its allowance"))
+        rows.append(("worst error", f"at most {coverage.worst_ratio:.0%} of its allowance"))
     if report.rule and report.rule != Rule():
         rows.append(("rule", describe_rule(report.rule)))
     if report.speedup:

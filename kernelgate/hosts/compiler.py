@@ -19,12 +19,13 @@ class CompilerHost:
     def __init__(self, root: Path, device_name: str, channel: Channel) -> None:
         self._root = root
 
-    def load(self, entry: str | None, wants_module: bool, target: str) -> None:
+    def load(self, entry: str | None, wants_module: bool, target: str) -> Compilation:
         from kernelgate.runtimes.triton.compiler import Compiler
 
         self._compiler = Compiler(self._root, target)
-        with self._compiler.compiling():
+        with self._compiler.compiling() as kernels:
             self._target = load_submission(self._root, entry, wants_module)
+        return Compilation(kernels=kernels)
 
     @validate_call
     def compile(self, call: Call) -> Compilation:

@@ -18,7 +18,7 @@ from kernelgate.hosts import nesting
 from kernelgate.hosts.invocation import STATE, build_module
 from kernelgate.hosts.messages import Call, ModuleSetup, Operand, ProblemError, Variant
 from kernelgate.report import Case, Point
-from kernelgate.runtimes import tensors
+from kernelgate.runtimes import device, tensors
 
 Signature = tuple[torch.Size, torch.dtype]
 
@@ -36,7 +36,7 @@ class Made:
 
 
 def seed_everything(seed: int) -> None:
-    torch.manual_seed(seed)
+    device.seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)
 

@@ -20,6 +20,7 @@ from kernelgate.hosts.messages import (
     upstream_label,
 )
 from kernelgate.runtimes import tensors
+from kernelgate.runtimes.device import seed
 from kernelgate.sandbox.channel import raw_bytes
 
 GUARD_ELEMENTS = 256  # a multiple of 256 keeps the alignment that allocators give
@@ -76,7 +77,7 @@ def same_bits(left: np.ndarray, right: np.ndarray) -> bool:
 def build_module(target: Target, setup: ModuleSetup) -> torch.nn.Module:
     given = {name: tensors.as_tensor(values).clone() for name, values in setup.tensors.items()}
     args, kwargs = nesting.decode(setup.arguments, given)
-    torch.manual_seed(setup.seed)
+    seed(setup.seed)
     module: torch.nn.Module = target.function(*args, **kwargs)
     return module
 

@@ -12,7 +12,7 @@ ProblemKind = Literal[
     "syntax_error", "no_entry_point", "bad_setting", "raised", "bad_output", "not_differentiable",
     "crashed", "timeout", "over_limit", "out_of_bounds", "race", "bad_launch", "compile_error",
     # Nobody's fault.
-    "missing_package", "needs_gpu", "interpreter_gap", "too_large", "skipped",
+    "missing_package", "needs_gpu", "interpreter_gap", "compiler_crash", "too_large", "skipped",
     # Ours.
     "internal",
 ]  # fmt: skip

@@ -9,6 +9,8 @@ from kernelgate.hosts.messages import Call, Compilation, ProblemError
 from kernelgate.judging.endings import Failed
 from kernelgate.report import Case, CompiledKernel, Finding
 from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.sandbox.process import Sandbox
+from kernelgate.text import describe_point
 
 MOST_SECONDS = 120.0
 MOST_KERNELS = 200
@@ -22,6 +24,7 @@ class CompileCheck:
     wants_module: bool
     target: str
     kernels: list[CompiledKernel] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     gap: str | None = None
 
     def run(self, calls: Iterable[tuple[Case, Call]]) -> None:
@@ -31,20 +34,26 @@ class CompileCheck:
             return
         sandbox = self.server().spawn("compiler", self.source)
         deadline = time.monotonic() + MOST_SECONDS
-        case = None
         try:
-            sandbox.call(
-                "load", type(None), MOST_SECONDS, entry=self.entry, wants_module=self.wants_module, target=self.target
-            )
-            for case, call in calls:  # noqa: B007 (names the case in a finding)
-                compiled = sandbox.call("compile", Compilation, deadline - time.monotonic(), call=call)
-                self.kernels = [*self.kernels, *compiled.kernels][:MOST_KERNELS]
+            loading = {"entry": self.entry, "wants_module": self.wants_module, "target": self.target}
+            self._ask(sandbox, None, "load", deadline, **loading)
+            for case, call in calls:
+                if self.gap is None:
+                    self._ask(sandbox, case, "compile", deadline, call=call)
+        finally:
+            sandbox.close()
+
+    def _ask(self, sandbox: Sandbox, case: Case | None, method: str, deadline: float, **arguments: object) -> None:
+        try:
+            compiled = sandbox.call(method, Compilation, deadline - time.monotonic(), **arguments)
+            self.kernels = [*self.kernels, *compiled.kernels][:MOST_KERNELS]
         except ProblemError as error:
             problem = error.problem
             if problem.kind == "compile_error":
-                place = {"file": problem.file, "line": problem.line}
-                raise Failed(Finding(kind=problem.kind, message=problem.message, case=case, **place)) from None
-            subject = "the compiling process " if problem.ended_process else ""
-            self.gap = f"whether all of its Triton kernels compile for {self.target}: {subject}{problem}"
-        finally:
-            sandbox.close()
+                raise Failed(Finding(case=case, **problem.model_dump(exclude={"ended_process"}))) from None
+            if problem.kind == "compiler_crash":
+                where = f" at {describe_point(case.point)}" if case else ""
+                self.warnings.append(f"{problem}{where}; with this version it would not run on a GPU there")
+            else:
+                subject = "the compiling process " if problem.ended_process else ""
+                self.gap = f"whether all of its Triton kernels compile for {self.target}: {subject}{problem}"

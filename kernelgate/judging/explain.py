@@ -11,13 +11,14 @@ from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.endings import NotJudged, Undecided
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
 from kernelgate.numeric.patterns import describe_errors
-from kernelgate.report import Case, Finding, Precision
+from kernelgate.report import Case, Finding, Point, Precision
 from kernelgate.text import describe_layout, describe_point, describe_values
 
 MOST_TRIALS = 400
 MOST_SECONDS = 30.0
 MOST_SCOUTS = 40
 CLEAR_RATIO = 10.0
+_CONFIRMATIONS = 3
 QUICK_LOAD_S = 2.0  # a submission that builds an extension is not started again
 _LOOSER: dict[Precision, list[Precision]] = {"full": ["tf32", "input"], "tf32": ["input"], "input": []}
 
@@ -101,10 +102,11 @@ class Explainer:
         trial = self._attempt(case, precision)
         return trial is not None and trial.passed
 
-    def _right_when(self, smallest: Case, **change: object) -> bool:
-        """A tiny case can pass by luck, so the change must also mend the first failure."""
-        cases = [smallest, smallest.but(point=self._first.case.point)]
-        return all(self._passes(case.but(**change)) for case in cases)
+    def _right_when(self, smallest: Case, moved: Point | None = None, **change: object) -> bool:
+        """One small case can pass by luck, so the change must also mend larger ones, with other values."""
+        larger = smallest.but(point=self._first.case.point)
+        cases = [smallest, *(larger.but(seed=larger.seed + step) for step in range(_CONFIRMATIONS))]
+        return all(self._passes(case.but(point=case.point | (moved or {}), **change)) for case in cases)
 
     def _of_elements(self, smallest: Trial) -> list[str]:
         """A tail or a factor needs more elements than the smallest case may have."""
@@ -127,7 +129,7 @@ class Explainer:
             if axis.is_size or len(axis.values) > 8:
                 continue
             others = [value for value in axis.values if value != case.point[axis.name]]
-            right = [v for v in others if all(self._passes(at(c, axis, v)) for c in (case, self._first.case))]
+            right = [value for value in others if self._right_when(case, {axis.name: value})]
             wrong = [value for value in axis.values if value not in right]
             if right and axis.is_dtype and set(wrong) <= {"float16", "bfloat16"} and "float32" in right:
                 yield f"only half precision: right in {' and '.join(map(str, right))}"
@@ -143,7 +145,7 @@ class Explainer:
             below = axis.at_most(size - 1)
             if rule := self._divisibility(axis, size):
                 yield f"right whenever {axis.name} is {rule}"
-            elif 8 <= below < size and below & (below - 1) == 0 and self._passes(at(case, axis, below)):
+            elif 8 <= below < size and below & (below - 1) == 0 and self._right_when(case, {axis.name: below}):
                 yield f"right at {axis.name}={below}, wrong just past it"
 
     def _divisibility(self, axis: Axis, smallest: int) -> str | None:

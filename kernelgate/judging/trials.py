@@ -11,6 +11,7 @@ from kernelgate.report import Case, Finding, Mismatch, Precision, Rule
 
 # In interpreted operations, of which a core does about 100,000 a second.
 ORDINARY_BUDGET, LARGE_BUDGET = 60_000, 600_000
+CLOSE_RATIO = 0.5
 
 
 @dataclass
@@ -63,9 +64,9 @@ class Trials:
             return Trial(case, skipped=str(reason))
 
     def assess(self, case: Case, outcome: Outcome, precision: Precision) -> Trial:
-        """The quick allowance is never the larger, so only what exceeds it needs the thorough one."""
+        """The quick allowance is never the larger, so only what comes close to it needs the thorough one."""
         trial = self._compare(case, outcome, self.reference.expectation(case, self.variant, precision, thorough=False))
-        if trial.ratio > 1:
+        if trial.ratio > CLOSE_RATIO:
             trial = self._compare(
                 case, outcome, self.reference.expectation(case, self.variant, precision, thorough=True)
             )
@@ -110,7 +111,7 @@ def finding_for(problem: Problem, case: Case | None, submission: Runner) -> Find
     """Raises when the problem is not the submission's fault."""
     if problem.kind == "internal":
         raise NotJudged("service", f"the submission's process {problem}")
-    if problem.kind in ("missing_package", "needs_gpu", "interpreter_gap", "too_large", "skipped"):
+    if problem.kind in ("missing_package", "needs_gpu", "interpreter_gap", "compiler_crash", "too_large", "skipped"):
         raise Undecided(str(problem))
     message = f"its process {problem.message}" if problem.ended_process else problem.message
     if problem.kind == "timeout":

@@ -74,6 +74,8 @@ def worst_element(comparison: Comparison) -> Mismatch:
     due = expected.native if is_exact(comparison.actual) else expected.truth
     allowed = np.format_float_positional(expected.allowance[index], 2, fractional=False, trim="-")
     allowed = allowed if len(allowed) <= 8 else f"{expected.allowance[index]:.1e}"
+    if not np.isfinite(expected.truth[index]):
+        allowed = "0"
     return _mismatch(comparison.label, comparison.actual, due, index, allowed, comparison.ratios > 1)
 
 

@@ -36,6 +36,11 @@ def _pool(device: torch.device) -> Tensor:
     return (uniform + 0.5 * uniform.sign()).to(device)
 
 
+@cache
+def _scaled_pool(device: torch.device, scale: float, shift: float) -> Tensor:
+    return _pool(device) * scale + shift
+
+
 def finite(amplitude: Tensor) -> Tensor:
     return amplitude.nan_to_num(0.0, 0.0, 0.0)
 
@@ -58,18 +63,16 @@ class Noise:
         """The relative error of a step whose result the reference holds in `dtype`."""
         return FLOAT64_UNIT if self._has_double and is_double(dtype) else FLOAT32_UNIT
 
-    def draw(self, like: Tensor) -> Tensor:
-        """A random sign times a magnitude between 0.5 and 1.5, for each element."""
-        pool, count = _pool(like.device), like.numel()
-        stretches = []
-        for done in range(0, max(count, 1), _POOL_SIZE):
-            start = self._rng.randrange(_POOL_SIZE)
-            stretches.append(pool[start : start + min(_POOL_SIZE, count - done)])
-        drawn = (stretches[0] if len(stretches) == 1 else torch.cat(stretches)).view(like.shape)
-        return drawn if self.gain == 1 else drawn * self.gain
+    def draw(self, like: Tensor, scale: float = 1.0, shift: float = 0.0) -> Tensor:
+        """For each element, `shift` plus `scale` times a random sign and a magnitude between 0.5 and 1.5."""
+        pool, count = _scaled_pool(like.device, scale * self.gain, shift), like.numel()
+        starts = [self._rng.randrange(_POOL_SIZE) for _ in range(1 + count // _POOL_SIZE)]
+        if len(starts) == 1:
+            return pool.narrow(0, starts[0], count).view_as(like)
+        return torch.cat([pool[start : start + _POOL_SIZE] for start in starts])[:count].view_as(like)
 
     def scaled(self, x: Tensor, unit: float) -> Tensor:
-        return x * (self.draw(x) * unit).add_(1)
+        return x * self.draw(x, unit, 1.0)
 
     def shifted(self, x: Tensor, amplitude: Tensor) -> Tensor:
         return torch.addcmul(x, self.draw(x), finite(amplitude))

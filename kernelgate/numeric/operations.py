@@ -1,6 +1,7 @@
 """What each ATen operation does to rounding error."""
 
 from enum import Enum, auto
+from functools import cache
 from typing import Any
 
 import torch
@@ -56,6 +57,7 @@ _FUSED_POINTWISE = _names("gelu silu mish addcmul addcdiv lerp hardswish hardsig
 SCALINGS = _names("mul div true_divide reciprocal sqrt rsqrt square")
 
 
+@cache
 def name_of(op: Any) -> str:
     return str(op._schema.name).partition("::")[2].removesuffix("_")
 

@@ -18,6 +18,7 @@ from kernelgate.numeric.operations import PLAIN_PRODUCTS, Kind, classify, is_dis
 from kernelgate.runtimes.tensors import is_inexact
 
 aten = torch.ops.aten
+_SEQUENCES = (list, tuple)
 ROUNDING_KINDS = (Kind.POINTWISE, Kind.SUM, Kind.PRODUCT, Kind.SOFTMAX, Kind.FUSED, Kind.OTHER)
 
 
@@ -82,15 +83,15 @@ class Tape:
 def map_leaves(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, kind):
         return change(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [map_leaves(kind, change, item) for item in value]
-    if isinstance(value, dict):
+    if type(value) is dict:
         return {key: map_leaves(kind, change, item) for key, item in value.items()}
     return value
 
 
 def flat(result: Any) -> list[Any]:
-    return [leaf for item in result for leaf in flat(item)] if isinstance(result, list | tuple) else [result]
+    return [leaf for item in result for leaf in flat(item)] if isinstance(result, _SEQUENCES) else [result]
 
 
 def _storage(tensor: Tensor) -> int:

@@ -49,13 +49,22 @@ def _gpu_model() -> str:
 def configure(device: str, threads: int) -> None:
     torch.set_num_threads(threads)
     if device == "cuda":
+        torch.cuda.init()
         torch.backends.cudnn.allow_tf32 = False  # on by default, which would make the reference inexact
+
+
+def seed(value: int) -> None:
+    """`torch.manual_seed` formats a stack trace for each kind of device that is absent."""
+    torch.default_generator.manual_seed(value)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(value)
 
 
 def poison_empty_tensors(on: bool) -> None:
     """Deterministic mode fills `torch.empty` with NaN, which exposes output that was never written."""
-    warnings.filterwarnings("ignore", message=".*does not have a deterministic implementation.*")
-    torch.use_deterministic_algorithms(on, warn_only=True)
+    if on != torch.are_deterministic_algorithms_enabled():
+        warnings.filterwarnings("ignore", message=".*does not have a deterministic implementation.*")
+        torch.use_deterministic_algorithms(on, warn_only=True)
 
 
 def synchronize(device: str) -> None:

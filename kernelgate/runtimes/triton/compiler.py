@@ -97,6 +97,10 @@ class Compiler:
     def _refusal(self, kernel: str, error: BaseException) -> ProblemError:
         file, line = watch.current.here()
         text = str(error)
+        if isinstance(error, RuntimeError) and "PassManager" in text:
+            # The front end accepted the kernel, so this is as a rule a bug of this version of Triton.
+            message = f"Triton {triton.__version__} itself crashes when it compiles {kernel} for {self._target}"
+            return ProblemError("compiler_crash", message, file, line)
         cause: BaseException | None = error
         while cause is not None:  # the innermost error says what is wrong, and the innermost uploaded one where
             if isinstance(cause, CompilationError):

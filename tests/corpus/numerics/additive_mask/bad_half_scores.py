@@ -1,0 +1,5 @@
+import torch
+
+
+def kernel(scores, keep):
+    return scores.half().float().masked_fill(~keep, -torch.inf).softmax(-1)

@@ -1,0 +1,5 @@
+import torch
+
+
+def kernel(x, w):
+    return torch.tanh(x @ w).float().double().sum(-1)

@@ -1,0 +1,2 @@
+def kernel(x):
+    return x.softmax(-1)

@@ -1,0 +1,22 @@
+import torch
+
+
+class Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, weight):
+        scale = (x.float().square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+        ctx.save_for_backward(x, weight, scale)
+        return (x * scale * weight).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx, dy):
+        x, weight, scale = ctx.saved_tensors
+        normed = x * scale
+        g = dy.float() * weight
+        dx = g * scale
+        dw = (dy * normed).sum(0)
+        return dx.to(x.dtype), dw.to(weight.dtype)
+
+
+def kernel(x, weight):
+    return Norm.apply(x, weight)

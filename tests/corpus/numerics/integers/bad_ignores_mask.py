@@ -1,0 +1,2 @@
+def kernel(ids, keep):
+    return (ids * keep).cumsum(0), ids % 7 == 0
