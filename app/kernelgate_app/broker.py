@@ -35,7 +35,7 @@ def make_celery(settings: ServiceSettings) -> Celery:
         raise UsageError("KERNELGATE_BROKER_URL must start with redis:// or rediss://")
     celery = Celery("kernelgate", set_as_current=False, fixups=[])
     celery.conf.update(
-        broker_url=settings.broker_url or "filesystem://",
+        broker_url=settings.broker_url or "filesystem://localhost",
         broker_transport_options=options,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,

@@ -18,7 +18,7 @@ VALUES = {
     "sparse": "sparse values",
     "ties": "tied values",
     "constant": "constant values",
-    "outliers": "values with outliers",
+    "outliers": "outlying values",
     "row_scales": "rows of different scales",
     "cancel": "values that cancel",
 }
@@ -27,7 +27,7 @@ LAYOUTS = {
     CONTIGUOUS: "contiguous",
     "transposed": "transposed",
     "sliced": "sliced with step 2",
-    "padded": "with gaps between rows",
+    "padded": "padded between rows",
     "offset": "offset by one element",
 }
 

@@ -55,8 +55,11 @@ class Examination:
         for case in further:
             self._check(case, 2 * ORDINARY_BUDGET)
         self._repeat()
+        submission = self.trials.submission
         for case in (*plan.large, *plan.benchmarks):
-            self._check(case, LARGE_BUDGET)
+            # Many large points must not make the interpreter run out of time.
+            is_late = tally.interpreted and submission.spent_s > submission.limit_s / 2
+            self._check(case, ORDINARY_BUDGET if is_late else LARGE_BUDGET)
         if tally.interpreted:
             self._compile()
         self._require_enough()

@@ -110,6 +110,8 @@ class Explainer:
 
     def _of_elements(self, smallest: Trial) -> list[str]:
         """A tail or a factor needs more elements than the smallest case may have."""
+        if self._trials.rule.equivalence == "bitwise":
+            return []
         for trial in (smallest, self._first):
             if trial.comparison is not None and (patterns := describe_errors(trial.comparison)):
                 if trial is smallest:

@@ -9,8 +9,8 @@ from kernelgate.judging.runner import Runner
 from kernelgate.numeric.compare import Comparison, compare, differing_bits, first_differing_element, worst_element
 from kernelgate.report import Case, Finding, Mismatch, Precision, Rule
 
-# In interpreted operations, of which a core does about 100,000 a second.
-ORDINARY_BUDGET, LARGE_BUDGET = 60_000, 600_000
+# In interpreted operations, of which a core does about 40,000 a second.
+ORDINARY_BUDGET, LARGE_BUDGET = 30_000, 400_000
 CLOSE_RATIO = 0.5
 
 

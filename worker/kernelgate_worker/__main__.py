@@ -4,11 +4,12 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from pathlib import Path
 from types import FrameType
 
 from celery import signals
-from celery.exceptions import WorkerShutdown
+from celery.exceptions import SecurityWarning, WorkerShutdown
 
 from kernelgate.errors import KernelgateError, UsageError
 from kernelgate.judge import Judge, missing_layers
@@ -78,6 +79,8 @@ def main() -> None:
             return
     logging.basicConfig(format="%(asctime)s worker: %(message)s", datefmt="%H:%M:%S")
     log.setLevel(logging.INFO)
+    # Celery warns root about pickled messages. Ours are JSON, and uploaded code runs without root's capabilities.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
     try:
         settings = validated(ServiceSettings)
         with Judge(validated(JudgeSettings)) as judge:

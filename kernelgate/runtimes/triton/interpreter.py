@@ -20,7 +20,7 @@ from triton.runtime.jit import TensorWrapper, _normalize_ty
 
 from kernelgate.formats.loading import source_line
 from kernelgate.hosts.messages import ProblemError
-from kernelgate.runtimes.triton import arithmetic, autotune, libdevice, memory, syntax, watch
+from kernelgate.runtimes.triton import arithmetic, autotune, libdevice, memoized, memory, syntax, watch
 
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
 _stock_argument = interpreter._implicit_cvt
@@ -141,7 +141,7 @@ def _patch() -> None:
     InterpretedFunction.run = _launch
     InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
     TensorHandle.__post_init__ = _count
-    for part in (arithmetic, libdevice, syntax, memory, autotune):
+    for part in (arithmetic, libdevice, syntax, memory, autotune, memoized):
         part.install()
 
 
