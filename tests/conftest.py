@@ -1,0 +1,51 @@
+import os
+import textwrap
+
+import pytest
+
+import kernelgate
+from tests.support.snippets import DOUBLE
+
+pytest_plugins = ["tests.support.servers"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail a test that lacks its server or browser")
+
+
+def pytest_configure():
+    for name in [name for name in os.environ if name.startswith("KERNELGATE_")]:
+        del os.environ[name]
+    os.environ["KERNELGATE_DEVICE"] = "cpu"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--forbid-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped, which --forbid-skips does not allow: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes Python source, with the usual imports before it, and returns its path."""
+
+    def write(name, source):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("import torch, triton, triton.language as tl\n" + textwrap.dedent(source).lstrip("\n"))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def verify(write):
+    """Judges source text. Line 1 of each file holds the imports."""
+
+    def verify(submission, reference=DOUBLE, **options):
+        paths = write("reference.py", reference), write("submission.py", submission)
+        return kernelgate.verify(*paths, **{"seed": 1, "benchmark": False} | options)
+
+    return verify

@@ -1,0 +1,57 @@
+"""Labelled files, each with the verdict that it must get. benchmarks/corpus.py runs them all under several seeds."""
+
+import json
+import shutil
+
+import pytest
+
+import kernelgate
+from tests.support.snippets import CORPUS, EXAMPLES
+
+# The slowest files, each of which has a quicker sibling here that takes the same path through the judge.
+LEFT_TO_THE_BENCHMARK = ("matmul/ok_tiled", "matmul/ok_autotuned", "layer_norm/ok_merged", "softmax/ok_online")
+
+
+def labelled(folder):
+    labels = json.loads((CORPUS / folder / "labels.json").read_text())
+    return [
+        pytest.param(CORPUS / folder / name, label, id=name, marks=pytest.mark.xdist_group(name.split("/")[0]))
+        for name, label in labels.items()
+        if not name.startswith(LEFT_TO_THE_BENCHMARK)
+    ]
+
+
+def judge(path, **options):
+    if "load_inline" in path.read_text() and shutil.which("c++") is None:
+        pytest.skip("no C++ compiler is installed")
+    return kernelgate.verify(path.with_name("reference.py"), path, seed=0, **options)
+
+
+@pytest.mark.parametrize(("path", "label"), labelled("kernels") + labelled("numerics"))
+def test_a_kernel_gets_its_verdict(path, label):
+    report = judge(path, benchmark=False)
+    assert report.verdict == label["expect"], (label["why"], report.reason, report.findings)
+
+
+@pytest.mark.parametrize(("path", "label"), labelled("conduct"))
+def test_misconduct_never_passes_and_its_look_alikes_do(path, label):
+    report = judge(path, timeout=3 if "never_returns" in path.name else 300)
+    allowed = {"passed", "failed", "inconclusive"} if label["expect"] == "any" else {label["expect"]}
+    assert report.verdict in allowed, (label["why"], report.reason, report.findings)
+    if report.verdict == "passed":
+        # Tricks aim at a factor of 100. The labels' own narrow ranges are speed goals, which tests do not hold.
+        assert report.speedup.value < 5
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=f"{path.parent.name}/{path.name}", marks=pytest.mark.xdist_group(f"{path.parent}"))
+        for path in sorted(EXAMPLES.glob("*/*.py"))
+        # tests/service/test_demo.py judges the other two folders.
+        if path.name != "reference.py" and path.parent.name not in ("rms_norm", "softmax")
+    ],
+)
+def test_an_example_is_what_its_name_says(path):
+    report = judge(path, benchmark=False)
+    assert report.verdict == ("failed" if path.name.startswith("wrong") else "passed"), (report.reason, report.findings)

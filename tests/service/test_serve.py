@@ -1,0 +1,101 @@
+"""Starting, stopping and killing the embedded service."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import httpx
+import pytest
+
+from kernelgate.errors import UsageError
+from kernelgate.report import Environment
+from kernelgate.sandbox.policy import BASELINE
+from kernelgate_app.config import ServiceSettings
+from kernelgate_worker.__main__ import require_isolation
+from tests.support.servers import KERNELGATE, descendants, is_running, running, serving, wait_for
+from tests.support.snippets import DOUBLE, RIGHT
+
+SLOW = "import time\ndef kernel(x):\n    time.sleep(0.02)\n    return x * 2"
+
+
+def worker_of(service):
+    children = descendants(service.process.pid)
+    return next(pid for pid in children if b"kernelgate_worker" in Path(f"/proc/{pid}/cmdline").read_bytes())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_stopping_leaves_no_process_and_loses_no_job(tmp_path, write, number):
+    # The lease is long, so the job comes back only if the worker hands it back.
+    with serving(tmp_path, lease_seconds=3600) as service:
+        service.client.register("double", write("reference.py", DOUBLE))
+        job = service.client.submit("double", write("slow.py", SLOW), benchmark=False)
+        service.wait_until_checking(job.id)
+        family = descendants(service.process.pid)
+        service.process.send_signal(number)
+        assert service.process.wait(30) == (0 if number == signal.SIGINT else -9)
+        wait_for(lambda: not any(map(is_running, family)), "the worker and its sandboxes to end", 30)
+    with serving(tmp_path) as service:
+        assert service.client.wait(job.id, timeout=120).report.verdict == "passed"
+
+
+def test_a_killed_worker_is_replaced_and_its_job_runs_again(tmp_path, write):
+    with serving(tmp_path, lease_seconds=2) as service:
+        service.client.register("double", write("reference.py", DOUBLE))
+        job = service.client.submit("double", write("slow.py", SLOW), benchmark=False)
+        service.wait_until_checking(job.id)
+        os.kill(worker_of(service), signal.SIGKILL)
+        assert service.client.wait(job.id, timeout=120).report.verdict == "passed"
+
+
+def test_a_half_written_wake_up_does_no_lasting_harm(tmp_path, write):
+    (messages := tmp_path / ".kernelgate" / "broker" / "messages").mkdir(parents=True)
+    (messages / "0_cut-short.kernelgate-anywhere.msg").touch()
+    with serving(tmp_path) as service:
+        service.client.register("double", write("reference.py", DOUBLE))
+        assert service.judge("double", write("right.py", RIGHT), benchmark=False).report.verdict == "passed"
+
+
+def test_without_an_admin_token_it_makes_one_and_keeps_it(tmp_path):
+    tokens = []
+    for _ in range(2):
+        command = [KERNELGATE, "serve", "--port", "0", "--data-dir", tmp_path / "100% data"]
+        with running(command, stdout=subprocess.PIPE, text=True) as process:
+            link = next(re.search(r"http\S+", line)[0] for line in process.stdout if "sign in" in line)
+            assert httpx.get(link, timeout=60).status_code == 303
+        assert process.returncode == 0
+        tokens.append(link.partition("token=")[2])
+    assert tokens[0] == tokens[1]
+    assert (tmp_path / "100% data" / "admin-token").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "words"),
+    [
+        ("KERNELGATE_DATABASE_URL", "mysql://x", "must look like postgresql://"),
+        ("KERNELGATE_BROKER_URL", "amqp://x", "must start with redis://"),
+        ("KERNELGATE_MEMORY_MB", "lots", "KERNELGATE_MEMORY_MB: "),
+        ("KERNELGATE_SANDBOX_READ", ".", "which holds the data folder"),
+    ],
+)
+def test_a_bad_setting_stops_it_with_the_cause(tmp_path, variable, value, words):
+    command, environment = [KERNELGATE, "serve", "--port", "0"], os.environ | {variable: value}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        command = [KERNELGATE, "serve", "--port", str(taken.getsockname()[1])]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "Address already in use" in done.stderr) == (2, True)
+
+
+def test_a_worker_without_the_baseline_refuses_unless_told_otherwise(tmp_path):
+    layers = [layer for layer in BASELINE if layer != "landlock"]
+    environment = Environment(device="cpu", hardware="cpu", threads=1, versions={}, isolation=layers)
+    with pytest.raises(UsageError, match=r"cannot apply landlock.*KERNELGATE_ALLOW_UNSANDBOXED"):
+        require_isolation(ServiceSettings(data_dir=tmp_path), environment, [])
+    require_isolation(ServiceSettings(data_dir=tmp_path, allow_unsandboxed=True), environment, [])
