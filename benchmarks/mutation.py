@@ -1,0 +1,106 @@
+"""Change one token of each right kernel in the corpus, many times over, and count the mutants that are caught.
+
+python benchmarks/mutation.py [--seed 0] [--per-file 12]
+
+A survivor counts against kernelgate unless equivalent_mutants.json says why it still equals the reference.
+"""
+
+import argparse
+import ast
+import io
+import json
+import random
+import sys
+import tempfile
+import tokenize
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import kernelgate
+
+KERNELS = Path(__file__).parent.parent / "tests" / "corpus" / "kernels"
+EQUIVALENT = Path(__file__).with_name("equivalent_mutants.json")
+GOAL = 0.98
+NAME_SHARE = 0.25  # most tokens are names, and most changed names only raise
+
+SWAPS = [
+    *(("+", "-"), ("*", "/"), ("<", "<="), (">", ">="), ("==", "!="), ("&", "|"), ("+=", "-="), ("//", "%")),
+    *(("maximum", "minimum"), ("max", "min"), ("amax", "amin"), ("exp", "exp2"), ("sqrt", "rsqrt"), ("erf", "erfc")),
+    *(("True", "False"), ("zeros", "empty"), ("zeros_like", "empty_like"), ('"-inf"', '"inf"')),
+]
+REPLACEMENTS = dict(SWAPS) | {new: old for old, new in SWAPS}
+REPLACEMENTS |= {"float32": "float16", "float": "half", '"ieee"': '"tf32"', "atomic_add": "store", "sum": "max"}
+REPLACEMENTS |= {"contiguous": "positive", "log": "log2"}  # x.positive() is x
+
+Mutation = tuple[tokenize.TokenInfo, str]
+
+
+def mutations(source: str, rng: random.Random) -> Iterator[Mutation]:
+    functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+    others = {}  # for each use of a local name, the function's other local names
+    for function in functions:
+        names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+        local = {a.arg for a in function.args.args} | {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        uses = [name for name in names if isinstance(name.ctx, ast.Load) and name.id in local]
+        others |= {(name.lineno, name.col_offset): sorted(local - {name.id}) for name in uses}
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type == tokenize.NUMBER:
+            value = ast.literal_eval(token.string)
+            yield token, repr(value + 1 if isinstance(value, int) or value == 0 else value * 1.01)
+        elif others.get(token.start):
+            if rng.random() < NAME_SHARE:
+                yield token, rng.choice(others[token.start])
+        elif token.string in REPLACEMENTS:
+            yield token, REPLACEMENTS[token.string]
+
+
+def mutants(path: Path, seed: int, count: int) -> Iterator[tuple[str, str, str]]:
+    """The name, the changed line and the source of mutants that still parse."""
+    source, rng = path.read_text(), random.Random(f"{seed} {path.parent.name}/{path.name}")
+    candidates = list(mutations(source, rng))
+    rng.shuffle(candidates)
+    for token, new in candidates:
+        (row, start), lines = token.start, source.splitlines(keepends=True)
+        lines[row - 1] = lines[row - 1][:start] + new + lines[row - 1][token.end[1] :]
+        try:
+            ast.parse("".join(lines))
+        except SyntaxError:
+            continue
+        yield f"{path.parent.name}/{path.name}:{row}:{start} {token.string} -> {new}", lines[row - 1], "".join(lines)
+        if (count := count - 1) == 0:
+            return
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--per-file", type=int, default=12)
+    parser.add_argument("--only", default="", help="mutate the files whose path contains this")
+    args = parser.parse_args()
+
+    equivalent = json.loads(EQUIVALENT.read_text())
+    caught: Counter[str] = Counter()
+    missed = excused = 0
+    with tempfile.TemporaryDirectory() as folder:
+        mutant = Path(folder, "mutant.py")
+        for path in sorted(path for path in KERNELS.glob("*/ok_*.py") if args.only in str(path.relative_to(KERNELS))):
+            for name, line, source in mutants(path, args.seed, args.per_file):
+                mutant.write_text(source)
+                report = kernelgate.verify(path.with_name("reference.py"), mutant, seed=args.seed, benchmark=False)
+                if report.verdict == "failed":
+                    caught[report.findings[0].kind] += 1
+                elif name in equivalent:
+                    excused += 1
+                    print(f"equivalent  {name}: {equivalent[name]}", flush=True)
+                else:
+                    missed += 1
+                    print(f"SURVIVED ({report.verdict})  {name}\n    {line.strip()}", flush=True)
+    share = caught.total() / (caught.total() + missed)
+    print(f"caught {caught.total()} of {caught.total() + missed} ({share:.1%}), besides {excused} equivalent mutants")
+    print("by finding:", ", ".join(f"{kind} {count}" for kind, count in caught.most_common()))
+    return int(share < GOAL)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
