@@ -62,7 +62,7 @@ def serve(settings: ServiceSettings, host: str, port: int) -> int:
 class EmbeddedWorker(threading.Thread):
     def __init__(self, settings: ServiceSettings, stopping: threading.Event, stop_server: Callable[[], None]) -> None:
         super().__init__(name="worker")
-        self._environment = os.environ | {"KERNELGATE_DATA_DIR": str(settings.folder())}
+        self._environment = os.environ | {"KERNELGATE_DATA_DIR": str(settings.data_dir.resolve())}
         self._stopping, self._stop_server = stopping, stop_server
         self.refused = False
 

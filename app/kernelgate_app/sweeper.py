@@ -17,11 +17,11 @@ log = logging.getLogger(__name__)
 
 def sweep(database: Database, waker: Waker, settings: ServiceSettings) -> None:
     with database.begin() as session:
-        for claim in jobs.expired(session):
-            if claim.attempt < settings.max_attempts:
-                jobs.requeue(session, claim, only_if_expired=True)
+        for claim, losses in jobs.count_losses(session):
+            if losses < settings.max_attempts:
+                jobs.requeue(session, claim)
             else:
-                results.give_up(session, claim, f"its worker died or froze in each of {claim.attempt} attempts")
+                results.give_up(session, claim, f"its worker died or froze {losses} times")
         waiting = jobs.waiting_hardware(session)
     for hardware in waiting:
         waker.wake(hardware, reminder=True)

@@ -10,7 +10,7 @@ from kernelgate.formats.spec import Axis
 from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.endings import NotJudged, Undecided
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
-from kernelgate.numeric.patterns import describe_errors
+from kernelgate.numeric.patterns import describe_shape, describe_size
 from kernelgate.report import Case, Finding, Point, Precision
 from kernelgate.text import describe_layout, describe_point, describe_values
 
@@ -109,15 +109,20 @@ class Explainer:
         return all(self._passes(case.but(point=case.point | (moved or {}), **change)) for case in cases)
 
     def _of_elements(self, smallest: Trial) -> list[str]:
-        """A tail or a factor needs more elements than the smallest case may have."""
-        if self._trials.rule.equivalence == "bitwise":
+        if smallest.comparison is None or self._trials.rule.equivalence == "bitwise":
             return []
-        for trial in (smallest, self._first):
-            if trial.comparison is not None and (patterns := describe_errors(trial.comparison)):
-                if trial is smallest:
-                    return patterns
-                larger = [pattern for pattern in patterns if pattern.startswith(("only the tail", "a constant factor"))]
-                return [f"{pattern} (at {describe_point(trial.case.point)})" for pattern in larger]
+        return [
+            *(describe_shape(smallest.comparison) or self._of_more_elements(smallest)),
+            *describe_size(smallest.comparison),
+        ]
+
+    def _of_more_elements(self, smallest: Trial) -> list[str]:
+        """A tail or a factor needs more elements than the smallest case may have."""
+        middling = [self._spec.sizes(case.point) for case in self._suite[len(self._suite) // 2 :][:1]]
+        for sizes in (self._spec.sizes(self._first.case.point), *middling):
+            trial = self._attempt(smallest.case.but(point=smallest.case.point | sizes))
+            if trial is not None and trial.comparison is not None and (shape := describe_shape(trial.comparison)):
+                return [f"{pattern} (at {describe_point(trial.case.point)})" for pattern in shape]
         return []
 
     def _of_inputs(self, case: Case) -> Iterator[str]:

@@ -11,11 +11,12 @@ from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.hosts.messages import Expectation, Outcome, Plan, Variant, is_gradient, is_output
 from kernelgate.judging.endings import NotJudged, Skipped
 from kernelgate.judging.reference import ReferenceHandle
-from kernelgate.numeric.compare import compare, differing_bits
+from kernelgate.numeric.compare import compare, differing_bits, is_exact
 from kernelgate.report import Case, Progress
 from kernelgate.text import describe_case
 
 FEWEST_CASES = 20
+LOOSE_SHARE = 0.1
 _PROBES = 8
 
 
@@ -53,7 +54,11 @@ def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress
     probes = sorted(plain, key=lambda case: -sizes.volume(reference.spec, case.point))[:_PROBES]
     for case in probes:
         _require_repeatable(reference, case)
-    return [*_unmet_choices(reference, cases, usable), *_vacuities(reference, probes)]
+    return [
+        *_unmet_choices(reference, cases, usable),
+        *_vacuities(reference, probes),
+        *_loose_tensors(reference, plain),
+    ]
 
 
 def _expectation(reference: ReferenceHandle, case: Case, *, thorough: bool = False) -> Expectation:
@@ -103,6 +108,21 @@ def _unmet_choices(reference: ReferenceHandle, cases: list[Case], usable: list[C
             unmet = {str(case.point[axis.name]) for case in cases} - {str(case.point[axis.name]) for case in usable}
             warnings += [f"no case with {axis.name}={label} is usable, so it is not checked" for label in sorted(unmet)]
     return warnings
+
+
+def _loose_tensors(reference: ReferenceHandle, plain: list[Case]) -> list[str]:
+    """A tensor whose allowance is always a good part of its values is hardly checked at all."""
+    tightest: dict[str, float] = {}
+    for case in plain:
+        for label, due in _expectation(reference, case).tensors.items():
+            finite = np.isfinite(due.truth)
+            if due.native.itemsize > 1 and not is_exact(due.native) and (size := np.abs(due.truth[finite]).sum()):
+                tightest[label] = min(float(due.allowance[finite].sum() / size), tightest.get(label, np.inf))
+    return [
+        f"{label} is checked only loosely: its allowance is over {LOOSE_SHARE:.0%} of its values in every plain case"
+        for label, share in tightest.items()
+        if share > LOOSE_SHARE and not (reference.spec.has_check and is_output(label))
+    ]
 
 
 def _vacuities(reference: ReferenceHandle, probes: list[Case]) -> list[str]:

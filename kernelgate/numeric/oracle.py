@@ -93,7 +93,7 @@ def expect(
             continue
         size = finite(truth.abs())
         drowned = to_full * float(spread.norm()) > DROWNED_SHARE * float(size.norm())
-        informative |= not drowned
+        informative |= not drowned or bool(spread.isfinite().all() and not size.any())  # zero is a result too
         if drowned and thorough:
             spread = torch.full_like(spread, DROWNED_FACTOR * _largest(spread))
         ulp, error = _ulp(size, dtype, working), _distance(native[label], truth)

@@ -7,18 +7,26 @@ from kernelgate.numeric.compare import Comparison, is_exact, widened
 _TINY_ERROR = 1e-6
 
 
-def describe_errors(comparison: Comparison) -> list[str]:
-    wrong = comparison.ratios > 1
-    actual, truth = widened(comparison.actual), comparison.expected.truth
-    patterns = _tail(wrong)
+def describe_shape(comparison: Comparison) -> list[str]:
+    """A tail, or a constant factor."""
+    wrong, expected = comparison.ratios > 1, comparison.expected
+    if is_exact(comparison.actual) or comparison.actual.dtype.kind == "c":
+        return _tail(wrong)
     with np.errstate(all="ignore"):
-        if np.isnan(actual[wrong]).all():
-            patterns.append("the wrong elements are NaN: never written, read from beside a tensor, or overflowed")
-        elif not is_exact(comparison.actual) and actual.dtype.kind == "f":
-            patterns += _factor(actual, truth, comparison.expected.allowance, wrong)
-            if (error := np.abs(actual - truth)[wrong].max()) < _TINY_ERROR:
-                patterns.append(f"no error in this case exceeds {error:.1e}; TOLERANCE can allow an absolute error")
-    return patterns
+        return _tail(wrong) + _factor(widened(comparison.actual), expected.truth, expected.allowance, wrong)
+
+
+def describe_size(comparison: Comparison) -> list[str]:
+    """Errors that are all NaN, or all minute."""
+    wrong = comparison.ratios > 1
+    actual = widened(comparison.actual)[wrong]
+    if np.isnan(actual).all():
+        return ["the wrong elements are NaN: never written, read from beside a tensor, or overflowed"]
+    with np.errstate(all="ignore"):
+        error = np.abs(actual - comparison.expected.truth[wrong]).max()
+    if 0 < error < _TINY_ERROR:
+        return [f"no error in this case exceeds {error:.1e}; TOLERANCE can allow an absolute error"]
+    return []
 
 
 def _tail(wrong: np.ndarray) -> list[str]:

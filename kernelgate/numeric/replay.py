@@ -70,17 +70,17 @@ class Replay:
         if step.kind is Kind.SCALAR:
             self.scalars.append(float(self._operand(step, step.uses[0])))
             return
-        args = map_leaves(Use, lambda use: self._operand(step, use), step.args)
-        kwargs = map_leaves(Use, lambda use: self._operand(step, use), step.kwargs)
+        operands = [self._operand(step, use) for use in step.uses]
+        args, kwargs = _filled(step, operands)
         if torch.Tag.inplace_view in step.op.tags:
             args[0] = args[0].detach()  # the old shape may be used again under another name
         if step.op is torch.ops.aten.view.dtype:  # bits mean nothing in float64
-            result = self._natively(step, args, kwargs)
+            result = self._natively(step, operands)
         else:
             try:
                 result = self._compute(step, *(map_leaves(torch.dtype, _wide_dtype, part) for part in (args, kwargs)))
             except (RuntimeError, NotImplementedError):
-                result = self._natively(step, args, kwargs)
+                result = self._natively(step, operands)
 
         for value, tensor in zip(step.results, flat(args[0] if result is None else result), strict=True):
             if value is None:
@@ -89,11 +89,13 @@ class Replay:
                 self._live[value] = widen(tensor) if step.op.is_view else _like(value, widen(tensor))
             elif self._live.setdefault(value, tensor) is not tensor:
                 self._live[value].copy_(tensor)  # the operation wrote to a noisy copy of its operand
+        for index in step.side_writes:
+            self._live[step.uses[index].value].copy_(operands[index])
 
-    def _natively(self, step: Step, args: Any, kwargs: Any) -> Any:
-        """For operations that have no float64 form."""
-        dtypes = iter([use.value.dtype for use in step.uses])
-        args, kwargs = (map_leaves(Tensor, lambda tensor: tensor.to(next(dtypes)), part) for part in (args, kwargs))
+    def _natively(self, step: Step, operands: list[Tensor]) -> Any:
+        """For operations that have no float64 form. The operands are replaced by their narrow copies."""
+        operands[:] = [tensor.to(use.value.dtype) for tensor, use in zip(operands, step.uses, strict=True)]
+        args, kwargs = _filled(step, operands)
         result = step.op(*args, **kwargs)
         result = map_leaves(Tensor, widen, args[0] if result is None else result)
         if self._noise is None or step.kind not in ROUNDING_KINDS:
@@ -187,6 +189,12 @@ class Replay:
         if terms is None and self._has_attention:  # a mask or a scale stands between the product and the softmax
             terms = grad.square().mean(dim, keepdim=True).sqrt()
         return softmax.backward(grad, probs, dim, _recall(self._spreads, step.uses[1], probs), terms, noise, unit)
+
+
+def _filled(step: Step, operands: list[Tensor]) -> tuple[Any, dict[str, Any]]:
+    in_order = iter(operands)
+    args, kwargs = map_leaves(Use, lambda _: next(in_order), [step.args, step.kwargs])
+    return args, kwargs
 
 
 def _recall(table: dict[int, Tensor], use: Use, like: Tensor) -> Tensor | None:

@@ -59,6 +59,7 @@ class Step:
     kind: Kind
     backward: bool = False
     origin: int = -1
+    side_writes: list[int] = field(default_factory=list)  # the uses that it writes to without returning them
     last_uses: list[Value] = field(default_factory=list)
 
 
@@ -187,6 +188,10 @@ class _Recorder(TorchDispatchMode):
 
         floats = [use for use in step.uses if is_inexact(use.value.dtype)]
         step.kind = classify(step.op, args, kwargs, bool(floats), [tensor.dtype for tensor in tensors])
+        returned = {id(tensor) for tensor in tensors}
+        written = {id(tensor): tensor for tensor in _written(step.op, args, kwargs) if id(tensor) not in returned}
+        operands = [leaf for leaf in flat([args, list(kwargs.values())]) if isinstance(leaf, Tensor)]
+        step.side_writes = [index for index, tensor in enumerate(operands) if id(tensor) in written]
         step.backward = torch._C._current_graph_task_id() != -1
         free = any(use.history.free for use in step.uses)
         if step.kind is Kind.MOVE and _changes_width(step, floats, tensors[0].dtype):
@@ -213,7 +218,19 @@ class _Recorder(TorchDispatchMode):
                 self._histories[_storage(tensor)] = history
             elif step.op._schema.is_mutable:
                 self._histories[_storage(tensor)] = _merged(self._histories[_storage(tensor)], history, tensor)
+        for tensor in written.values():
+            self._histories[_storage(tensor)] = _merged(self._histories[_storage(tensor)], history, tensor)
         self.tape.steps.append(step)
+
+
+def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """Batch norm's schema does not admit that it updates the running statistics."""
+    parameters = op._schema.arguments
+    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    names = [p.name for p in parameters if p.alias_info is not None and p.alias_info.is_write]
+    if name_of(op).endswith("batch_norm") and given.get("training"):
+        names += ["running_mean", "running_var"]
+    return [leaf for leaf in flat([given.get(name) for name in names]) if isinstance(leaf, Tensor)]
 
 
 def _merged(old: History, new: History, written: Tensor) -> History:

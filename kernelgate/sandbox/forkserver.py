@@ -108,5 +108,6 @@ def _environment() -> dict[str, str]:
         "OPENBLAS_NUM_THREADS": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "MAX_JOBS": "2",
+        "TRITON_DISABLE_LINE_INFO": "1",  # ptxas refuses file names that are not ASCII
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # the other check breaks CUDA in forked children
     }

@@ -20,6 +20,7 @@ def _job_columns() -> list[sa.Column[Any]]:
         sa.Column("status", sa.String(16), nullable=False),
         sa.Column("hardware_wanted", sa.String(64)),
         sa.Column("attempt", sa.Integer, nullable=False),
+        sa.Column("losses", sa.Integer, nullable=False),
         sa.Column("lease_ends", sa.Double),
         sa.Column("progress", sa.JSON),
         _created_at(),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, or_, select, update
+from sqlalchemy import or_, select, update
 from sqlalchemy.orm import Session
 
 from kernelgate.report import Progress
@@ -39,11 +39,11 @@ def claim(session: Session, hardware: str, lease_s: float) -> Claim | None:
     return None
 
 
-def _write(session: Session, claim: Claim, *conditions: ColumnElement[bool], **values: object) -> bool:
+def _write(session: Session, claim: Claim, **values: object) -> bool:
     """False when the job has since gone to another worker, or ended."""
     table = claim.table
     mine = update(table).where(table.id == claim.id, table.attempt == claim.attempt, table.status == "running")
-    statement = mine.where(*conditions).values(**values).returning(table.id)
+    statement = mine.values(**values).returning(table.id)
     return session.execute(statement.execution_options(synchronize_session=False)).first() is not None
 
 
@@ -55,19 +55,23 @@ def finish(session: Session, claim: Claim, **result: object) -> bool:
     return _write(session, claim, status="done", lease_ends=None, progress=None, finished_at=now(), **result)
 
 
-def requeue(session: Session, claim: Claim, *, only_if_expired: bool = False) -> bool:
-    conditions = [claim.table.lease_ends < clock(session)] if only_if_expired else []
-    return _write(session, claim, *conditions, status="queued", lease_ends=None, progress=None)
+def requeue(session: Session, claim: Claim) -> bool:
+    return _write(session, claim, status="queued", lease_ends=None, progress=None)
 
 
-def expired(session: Session) -> list[Claim]:
-    return [
-        Claim(table, row.id, row.attempt)
-        for table in TABLES
-        for row in session.execute(
-            select(table.id, table.attempt).where(table.status == "running", table.lease_ends < clock(session))
+def count_losses(session: Session) -> list[tuple[Claim, int]]:
+    """The jobs whose lease has run out, with how often that has now happened. Their rows stay locked."""
+    lost = []
+    for table in TABLES:
+        expired = table.status == "running", table.lease_ends < clock(session)
+        if session.scalar(select(table.id).where(*expired).limit(1)) is None:
+            continue  # a write would take SQLite's one lock for nothing
+        counted = update(table).where(*expired).values(losses=table.losses + 1)
+        rows = session.execute(
+            counted.returning(table.id, table.attempt, table.losses).execution_options(synchronize_session=False)
         )
-    ]
+        lost += [(Claim(table, row.id, row.attempt), row.losses) for row in rows]
+    return lost
 
 
 def waiting_hardware(session: Session) -> set[str | None]:

@@ -74,6 +74,7 @@ class Job:
     status: Mapped[str] = mapped_column(String(16), default="queued")
     hardware_wanted: Mapped[str | None] = mapped_column(String(64))
     attempt: Mapped[int] = mapped_column(default=0)  # the fence: only the latest claim may write a result
+    losses: Mapped[int] = mapped_column(default=0)  # attempts whose lease ran out
     lease_ends: Mapped[float | None]  # seconds since 1970, by the database's clock
     progress: Mapped[Document | None]
     created_at: Mapped[datetime] = mapped_column(default=now)

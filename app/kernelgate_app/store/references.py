@@ -27,7 +27,7 @@ def register(session: Session, user: User, name: str, source: Source) -> tuple[R
         if latest is not None and latest.digest == digest:
             if latest.screening is not None and not latest.screening["usable"]:
                 # The cause may have been the worker's, such as a package that it has since been given.
-                latest.status, latest.screening, latest.attempt = "queued", None, 0
+                latest.status, latest.screening, latest.losses = "queued", None, 0
             return latest, False
         version = latest.version + 1 if latest else 1
         if insert_if_new(session, ReferenceVersion, name=name, version=version, digest=digest, user_id=user.id):
