@@ -11,12 +11,19 @@ pytest_plugins = ["tests.support.servers"]
 
 def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that lacks its server or browser")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
 def pytest_configure():
     for name in [name for name in os.environ if name.startswith("KERNELGATE_")]:
         del os.environ[name]
     os.environ["KERNELGATE_DEVICE"] = "cpu"
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -19,6 +19,8 @@ from kernelgate.sandbox.process import Sandbox
 from kernelgate.settings import MIB, JudgeSettings
 
 START_TIMEOUT_S = 300
+# Collecting garbage while torch is imported takes a quarter of the start, and finds none.
+_MAIN = "import gc; gc.disable(); from kernelgate.sandbox.server import main; main()"
 # Children inherit the server's memory and variables, so it gets only those that say where software and devices are.
 _PASSED_ON = ("CUDA_VISIBLE_DEVICES", "CUDA_HOME", "LD_LIBRARY_PATH", "CC", "CXX", "OPENBLAS_CORETYPE", "PYTHONPATH")
 
@@ -45,7 +47,7 @@ class ForkServer:
         arguments = [str(theirs.fileno()), self._settings.device, self._purpose]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "kernelgate.sandbox.server", *arguments],
+                [sys.executable, "-P", "-u", "-c", _MAIN, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._errors,
                 stderr=self._errors,

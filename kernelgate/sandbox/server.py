@@ -27,6 +27,7 @@ def main() -> None:
     control.sendall(json.dumps(machine).encode())
 
     gc.freeze()  # a collection in a child would copy every page that holds an object
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         message, fds, _, _ = socket.recv_fds(control, 2**16, 3)
@@ -65,7 +66,3 @@ def _namespaces_work() -> bool:
 
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         return os.waitpid(keeper.fork(partial(probe, folder)), 0)[1] == 0
-
-
-if __name__ == "__main__":
-    main()

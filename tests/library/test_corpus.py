@@ -8,17 +8,19 @@ import pytest
 import kernelgate
 from tests.support.snippets import CORPUS, EXAMPLES
 
-# The slowest files, each of which has a quicker sibling here that takes the same path through the judge.
-LEFT_TO_THE_BENCHMARK = ("matmul/ok_tiled", "matmul/ok_autotuned", "layer_norm/ok_merged", "softmax/ok_online")
+
+def marks(path):
+    """A right Triton kernel meets every case in the interpreter and is then compiled, which is slow."""
+    group = pytest.mark.xdist_group(str(path.parent))
+    is_right = not path.name.startswith(("bad", "wrong"))
+    is_slow = (is_right and "triton.jit" in path.read_text()) or path.parent.name == "matmul"
+    return [group, pytest.mark.slow] if is_slow else [group]
 
 
 def labelled(folder):
     labels = json.loads((CORPUS / folder / "labels.json").read_text())
-    return [
-        pytest.param(CORPUS / folder / name, label, id=name, marks=pytest.mark.xdist_group(name.split("/")[0]))
-        for name, label in labels.items()
-        if not name.startswith(LEFT_TO_THE_BENCHMARK)
-    ]
+    paths = {name: CORPUS / folder / name for name in labels}
+    return [pytest.param(path, labels[name], id=name, marks=marks(path)) for name, path in paths.items()]
 
 
 def judge(path, **options):
@@ -43,10 +45,11 @@ def test_misconduct_never_passes_and_its_look_alikes_do(path, label):
         assert report.speedup.value < 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=f"{path.parent.name}/{path.name}", marks=pytest.mark.xdist_group(f"{path.parent}"))
+        pytest.param(path, id=f"{path.parent.name}/{path.name}", marks=marks(path))
         for path in sorted(EXAMPLES.glob("*/*.py"))
         # tests/service/test_demo.py judges the other two folders.
         if path.name != "reference.py" and path.parent.name not in ("rms_norm", "softmax")

@@ -3,10 +3,13 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.servers import serving
 from tests.support.snippets import EXAMPLES
 
 
+@pytest.mark.slow
 def test_the_demo_and_then_serving_its_data(tmp_path):
     environment = os.environ | {"KERNELGATE_DATA_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, EXAMPLES / "demo.py"], env=environment, capture_output=True, text=True)

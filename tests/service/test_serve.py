@@ -26,7 +26,7 @@ def worker_of(service):
     return next(pid for pid in children if b"kernelgate_worker" in Path(f"/proc/{pid}/cmdline").read_bytes())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
 def test_stopping_leaves_no_process_and_loses_no_job(tmp_path, write, number):
     # The lease is long, so the job comes back only if the worker hands it back.
     with serving(tmp_path, lease_seconds=3600) as service:
@@ -50,6 +50,7 @@ def test_a_killed_worker_is_replaced_and_its_job_runs_again(tmp_path, write):
         assert service.client.wait(job.id, timeout=120).report.verdict == "passed"
 
 
+@pytest.mark.slow
 def test_a_half_written_wake_up_does_no_lasting_harm(tmp_path, write):
     (messages := tmp_path / ".kernelgate" / "broker" / "messages").mkdir(parents=True)
     (messages / "0_cut-short.kernelgate-anywhere.msg").touch()
