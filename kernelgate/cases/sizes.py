@@ -43,6 +43,14 @@ def halve(spec: Spec, point: Point, spare: int) -> Point | None:
     return point | {axis.name: axis.at_most(sizes[axis.name] // 2)}
 
 
+def contains(spec: Spec, outer: Point, inner: Point) -> bool:
+    """Whether `outer` has the same choices as `inner`, and no smaller size."""
+    big, small = spec.sizes(outer), spec.sizes(inner)
+    return all(
+        big[name] >= small[name] if name in big and name in small else outer[name] == inner[name] for name in inner
+    )
+
+
 def volume(spec: Spec, point: Point) -> float:
     product = 1.0
     for size in spec.sizes(point).values():

@@ -140,6 +140,11 @@ class Outcome(Message):
     state_differs: bool = False
     launches: Launches = Launches()
 
+    def excuses(self, label: str) -> bool:
+        """Whether the tensor belongs to module state that the submission does not have."""
+        name = label.rpartition(" ")[2]
+        return not is_output(label) and name.startswith("self.") and name in self.unshared
+
 
 class Expected(Message):
     native: np.ndarray

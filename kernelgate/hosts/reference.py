@@ -36,14 +36,15 @@ class ReferenceHost:
         self._last: tuple[tuple[Case, Variant], Call] | None = None
         self._elements: dict[str, list[int]] = {}
 
-    def load(self, threads: int) -> Spec:
+    def load(self, threads: int, memory_bytes: int) -> Spec:
+        self._memory_bytes = memory_bytes
         device.configure(self._device, threads)
         self._reference = load_reference(self._root)
         return self._reference.spec
 
-    def plan(self, seed: int, memory_bytes: int) -> Plan:
+    def plan(self, seed: int) -> Plan:
         planner = self._planner(seed)
-        return planner.suite(self._freedoms, memory_bytes)
+        return planner.suite(self._freedoms, self._memory_bytes)
 
     def fresh_cases(self, seed: int) -> list[Case]:
         return self._planner(seed).fresh(self._freedoms)
@@ -132,14 +133,22 @@ class ReferenceHost:
     def _count_elements(self, point: Point) -> list[int]:
         key = json.dumps(point)
         if key not in self._elements:
-            try:
-                with torch.device("meta"):  # sizes without memory, where make_inputs allows it
-                    made = inputs.make_inputs(self._reference, point, 0)
-            except ProblemError:
-                with _naming(point):
-                    made = inputs.make_inputs(self._reference, point, 0)
-            self._elements[key] = [tensor.numel() for tensor in made.tensors.values()]
+            self._elements[key] = self._measure(point)
         return self._elements[key]
+
+    def _measure(self, point: Point) -> list[int]:
+        def count() -> list[int]:
+            return [tensor.numel() for tensor in inputs.make_inputs(self._reference, point, 0).tensors.values()]
+
+        with contextlib.suppress(ProblemError), torch.device("meta"):  # no memory, where make_inputs allows it
+            return count()
+        try:
+            with _naming(point):
+                return count()
+        except ProblemError as error:
+            if error.problem.kind != "over_limit":
+                raise
+            return [self._memory_bytes // 4]  # at least what did not fit
 
     @functools.cached_property
     def _freedoms(self) -> Freedoms:

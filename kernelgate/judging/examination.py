@@ -22,6 +22,7 @@ from kernelgate.timing.paired import PairedTimer
 from kernelgate.timing.statistics import geometric_mean
 
 MOST_COMPILED_CASES = 8
+MOST_WORK_PER_ELEMENT = 100  # interpreted operations; even a scalar loop needs far fewer
 REPEATS = 3
 
 
@@ -61,6 +62,7 @@ class Examination:
             is_late = tally.interpreted and submission.spent_s > submission.limit_s / 2
             self._check(case, ORDINARY_BUDGET if is_late else LARGE_BUDGET)
         if tally.interpreted:
+            self._require_termination()
             self._compile()
         self._require_enough()
 
@@ -69,8 +71,7 @@ class Examination:
         self._done += 1
         while (problem := (trial := self._attempt(case, budget)).unrun) is not None:
             if problem.kind == "too_large":
-                if case.point not in self.tally.too_large:
-                    self.tally.too_large.append(case.point)
+                self.tally.too_large.setdefault(repr(case.point), case)
                 smaller = sizes.halve(self._spec, case.point, case.turn // 2)
                 if smaller is None or case in self.plan.benchmarks:
                     return
@@ -91,6 +92,23 @@ class Examination:
         if self.tally.interpreted and self.compile_check.target != "none":
             self.compile_check.server()  # warms up while the cases run
         return trial
+
+    def _require_termination(self) -> None:
+        """A loop that never ends also spends the interpreter's budget, and must not pass as a large point."""
+        spec, tally = self._spec, self.tally
+        if not tally.too_large:
+            return
+        case = min(tally.too_large.values(), key=lambda case: sizes.volume(spec, case.point))
+        larger = [other for other in tally.passed if sizes.contains(spec, other.point, case.point)]
+        elements = sum(array.size for array in self._reference.call(case, self.trials.variant).arrays().values())
+        if not larger and elements * MOST_WORK_PER_ELEMENT > LARGE_BUDGET:
+            return
+        # With the autotune config under which the larger case finished.
+        trial = self._attempt(case.but(turn=larger[0].turn) if larger else case, LARGE_BUDGET)
+        if trial.unrun is not None and trial.unrun.kind == "too_large":
+            raise Undecided(f"a Triton kernel may never finish: it was still running with {describe_case(case)}")
+        if trial.passed:
+            del tally.too_large[repr(case.point)]
 
     def _repeat(self) -> None:
         """The same inputs several times, and outside deterministic mode, as production runs them."""

@@ -32,7 +32,7 @@ class ReferenceHandle:
         return self.remembered("spec", lambda: self._start()[1])
 
     def plan(self, seed: int) -> Plan:
-        return self._cached("plan", Plan, seed=seed, memory_bytes=self._settings.memory_mb * MIB)
+        return self._cached("plan", Plan, seed=seed)
 
     def fresh_cases(self, seed: int) -> list[Case]:
         return self._ask("fresh_cases", list[Case], seed=seed)
@@ -76,7 +76,9 @@ class ReferenceHandle:
     def _start(self) -> tuple[Sandbox, Spec]:
         self.close()
         self._sandbox = self._server.spawn("reference", self.source)
-        return self._sandbox, self._ask("load", Spec, threads=self._settings.threads)
+        return self._sandbox, self._ask(
+            "load", Spec, threads=self._settings.threads, memory_bytes=self._settings.memory_mb * MIB
+        )
 
     def _ask(self, method: str, reply: type[Answer], **arguments: Any) -> Answer:
         sandbox = self._sandbox if self._sandbox is not None and self._sandbox.alive else self._start()[0]

@@ -5,7 +5,7 @@ from collections import Counter
 from kernelgate.cases import sizes
 from kernelgate.formats.spec import Spec
 from kernelgate.judging.trials import Trial
-from kernelgate.report import Case, Coverage, Point
+from kernelgate.report import Case, Coverage
 from kernelgate.text import describe_case, describe_point
 
 MOST_NOTES = 20
@@ -20,7 +20,7 @@ class Tally:
         self.bits_differ = False
         self.skipped: Counter[str] = Counter()
         self.declined: list[Trial] = []
-        self.too_large: list[Point] = []
+        self.too_large: dict[str, Case] = {}  # by point
         self.unshared: set[str] = set()
         self.notes: set[str] = set()
         # From Triton's interpreter.
@@ -64,9 +64,10 @@ class Tally:
             gaps.append(
                 f"{len(self.declined)} strided cases that it declined; with {describe_case(first.case)}, {first.unrun}"
             )
-        benchmarks = [point for point in self._spec.benchmarks if point in self.too_large]
+        too_large = [case.point for case in self.too_large.values()]
+        benchmarks = [point for point in self._spec.benchmarks if point in too_large]
         gaps += [f"the benchmark {describe_point(point)}: too large for Triton's interpreter" for point in benchmarks]
-        if others := [point for point in self.too_large if point not in benchmarks]:
+        if others := [point for point in too_large if point not in benchmarks]:
             least = describe_point(min(others, key=lambda point: sizes.volume(self._spec, point)))
             gaps.append(f"{len(others)} points too large for Triton's interpreter, the smallest being {least}")
         if self.unshared:

@@ -81,8 +81,7 @@ class Trials:
 
     def _compare(self, case: Case, outcome: Outcome, expectation: Expectation) -> Trial:
         trial = Trial(case, outcome=outcome, informative=expectation.informative)
-        unshared = {name for name in outcome.unshared if name.startswith("self.")}
-        due = {label: e for label, e in expectation.tensors.items() if label.rpartition(" ")[2] not in unshared}
+        due = {label: e for label, e in expectation.tensors.items() if not outcome.excuses(label)}
         expectation = expectation.model_copy(update={"tensors": due})
         if fault := _wrong_attributes(outcome, expectation):
             trial.finding = Finding(kind=fault[0], message=fault[1], case=case)

@@ -92,9 +92,7 @@ class PairedTimer:
 
 def _difference(baseline: Outcome, submission: Outcome) -> float:
     """Roughly how far apart two results are. The rule itself is too dear to apply in every round."""
-    wanted = baseline.tensors.keys() - {
-        label for label in baseline.tensors if label.endswith(tuple(submission.unshared))
-    }
+    wanted = {label for label in baseline.tensors if not submission.excuses(label)}
     if submission.damage or baseline.constants != submission.constants or not wanted <= submission.tensors.keys():
         return math.inf
     worst = 0.0

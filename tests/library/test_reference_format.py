@@ -1,5 +1,7 @@
 """Each optional name of a reference, with a kernel that it lets through and one that is still refused."""
 
+import shutil
+
 import pytest
 
 from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding
@@ -227,3 +229,17 @@ def test_writes_that_an_operation_does_not_return_are_judged_closely(verify, upd
     reference = f"def reference{body}{made}DOMAIN = {{'n': range(2, 20)}}"
     finding = the_finding(verify(f"def kernel{body}    var *= 1.001", reference))
     assert (finding.mismatch.tensor, finding.case.values) == ("updated var", "plain")
+
+
+def test_inputs_that_cannot_even_be_made_are_listed_too(verify):
+    huge = DOUBLE.replace("range(1, 100)", "[1, 50, 2**33]").replace("randn(n)", "randn(n) * torch.ones(1).item()")
+    report = verify(RIGHT, huge)
+    assert_passed(report)
+    assert any(gap.startswith("n=8589934592") for gap in report.coverage.not_checked)
+
+
+@pytest.mark.slow
+def test_torch_compile_works_in_the_sandbox(verify):
+    if shutil.which("c++") is None:
+        pytest.skip("no C++ compiler is installed")
+    assert_passed(verify("@torch.compile(dynamic=True)\ndef kernel(x):\n    return x + x"))

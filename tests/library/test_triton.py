@@ -159,3 +159,9 @@ def test_large_points_are_left_out_and_narrow_offsets_are_warned_of(verify):
     assert "32-bit offsets at submission.py:6, submission.py:7 could wrap" in report.warnings[0]
     wide = triton_double([LOAD, STORE]).replace("program_id(0)", "program_id(0).to(tl.int64)")
     assert verify(wide, reference).warnings == []
+
+
+def test_a_loop_that_never_ends_at_some_sizes_does_not_pass_as_too_large(verify):
+    report = verify(triton_double([LOAD, "while n == 65:", "    x += tl.sum(tl.zeros((65536,), tl.float32))", STORE]))
+    assert report.verdict == "inconclusive"
+    assert "may never finish: it was still running with n=65" in report.reason
