@@ -28,6 +28,7 @@ class Runner:
         self.isolation: list[str] = []
         self._sandbox: Sandbox | None = None
         self._first_log = ""
+        self._call_started = 0.0
 
     def start(self) -> Entry:
         """Also after a crash, or to forget earlier calls."""
@@ -55,9 +56,11 @@ class Runner:
 
     @property
     def is_interpreting(self) -> bool:
-        """Whether Triton's interpreter finished a program just now."""
-        window_s = min(STALLED_S, self.limit_s / 2)
-        return self._sandbox is not None and time.monotonic() - self._sandbox.last_progress < window_s
+        """Whether Triton's interpreter is in use, and the present call has not gone quiet."""
+        if self._sandbox is None or not self.has_interpreted:
+            return False
+        quiet_s = time.monotonic() - max(self._sandbox.last_progress, self._call_started)
+        return quiet_s < min(STALLED_S, self.limit_s / 2)
 
     def run(self, call: Call, turn: int, budget: int, *, poison: bool = True) -> Outcome:
         before = self.spent_s
@@ -87,11 +90,11 @@ class Runner:
 
     def _call(self, method: str, reply: type[Reply], **arguments: Any) -> Reply:
         assert self._sandbox is not None
-        started = time.monotonic()
+        self._call_started = time.monotonic()
         try:
             return self._sandbox.call(method, reply, self.limit_s - self.spent_s, **arguments)
         finally:
-            self.spent_s += time.monotonic() - started
+            self.spent_s += time.monotonic() - self._call_started
 
 
 class Baseline(Runner):

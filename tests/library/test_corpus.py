@@ -8,12 +8,17 @@ import pytest
 import kernelgate
 from tests.support.snippets import CORPUS, EXAMPLES
 
+SLOW_PROBLEMS = {
+    *("causal_attention", "cross_entropy", "cumsum", "gelu", "layer_norm", "matmul", "rms_norm", "rope"),
+    *("complex_rotation", "convolution", "half_mlp", "half_norm_backward", "input_precision"),
+}
+
 
 def marks(path):
-    """A right Triton kernel meets every case in the interpreter and is then compiled, which is slow."""
+    """A right Triton kernel meets every case in the interpreter and is then compiled, which is slow too."""
     group = pytest.mark.xdist_group(str(path.parent))
     is_right = not path.name.startswith(("bad", "wrong"))
-    is_slow = (is_right and "triton.jit" in path.read_text()) or path.parent.name == "matmul"
+    is_slow = (is_right and "triton.jit" in path.read_text()) or path.parent.name in SLOW_PROBLEMS
     return [group, pytest.mark.slow] if is_slow else [group]
 
 
@@ -26,7 +31,7 @@ def labelled(folder):
 def judge(path, **options):
     if "load_inline" in path.read_text() and shutil.which("c++") is None:
         pytest.skip("no C++ compiler is installed")
-    return kernelgate.verify(path.with_name("reference.py"), path, seed=0, **options)
+    return kernelgate.verify(path.with_name("reference.py"), path, seed=1, **options)
 
 
 @pytest.mark.parametrize(("path", "label"), labelled("kernels") + labelled("numerics"))

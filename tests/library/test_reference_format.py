@@ -188,11 +188,13 @@ class TestModules:
     def test_a_fault_is_traced_to_its_tensor(self, verify, old, new, tensor):
         assert the_finding(verify(MODULE_KERNEL.replace(old, new), MODULE)).mismatch.tensor == tensor
 
+    @pytest.mark.slow
     def test_a_renamed_parameter_matches_by_seed_and_is_listed(self, verify):
         report = verify(MODULE_KERNEL.replace("self.linear", "self.projection"), MODULE)
         assert_passed(report)
         assert any(gap.startswith("self.linear.weight") for gap in report.coverage.not_checked)
 
+    @pytest.mark.slow
     def test_a_step_returns_the_parameters_gradients_in_order(self, verify):
         step = """
     @torch.enable_grad()

@@ -30,7 +30,7 @@ def test_verify_prints_one_report_a_line_and_nothing_else(write):
     [
         (DOUBLE, RIGHT, 0, "speed-up"),
         ("x = 1", RIGHT, 2, "the reference's fault: it does not define `reference`"),
-        (DOUBLE, "import no_such_package_anywhere", 3, "INCONCLUSIVE"),
+        pytest.param(DOUBLE, "import no_such_package_anywhere", 3, "INCONCLUSIVE", marks=pytest.mark.slow),
     ],
     ids=["passed", "unusable", "inconclusive"],
 )

@@ -41,6 +41,7 @@ def test_stopping_leaves_no_process_and_loses_no_job(tmp_path, write, number):
         assert service.client.wait(job.id, timeout=120).report.verdict == "passed"
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_its_job_runs_again(tmp_path, write):
     with serving(tmp_path, lease_seconds=2) as service:
         service.client.register("double", write("reference.py", DOUBLE))
@@ -78,7 +79,7 @@ def test_without_an_admin_token_it_makes_one_and_keeps_it(tmp_path):
         ("KERNELGATE_DATABASE_URL", "mysql://x", "must look like postgresql://"),
         ("KERNELGATE_BROKER_URL", "amqp://x", "must start with redis://"),
         ("KERNELGATE_MEMORY_MB", "lots", "KERNELGATE_MEMORY_MB: "),
-        ("KERNELGATE_SANDBOX_READ", ".", "which holds the data folder"),
+        pytest.param("KERNELGATE_SANDBOX_READ", ".", "which holds the data folder", marks=pytest.mark.slow),
     ],
 )
 def test_a_bad_setting_stops_it_with_the_cause(tmp_path, variable, value, words):

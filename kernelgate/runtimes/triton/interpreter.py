@@ -30,8 +30,8 @@ _self_test_failure: str | None = None
 def _count(handle: Any) -> None:
     now = watch.current
     now.work += 1 + (handle.data.size >> 11)
-    if now.work > now.budget:
-        now.stop_if_over(now.work)
+    if now.work > now.checkpoint:
+        now.check_in()
 
 
 def _argument(value: Any, annotation: str | None) -> Any:
@@ -94,13 +94,13 @@ def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> No
 def _run_programs(body: Any, arguments: dict[str, Any], sizes: tuple[int, ...], checker: memory.Checker) -> None:
     now, sizes = watch.current, sizes + (1,) * (3 - len(sizes))
     before = now.work
+    now.check_in()
     now.stop_if_over(before + checker.last_program)
     interpreter_builder.set_grid_dim(*sizes)
     for checker.program, index in enumerate(itertools.product(*map(range, sizes)), 1):
         interpreter_builder.set_grid_idx(*index)
         body(**arguments)
         now.stop_if_over(before + (now.work - before) * checker.last_program / checker.program)
-        now.on_progress()
 
 
 @contextlib.contextmanager

@@ -10,6 +10,8 @@ from typing import NoReturn
 
 from kernelgate.hosts.messages import Launches, ProblemError, ProblemKind
 
+CHECK_INTERVAL = 1000  # interpreted operations
+
 
 class Stop(BaseException):
     """Unwinds a launch. Not an `Exception`, so that a submission's fallback does not hide the fault."""
@@ -22,6 +24,7 @@ class Watch:
     turn: int = 0
     on_progress: Callable[[], None] = lambda: None
     work: int = 0
+    checkpoint: int = 0
     fault: ProblemError | None = None
     extents: dict[int, range] = field(default_factory=dict)  # the bytes of each guarded buffer that hold its tensor
     tuned: set[object] = field(default_factory=set)
@@ -49,6 +52,11 @@ class Watch:
     def stop_if_over(self, work: float) -> None:
         if work > self.budget:
             self.stop(ProblemError("too_large", "the point is too large for Triton's interpreter"))
+
+    def check_in(self) -> None:
+        self.stop_if_over(self.work)
+        self.checkpoint = self.work + CHECK_INTERVAL
+        self.on_progress()
 
     def summary(self) -> Launches:
         return Launches(
