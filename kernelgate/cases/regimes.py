@@ -16,7 +16,7 @@ VALUES = {
     "negative": "negative values",
     "zeros": "zeros",
     "sparse": "sparse values",
-    "ties": "tied values",
+    "ties": "small whole numbers",
     "constant": "constant values",
     "outliers": "outlying values",
     "row_scales": "rows of different scales",

@@ -13,6 +13,7 @@ from kernelgate.formats import archives
 
 REFERENCE_FILE = "reference.py"
 MAX_NAME_CHARS = 200
+_ARCHIVE_ENDINGS = (".zip", ".tar", ".gz", ".tgz")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Source:
     def from_bytes(cls, name: str, data: bytes) -> "Source":
         try:
             archives.check_size(1, len(data))
-            files = archives.unpack(data) if archives.is_archive(data) else {_module_file(name): data}
+            is_archive = archives.is_archive(data) or (bool(data) and name.endswith(_ARCHIVE_ENDINGS))
+            files = archives.unpack(data) if is_archive else {_module_file(name): data}
         except BadFileError as error:
             raise BadFileError(f"{name} cannot be used: {error}") from None
         return cls._checked(name, files)

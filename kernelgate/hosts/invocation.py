@@ -102,7 +102,7 @@ class Invocation:
         self._function: Callable[..., Any] = target.function
         self._module: torch.nn.Module | None = None
         self.unshared: list[str] = []
-        self.state_differs = False
+        self.state_differs = self.lacks_parameters = False
         self.buffers: set[str] = set()
         self._state_before: dict[str, np.ndarray] = {}
         if call.module is not None:
@@ -121,6 +121,9 @@ class Invocation:
         self._function = getattr(module, STEP) if self._target.step else module
         self.unshared = [STATE + name for name in setup.state if name not in shared]
         self.state_differs = bool(self.unshared) or len(own) > len(shared)
+        trained = [name.removeprefix(STATE) for name in self.unshared if name in self.call.differentiated]
+        spare = sum(tensor.numel() for name, tensor in own.items() if name not in shared)
+        self.lacks_parameters = sum(setup.state[name].size for name in trained) > spare
         self.inputs |= {name: tensor for name, tensor in self._state().items() if name.removeprefix(STATE) in shared}
         self.buffers = {STATE + name for name, _ in module.named_buffers() if name in shared}
         self._state_before = {name: tensors.to_array(t) for name, t in self.inputs.items() if name not in self.placed}

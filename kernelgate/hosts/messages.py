@@ -138,6 +138,7 @@ class Outcome(Message):
     damage: list[Damage] = []
     unshared: list[Text] = []  # the reference's parameters and buffers that the module lacks
     state_differs: bool = False
+    lacks_parameters: bool = False  # it has too little state of its own to be holding them under other names
     launches: Launches = Launches()
 
     def excuses(self, label: str) -> bool:
@@ -146,10 +147,18 @@ class Outcome(Message):
         return not is_output(label) and name.startswith("self.") and name in self.unshared
 
 
+class Ties(Message):
+    """Groups of equal inputs that may share their gradient in any way, as long as it adds up."""
+
+    groups: np.ndarray  # for each element, its group's number or -1
+    allowance: np.ndarray  # for each group's sum
+
+
 class Expected(Message):
     native: np.ndarray
     truth: np.ndarray
     allowance: np.ndarray
+    ties: Ties | None = None
 
 
 class Expectation(Message):

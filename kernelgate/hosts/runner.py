@@ -118,6 +118,7 @@ class RunnerHost:
         outcome.tensors |= self._snapshot(invocation.updates())[0].tensors
         outcome.damage = invocation.damage()
         outcome.unshared, outcome.state_differs = invocation.unshared, invocation.state_differs
+        outcome.lacks_parameters = invocation.lacks_parameters
 
     def _remember(self, invocation: Invocation, results: dict[str, Tensor], outcome: Outcome) -> None:
         # A result that is a view of an input changes when the input's buffer is used again.

@@ -152,6 +152,14 @@ class Examination:
             )
 
     def _require_enough(self) -> None:
+        if self.tally.lacks_parameters:
+            absent = ", ".join(sorted(self.tally.unshared))
+            raise Undecided(f"the module lacks {absent}, so it can equal the reference only at their initial values")
+        if not self.trials.variant.vary_state:
+            self.report.warnings.append(
+                "the module's state has other names than the reference's, so all state kept its initial values, "
+                "and a forgotten weight of ones or bias of zeros would not show"
+            )
         if self.tally.informative < (needed := needed_cases(self.plan)):
             raise Undecided(f"only {self.tally.informative} cases could be checked, and a pass needs {needed}")
         if self.tally.interpreted:

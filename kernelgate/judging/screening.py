@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelgate.cases import sizes
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
-from kernelgate.hosts.messages import Expectation, Outcome, Plan, Variant, is_gradient, is_output
+from kernelgate.hosts.messages import Expectation, Outcome, Plan, Variant, is_output
 from kernelgate.judging.endings import NotJudged, Skipped
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.numeric.compare import compare, differing_bits, is_exact
@@ -133,7 +133,7 @@ def _vacuities(reference: ReferenceHandle, probes: list[Case]) -> list[str]:
     influential: set[str] = set()
     for case in probes:
         call, expectation = reference.call(case, Variant()), _expectation(reference, case)
-        labels |= {label for label in expectation.tensors if not is_gradient(label)}
+        labels |= {label for label in expectation.tensors if is_output(label)}
         for name in call.operands:
             if (name in influential and labels <= moved) or name in call.scratch:
                 continue

@@ -22,6 +22,7 @@ class Tally:
         self.declined: list[Trial] = []
         self.too_large: dict[str, Case] = {}  # by point
         self.unshared: set[str] = set()
+        self.lacks_parameters = False
         self.notes: set[str] = set()
         # From Triton's interpreter.
         self.variants: dict[str, Case] = {}  # the largest case that launched each
@@ -42,6 +43,7 @@ class Tally:
             return
         case, launches = trial.case, trial.outcome.launches
         self.unshared.update(trial.outcome.unshared[:MOST_NOTES])
+        self.lacks_parameters |= trial.outcome.lacks_parameters
         self.notes.update(launches.notes[: max(0, MOST_NOTES - len(self.notes))])
         self.block_sizes.update(launches.block_sizes[:MOST_NOTES])
         self.configs = max(self.configs, launches.configs)

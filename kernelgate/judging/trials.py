@@ -6,7 +6,14 @@ from kernelgate.hosts.messages import Expectation, Outcome, Problem, ProblemErro
 from kernelgate.judging.endings import NotJudged, Skipped, Undecided
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.runner import Runner
-from kernelgate.numeric.compare import Comparison, compare, differing_bits, first_differing_element, worst_element
+from kernelgate.numeric.compare import (
+    Comparison,
+    compare,
+    differing_bits,
+    first_differing_element,
+    unbalanced_tie,
+    worst_element,
+)
 from kernelgate.report import Case, Finding, Mismatch, Precision, Rule
 
 # In interpreted operations, of which a core does about 40,000 a second.
@@ -100,6 +107,10 @@ class Trials:
                 allowed = "" if mismatch.allowed == "0" else f" (allowed ±{mismatch.allowed})"
                 trial.finding, trial.comparison = _mismatch("wrong_value", mismatch, allowed, case), comparison
                 return trial
+            if tie := unbalanced_tie(comparison):
+                about = f", summed with the {tie.wrong_elements - 1} that it ties with,"
+                trial.finding = _mismatch("wrong_value", tie, f" (allowed ±{tie.allowed})", case, about)
+                return trial
         if judged and self.rule.equivalence == "bitwise":
             mismatch = first_differing_element(judged[0], outcome.tensors[judged[0]], due[judged[0]].native)
             trial.finding = _mismatch("wrong_bits", mismatch, " bit for bit", case)
@@ -120,9 +131,9 @@ def finding_for(problem: Problem, case: Case | None, submission: Runner) -> Find
     return Finding(kind=problem.kind, message=message, case=case, file=problem.file, line=problem.line)
 
 
-def _mismatch(kind: str, mismatch: Mismatch, suffix: str, case: Case) -> Finding:
+def _mismatch(kind: str, mismatch: Mismatch, suffix: str, case: Case, about: str = "") -> Finding:
     index = f"[{', '.join(map(str, mismatch.index))}]" if mismatch.index else ""
-    message = f"{mismatch.tensor}{index} is {mismatch.actual}, expected {mismatch.expected}{suffix}"
+    message = f"{mismatch.tensor}{index}{about} is {mismatch.actual}, expected {mismatch.expected}{suffix}"
     return Finding(kind=kind, message=message, case=case, mismatch=mismatch)
 
 

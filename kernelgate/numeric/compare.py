@@ -79,6 +79,26 @@ def worst_element(comparison: Comparison) -> Mismatch:
     return _mismatch(comparison.label, comparison.actual, due, index, allowed, comparison.ratios > 1)
 
 
+def unbalanced_tie(comparison: Comparison) -> Mismatch | None:
+    """A group of tied elements whose gradients add up wrongly. Its numbers are the group's sums."""
+    ties = comparison.expected.ties
+    if ties is None:
+        return None
+    grouped = ties.groups >= 0
+    actual, truth = (
+        np.bincount(ties.groups[grouped], widened(array)[grouped], len(ties.allowance))
+        for array in (comparison.actual, comparison.expected.truth)
+    )
+    wrong = np.flatnonzero(np.abs(actual - truth) > ties.allowance)
+    if not wrong.size:
+        return None
+    group = wrong[0]
+    members = ties.groups == group
+    index = np.unravel_index(int(members.argmax()), members.shape)
+    sums = (np.broadcast_to(total[group], members.shape) for total in (actual, truth))
+    return _mismatch(comparison.label, next(sums), next(sums), index, f"{ties.allowance[group]:.1e}", members)
+
+
 def first_differing_element(label: str, actual: np.ndarray, native: np.ndarray) -> Mismatch:
     differs = differing_bits(actual, native)
     return _mismatch(label, actual, native, np.unravel_index(int(differs.argmax()), differs.shape), "0", differs)

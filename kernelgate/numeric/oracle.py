@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kernelgate.hosts.messages import Expectation, Expected, ProblemError, gradient_label, is_gradient
+from kernelgate.hosts.messages import Expectation, Expected, ProblemError, Ties, gradient_label, is_gradient
 from kernelgate.numeric.noise import FLOAT32_UNIT, Noise, finite, is_double
 from kernelgate.numeric.operations import Kind
 from kernelgate.numeric.replay import Nudge, Replay, widen
@@ -61,7 +61,7 @@ class _Simulation:
             results = Replay(self._record(replay.scalars), noise(), nudge).run()
         return results
 
-    def deviations(self, run: int, gain: float = 1.0, nudge: Nudge | None = None) -> Results:
+    def results(self, run: int, gain: float = 1.0, nudge: Nudge | None = None) -> Results:
         noise = partial(Noise, self.tape.input_dtypes, self._rule.precision, self._seed * 64 + run, gain)
         try:
             results = self._run(noise if gain else lambda: None, nudge)
@@ -69,7 +69,10 @@ class _Simulation:
             results = {}
         if any(label not in results or results[label].shape != truth.shape for label, truth in self.truth.items()):
             raise ProblemError("skipped", "rounding changes the shapes of the reference's tensors")
-        return {label: _distance(results[label], truth) for label, truth in self.truth.items()}
+        return results
+
+    def deviations(self, run: int, gain: float = 1.0) -> Results:
+        return {label: _distance(result, self.truth[label]) for label, result in self.results(run, gain).items()}
 
 
 def expect(
@@ -107,11 +110,17 @@ def expect(
             # What the simulation missed in one element, it may have missed in the neighbours too.
             own_error = own_error + unexplained.amax(-1, keepdim=True)
         allowances[label] = last_rounding + spread + OWN_ERROR_FACTOR * own_error + rule.atol + rule.rtol * size
+    ties = {}
     if thorough and simulation.tape.discontinuous:
         _allow_jumps(simulation, allowances)
-        _allow_kinks(simulation, allowances, native)
+        ties = _allow_kinks(simulation, allowances)
     tensors = {
-        label: Expected(native=to_array(native[label]), truth=to_array(truth), allowance=to_array(allowances[label]))
+        label: Expected(
+            native=to_array(native[label]),
+            truth=to_array(truth),
+            allowance=to_array(allowances[label]),
+            ties=ties.get(label),
+        )
         for label, truth in truths.items()
     }
     return Expectation(tensors=tensors, constants={}, informative=informative or not truths)
@@ -148,24 +157,37 @@ def _allow_jumps(simulation: _Simulation, allowances: Results) -> None:
             allowances[label] = allowances[label].maximum(PROBE_FACTOR * finite(deviation))
 
 
-def _allow_kinks(simulation: _Simulation, allowances: Results, native: Results) -> None:
+def _allow_kinks(simulation: _Simulation, allowances: Results) -> dict[str, Ties]:
     """At a kink or a tie, many gradients are right. Find them by moving the inputs very slightly."""
-    labels = [label for label in allowances if is_gradient(label)]
-    if not labels:
-        return
-    jumps = {label: torch.zeros_like(allowances[label]) for label in labels}
-    for direction in _DIRECTIONS:
-        deviations = simulation.deviations(0, gain=0, nudge=partial(_nudged, direction))
-        for label in labels:
-            jumps[label] = jumps[label].maximum(finite(deviations[label]))
-    tape = simulation.tape
+    tape, truths = simulation.tape, simulation.truth
+    labels = [label for label in allowances if is_gradient(label) and not truths[label].is_complex()]
+    runs = [simulation.results(0, 0, partial(_nudged, direction)) for direction in _DIRECTIONS if labels]
     inputs = {gradient_label(name): tape.starts[value] for name, value in tape.inputs.items()}
+    ties = {}
     for label in labels:
-        jumped = jumps[label] > allowances[label]
-        if jumped.any() and not native[label].is_complex():
+        moves = finite(torch.stack([run[label] - truths[label] for run in runs]))
+        jumped = moves.abs().amax(0) > allowances[label]
+        if jumped.any():
             values = widen(inputs[label])
             tied = torch.isin(values, values[jumped])
-            allowances[label] = torch.where(tied, allowances[label] + 2 * _largest(jumps[label]), allowances[label])
+            ties[label] = _conserving_ties(values, tied, moves, allowances[label])
+            allowances[label] = torch.where(tied, allowances[label] + 2 * _largest(moves.abs()), allowances[label])
+    return ties
+
+
+def _conserving_ties(values: Tensor, tied: Tensor, moves: Tensor, allowance: Tensor) -> Ties:
+    """The groups within which the gradient only moved, as it does at a maximum and does not at `abs(0)`."""
+    distinct, members = torch.unique(values[tied], return_inverse=True)
+
+    def sums(terms: Tensor) -> Tensor:
+        return torch.zeros_like(distinct).index_add_(0, members, terms[tied])
+
+    room = sums(allowance)
+    conserving = torch.stack([sums(move).abs() <= room for move in moves]).all(0)
+    groups = torch.full_like(values, -1, dtype=torch.int64)
+    groups[tied] = torch.where(conserving[members], members, -1)
+    # Another winner's gradient has a rounding of its own, which the truth's zero there does not show.
+    return Ties(groups=to_array(groups), allowance=to_array(2 * room))
 
 
 _DIRECTIONS: list[Callable[[Tensor], Tensor]] = [lambda ramp: ramp, torch.neg, lambda r: 3 - r, lambda r: r - 3]

@@ -144,6 +144,8 @@ class Replay:
         if name == "_scaled_mm":
             return self._scaled_product(*args, **kwargs)
         if noise is None:
+            if name == "_softmax_backward_data":
+                self._tape.true_gradients.setdefault(step.origin, args[0].clone())
             is_forward = step.kind is Kind.SOFTMAX and name != "_softmax_backward_data"
             return softmax.exact(name, args[0], args[1]) if is_forward else op(*args, **kwargs)
         first = next(value for value in step.results if value is not None)
@@ -188,7 +190,11 @@ class Replay:
         terms = _recall(self._terms, step.uses[0], grad)
         if terms is None and self._has_attention:  # a mask or a scale stands between the product and the softmax
             terms = grad.square().mean(dim, keepdim=True).sqrt()
-        return softmax.backward(grad, probs, dim, _recall(self._spreads, step.uses[1], probs), terms, noise, unit)
+        # How far each element of `grad` may be from the copy of it that the correction is taken from.
+        slack = (grad - self._tape.true_gradients.get(step.origin, grad)).abs() / noise.gain
+        if terms is not None:
+            slack = slack.maximum(terms * softmax.saved_output_unit(noise, unit))
+        return softmax.backward(grad, probs, dim, _recall(self._spreads, step.uses[1], probs), slack, noise, unit)
 
 
 def _filled(step: Step, operands: list[Tensor]) -> tuple[Any, dict[str, Any]]:

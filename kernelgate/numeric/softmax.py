@@ -45,16 +45,17 @@ def half_spread(x: Tensor, half: torch.dtype) -> Tensor:
     return narrow_unit(half) * finite(x.abs())
 
 
+def saved_output_unit(noise: Noise, unit: float) -> float:
+    return 4 * unit + (narrow_unit(noise.half) if noise.half else 0)
+
+
 def backward(
-    grad: Tensor, probs: Tensor, dim: int, spread: Tensor | None, terms: Tensor | None, noise: Noise, unit: float
+    grad: Tensor, probs: Tensor, dim: int, spread: Tensor | None, slack: Tensor, noise: Noise, unit: float
 ) -> Tensor:
-    """`terms` is given when `grad` is a matrix product: the root of its terms' summed squares."""
     weighted = noise.step(grad * probs, unit)
     count = probs.shape[dim] if probs.dim() else 1
     correction = noise.total(weighted.sum(dim, keepdim=True), weighted.abs().sum(dim, keepdim=True), count, unit)
-    if terms is not None:
-        saved_unit = 4 * unit + (narrow_unit(noise.half) if noise.half else 0)
-        correction = noise.shifted(correction, saved_unit * (terms * probs).sum(dim, keepdim=True))
+    correction = noise.shifted(correction, (slack * probs).sum(dim, keepdim=True))
     if spread is not None:
         probs = probs * (noise.draw(probs) * spread).exp()
     return noise.step(probs * noise.step(grad - correction, unit), unit)

@@ -72,6 +72,7 @@ class Tape:
     results: dict[str, Value] = field(default_factory=dict)
     saved: frozenset[int] = frozenset()  # origins of outputs and wide inputs, which a kernel may keep in half precision
     bare_products: set[int] = field(default_factory=set)  # of exact operands, with nothing to fold into them
+    true_gradients: dict[int, Tensor] = field(default_factory=dict)  # entering each softmax; the first replay fills it
     discontinuous: bool = False
     escape: str | None = None
 

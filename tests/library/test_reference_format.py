@@ -193,6 +193,14 @@ class TestModules:
         report = verify(MODULE_KERNEL.replace("self.linear", "self.projection"), MODULE)
         assert_passed(report)
         assert any(gap.startswith("self.linear.weight") for gap in report.coverage.not_checked)
+        assert [warning[:34] for warning in report.warnings] == ["the module's state has other names"]
+
+    @pytest.mark.slow
+    def test_a_parameter_with_no_counterpart_is_not_a_pass(self, verify):
+        source = MODULE_KERNEL.replace(" + norm.bias", "").replace("1d(3)", "1d(3)\n        del self.norm.bias")
+        report = verify(source, MODULE)
+        assert report.verdict == "inconclusive"
+        assert "lacks self.norm.bias" in report.reason
 
     @pytest.mark.slow
     def test_a_step_returns_the_parameters_gradients_in_order(self, verify):

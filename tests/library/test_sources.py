@@ -81,6 +81,11 @@ def test_folders_find_their_own_entry_points(write, tmp_path):
     assert_passed(kernelgate.verify(tmp_path / "spec", tmp_path / "mine", seed=1, benchmark=False))
 
 
+def test_text_with_an_archives_name_is_refused():
+    with pytest.raises(BadFileError, match="the archive cannot be read"):
+        Source.from_bytes("kernel.zip", b"Not Found")
+
+
 def test_hidden_files_stay_behind(write, tmp_path):
     write("kernel.py", RIGHT)
     write(".env", "SECRET = 1")
