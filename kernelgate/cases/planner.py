@@ -16,6 +16,7 @@ from kernelgate.text import describe_point
 MIXED_CASES = 112
 FRESH_CASES = 12
 ORDINARY_ELEMENTS = 2**18  # of all inputs together; only corners and benchmarks are larger
+INTERPRETED_ELEMENTS = 2**22
 BYTES_PER_ELEMENT = 200  # the float64 runs, their intermediates and the copies that cross the channel
 _CANDIDATES = 12
 _ATTEMPTS = 2_000
@@ -86,6 +87,8 @@ class Planner:
             # The second case has an odd turn, so it arrives in the first one's buffers.
             second = "positive" if free.values else PLAIN
             plan.benchmarks += [self._case(point).but(turn=0), self._case(point, values=second).but(turn=1)]
+        dear = [case.point for case in (*plan.large, *plan.benchmarks)]
+        plan.beyond_interpreting = [point for point in dear if sum(self.elements(point)) > INTERPRETED_ELEMENTS]
         everywhere = [*self._largest, *self.spec.benchmarks]
         plan.largest_tensor = max(max(self.elements(point), default=0) for point in everywhere)
         return plan

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from kernelgate.report import Case, CompiledKernel, Text
+from kernelgate.report import Case, CompiledKernel, Point, Text
 
 ProblemKind = Literal[
     # The fault of whoever wrote the code.
@@ -171,6 +171,7 @@ class Plan(Message):
     cases: list[Case]
     large: list[Case] = []  # too dear to prepare before a submission needs them
     benchmarks: list[Case] = []
+    beyond_interpreting: list[Point] = []  # where even running the reference on a CPU could take minutes
     not_checked: list[Text] = []
     unaffordable_benchmarks: list[Text] = []
     largest_tensor: int = 0  # in elements, over all of DOMAIN and BENCHMARKS

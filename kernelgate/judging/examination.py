@@ -42,6 +42,7 @@ class Examination:
         self._spec = self._reference.spec
         self._rng = random.Random(self.report.seed)
         self._done = self._total = 0
+        self._last_skip: str | None = None
 
     def check(self) -> None:
         plan, tally = self.plan, self.tally
@@ -58,6 +59,9 @@ class Examination:
         self._repeat()
         submission = self.trials.submission
         for case in (*plan.large, *plan.benchmarks):
+            if tally.interpreted and case.point in plan.beyond_interpreting:
+                tally.too_large.setdefault(repr(case.point), case)
+                continue
             # Many large points must not make the interpreter run out of time.
             is_late = tally.interpreted and submission.spent_s > submission.limit_s / 2
             self._check(case, ORDINARY_BUDGET if is_late else LARGE_BUDGET)
@@ -86,6 +90,7 @@ class Examination:
     def _attempt(self, case: Case, budget: int, *, poison: bool = True) -> Trial:
         trial = self.trials.attempt(case, budget, poison=poison)
         self.tally.add(trial)
+        self._last_skip = trial.skipped or self._last_skip
         if trial.finding is not None:
             self.progress(Progress(stage="shrinking the failure"))
             raise Failed(Explainer(self.trials, trial, self.plan.cases).explain())
@@ -96,9 +101,10 @@ class Examination:
     def _require_termination(self) -> None:
         """A loop that never ends also spends the interpreter's budget, and must not pass as a large point."""
         spec, tally = self._spec, self.tally
-        if not tally.too_large:
+        stopped = [case for case in tally.too_large.values() if case.point not in self.plan.beyond_interpreting]
+        if not stopped:
             return
-        case = min(tally.too_large.values(), key=lambda case: sizes.volume(spec, case.point))
+        case = min(stopped, key=lambda case: sizes.volume(spec, case.point))
         larger = [other for other in tally.passed if sizes.contains(spec, other.point, case.point)]
         elements = sum(array.size for array in self._reference.call(case, self.trials.variant).arrays().values())
         if not larger and elements * MOST_WORK_PER_ELEMENT > LARGE_BUDGET:
@@ -137,7 +143,8 @@ class Examination:
     def _compile(self) -> None:
         self.progress(Progress(stage=f"compiling for {self.compile_check.target}"))
         # The smallest case matters too: the compiler turns an argument that equals 1 into a constant.
-        cases = [*self.tally.passed[:1], *self.tally.variants.values(), *self.plan.benchmarks]
+        cases = [*self.tally.passed[:1], *self.tally.variants.values()]
+        cases += [case for case in self.plan.benchmarks if case.point not in self.plan.beyond_interpreting]
         self.compile_check.run(
             self._calls(list({repr(case.point): case for case in cases}.values())[:MOST_COMPILED_CASES])
         )
@@ -168,7 +175,7 @@ class Examination:
             raise Undecided(f"a benchmark is too large: {self.plan.unaffordable_benchmarks[0]}")
         for point in self._spec.benchmarks:
             if all(case.point != point for case in self.tally.passed):
-                raise Undecided(f"the reference cannot judge its benchmark {describe_point(point)}")
+                raise Undecided(f"the benchmark {describe_point(point)} cannot be judged: {self._last_skip}")
 
     def time(self, baseline: Runner) -> None:
         submission, points = self.trials.submission, self._spec.benchmarks

@@ -93,6 +93,8 @@ class ReferenceHandle:
     def _ending(self, method: str, problem: Problem, case: Case | None) -> Exception:
         if problem.kind == "skipped":
             return Skipped(problem.message)
+        if problem.kind == "over_limit" and case is not None:
+            return Skipped(f"the reference needs more than KERNELGATE_MEMORY_MB={self._settings.memory_mb}")
         if problem.kind == "no_entry_point":
             return Failed(Finding(kind=problem.kind, message=problem.message))
         where = f", with {describe_case(case)}" if case else ""

@@ -253,3 +253,9 @@ def test_torch_compile_works_in_the_sandbox(verify):
     if shutil.which("c++") is None:
         pytest.skip("no C++ compiler is installed")
     assert_passed(verify("@torch.compile(dynamic=True)\ndef kernel(x):\n    return x + x"))
+
+
+def test_a_benchmark_whose_intermediates_do_not_fit_is_inconclusive(verify):
+    report = verify(RIGHT, DOUBLE.replace("x * 2", "x * 2 if len(x) < 256 else torch.ones(2**33)[:256]"))
+    assert report.verdict == "inconclusive"
+    assert "n=256 cannot be judged: the reference needs more than KERNELGATE_MEMORY_MB" in report.reason

@@ -207,3 +207,10 @@ def test_a_reference_that_hangs_is_stopped():
         screening = judge.screen(source("time.sleep(600)\n" + DOUBLE).as_reference())
     assert not screening.usable
     assert "ran for more than 1 s" in screening.reason
+
+
+def test_verify_warns_of_a_missing_layer_and_goes_on(verify, monkeypatch):
+    monkeypatch.setattr("kernelgate.judge.BASELINE", ("landlock", "a-layer-of-the-future"))
+    report = verify(RIGHT)
+    assert_passed(report)
+    assert report.warnings == ["uploaded code ran without a-layer-of-the-future, which this machine lacks"]

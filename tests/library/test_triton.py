@@ -152,10 +152,12 @@ def test_a_grid_that_cuda_would_refuse_fails(verify):
 
 
 def test_large_points_are_left_out_and_narrow_offsets_are_warned_of(verify):
-    reference = DOUBLE.replace('{"n": 256}', '{"n": 2**21}, {"n": 2**32}')
+    reference = DOUBLE.replace('{"n": 256}', '{"n": 2**21}, {"n": 2**23}, {"n": 2**32}')
+    reference = reference.replace("x * 2", "x * 2 if len(x) != 2**23 else 1 / 0")  # it must not even be run there
     report = verify(triton_double([LOAD, STORE]), reference)
     assert_passed(report)
-    assert "the benchmark n=2097152: too large for Triton's interpreter" in report.coverage.not_checked
+    for size in (2**21, 2**23):
+        assert f"the benchmark n={size}: too large for Triton's interpreter" in report.coverage.not_checked
     assert "32-bit offsets at submission.py:6, submission.py:7 could wrap" in report.warnings[0]
     wide = triton_double([LOAD, STORE]).replace("program_id(0)", "program_id(0).to(tl.int64)")
     assert verify(wide, reference).warnings == []
