@@ -40,7 +40,7 @@ class Examination:
     def __post_init__(self) -> None:
         self._reference = self.trials.reference
         self._spec = self._reference.spec
-        self._rng = random.Random(self.report.seed)
+        self._rng = random.Random(f"examination {self.report.seed}")  # the bare seed would repeat the planner's draws
         self._done = self._total = 0
         self._last_skip: str | None = None
 

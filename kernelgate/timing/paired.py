@@ -4,7 +4,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,16 @@ class Measurement:
     suspect: tuple[Case, Outcome] | None  # the timed result furthest from the baseline's, for the judge to check
 
 
+def timed_seeds(rng: random.Random) -> Iterator[int]:
+    """Torch uses only a seed's low 32 bits, in which the thousands of draws of one timing would sometimes collide."""
+    used: set[int] = set()
+    while True:
+        seed = rng.getrandbits(48) & ~3  # a case also uses the next two seeds
+        if seed % 2**32 not in used:
+            used.add(seed % 2**32)
+            yield seed
+
+
 class PairedTimer:
     def __init__(
         self, baseline: Runner, submission: Runner, prepare: Callable[[list[Case]], list[Call]], rng: random.Random
@@ -37,6 +47,7 @@ class PairedTimer:
         self._suspicion = 0.0
         self._call_bytes = 1
         self._rounds = 0
+        self._seeds = timed_seeds(rng)
 
     def measure(self, point: Point, allowed_s: float) -> Measurement:
         """`allowed_s` is how much of the submission's own time this point may use."""
@@ -76,7 +87,7 @@ class PairedTimer:
 
     def _round(self, point: Point, count: int) -> tuple[float, float]:
         """Seconds per call of the baseline and of the submission."""
-        cases = [Case(point=point, seed=self._rng.getrandbits(48)) for _ in range(count)]
+        cases = [Case(point=point, seed=next(self._seeds)) for _ in range(count)]
         calls = self._prepare(cases)
         self._call_bytes = max(1, sum(array.nbytes for array in calls[0].arrays().values()))
         self._rounds += 1

@@ -1,5 +1,6 @@
 """How times are taken and summed up. Speed goals are in benchmarks/, so the margins here are very wide."""
 
+import itertools
 import math
 import random
 
@@ -7,6 +8,7 @@ import pytest
 
 from kernelgate.report import Speedup
 from kernelgate.text import describe_speedup
+from kernelgate.timing.paired import timed_seeds
 from kernelgate.timing.statistics import geometric_mean, paired_speedup
 from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding
 
@@ -60,6 +62,11 @@ def test_every_timed_call_has_new_values(verify):
     report = verify(source, benchmark=True)
     assert_passed(report)
     assert report.timings[0].rounds * report.timings[0].calls_per_round >= 20
+
+
+def test_timed_seeds_differ_in_the_bits_that_torch_uses():
+    seeds = itertools.islice(timed_seeds(random.Random(0)), 200_000)  # about 18 pairs would collide by chance
+    assert len({seed % 2**32 for seed in seeds}) == 200_000
 
 
 def test_being_wrong_in_a_quarter_of_the_timed_calls_is_caught(verify):
