@@ -46,7 +46,7 @@ class Judge:
 
     def __init__(self, settings: JudgeSettings) -> None:
         self.settings = settings
-        self._server = ForkServer(settings)
+        self.server = ForkServer(settings)
         self._compile_server: ForkServer | None = None
         self._cache = Cache(settings.cache_mb * MIB)
 
@@ -57,21 +57,21 @@ class Judge:
         self.close()
 
     def close(self) -> None:
-        for server in (self._server, self._compile_server):
+        for server in (self.server, self._compile_server):
             if server is not None:
                 server.close()
 
     def environment(self, isolation: list[str] | None = None) -> Environment:
         """Without `isolation`, this starts an empty sandbox to see which layers hold."""
         if isolation is None:
-            with contextlib.closing(self._server.spawn("runner")) as sandbox:
+            with contextlib.closing(self.server.spawn("runner")) as sandbox:
                 isolation = sandbox.isolation
-        machine = self._server.machine.model_dump(exclude={"namespaces"})
+        machine = self.server.machine.model_dump(exclude={"namespaces"})
         return Environment(**machine, threads=self.settings.threads, isolation=isolation)
 
     def screen(self, reference: Source, progress: OnProgress = _silently) -> Screening:
         """Raises `SandboxError` when the fault is ours."""
-        with contextlib.closing(self._handle(reference)) as handle:
+        with contextlib.closing(self.handle(reference)) as handle:
             try:
                 return Screening(usable=True, warnings=screen(handle, _usual_suite(reference), progress))
             except NotJudged as ending:
@@ -89,7 +89,7 @@ class Judge:
         try:
             with contextlib.ExitStack() as cleanup:
                 progress(Progress(stage="starting"))
-                self._examine(self._handle(reference), submission, options, report, progress, cleanup)
+                self._examine(self.handle(reference), submission, options, report, progress, cleanup)
             report.verdict = "passed"
         except Failed as ending:
             report.verdict, report.at_fault, report.findings = "failed", "submission", [ending.finding]
@@ -102,8 +102,8 @@ class Judge:
         report.duration_s = time.monotonic() - started
         return Report.model_validate(_with_standings(report).model_dump())  # validation cleans the text
 
-    def _handle(self, reference: Source) -> ReferenceHandle:
-        return ReferenceHandle(reference, self._server, self._cache, self.settings)
+    def handle(self, reference: Source) -> ReferenceHandle:
+        return ReferenceHandle(reference, self.server, self._cache, self.settings)
 
     def _compiler(self) -> ForkServer:
         self._compile_server = self._compile_server or ForkServer(self.settings, "compile")
@@ -123,7 +123,7 @@ class Judge:
         spec, plan, threads = reference.spec, reference.plan(report.seed % SUITES), self.settings.threads
         report.rule = spec.rule.model_copy(update={"equivalence": options.equivalence or spec.rule.equivalence})
         loading = {"entry": options.entry, "wants_module": spec.is_module, "threads": threads, "budget": LARGE_BUDGET}
-        submission = Runner(self._server, source, options.timeout, **loading)
+        submission = Runner(self.server, source, options.timeout, **loading)
         compile_check = CompileCheck(self._compiler, source, options.entry, spec.is_module, self.settings.triton_target)
         tally = Tally(spec)
 
@@ -151,7 +151,7 @@ class Judge:
         try:
             examination.check()
             if options.benchmark and spec.benchmarks and not tally.interpreted:
-                baseline = Baseline(self._server, reference.source, self.settings.reference_timeout, threads=threads)
+                baseline = Baseline(self.server, reference.source, self.settings.reference_timeout, threads=threads)
                 examination.time(cleanup.enter_context(contextlib.closing(baseline)))
         except Failed as ending:
             if options.save_inputs is not None and (case := ending.finding.case) is not None:

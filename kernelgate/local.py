@@ -1,9 +1,10 @@
 """`kernelgate.verify`: the judge on files, with no server."""
 
 import atexit
+import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from kernelgate.errors import BadFileError
@@ -55,16 +56,19 @@ def verify(
         source = Source.from_path(submission)
     except BadFileError as error:
         return refusal(*names, error, of_reference=False)
-    with _lock:
-        return _shared_judge(settings).verify(specification, source, options, progress or (lambda _: None))
+    with shared_judge(settings) as judge:
+        return judge.verify(specification, source, options, progress or (lambda _: None))
 
 
-def _shared_judge(settings: JudgeSettings) -> Judge:
+@contextlib.contextmanager
+def shared_judge(settings: JudgeSettings) -> Iterator[Judge]:
+    """This process's judge, for one thread at a time."""
     key = os.getpid(), settings.model_dump_json()  # a forked child must not use its parent's server
-    if key not in _judges:
-        _close_judges()
-        _judges[key] = Judge(settings)
-    return _judges[key]
+    with _lock:
+        if key not in _judges:
+            _close_judges()
+            _judges[key] = Judge(settings)
+        yield _judges[key]
 
 
 @atexit.register
