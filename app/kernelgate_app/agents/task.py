@@ -1,0 +1,76 @@
+"""What a derivation is for: one reference, the rule that it is judged by, and this machine."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from kernelgate import local
+from kernelgate.errors import BadFileError, KernelgateError, UsageError
+from kernelgate.formats.source import REFERENCE_FILE, Source
+from kernelgate.judge import missing_layers
+from kernelgate.report import Environment, Level, Progress, Report
+from kernelgate.settings import JudgeSettings, Options, validated
+
+CANDIDATE_FILE = "candidate.py"
+
+
+class _Consent(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="KERNELGATE_", env_ignore_empty=True)
+
+    allow_unsandboxed: bool = False
+
+
+@dataclass(frozen=True)
+class Task:
+    reference: str
+    files: dict[str, str]  # the reference's Python files
+    equivalence: Level
+    timed: bool
+    timeout: float
+    environment: Environment
+
+    @classmethod
+    def screened(cls, reference: str, options: Options, progress: Callable[[Progress], None]) -> "Task":
+        """Raises `UsageError` if no reply could be judged, before any is paid for."""
+        try:
+            source = Source.from_path(reference).as_reference()
+        except BadFileError as error:
+            raise UsageError(str(error)) from None
+        progress(Progress(stage="starting"))
+        with local.shared_judge(validated(JudgeSettings)) as judge:
+            environment = judge.environment()
+            if (missing := missing_layers(environment)) and not validated(_Consent).allow_unsandboxed:
+                raise UsageError(
+                    f"this machine lacks {', '.join(missing)}, and nobody reads a model's code before it runs. "
+                    "To run it regardless, set KERNELGATE_ALLOW_UNSANDBOXED=1"
+                )
+            if not (screening := judge.screen(source, progress)).usable:
+                raise UsageError(f"{reference} is unusable: {screening.reason}")
+            with contextlib.closing(judge.handle(source)) as handle:
+                spec = handle.spec
+        files = {name: data.decode(errors="replace") for name, data in source.files.items() if name.endswith(".py")}
+        timed = options.benchmark and bool(spec.benchmarks)
+        return cls(reference, files, options.equivalence or spec.rule.equivalence, timed, options.timeout, environment)
+
+    def judge(self, code: bytes, progress: Callable[[Progress], None]) -> Report:
+        """The report names no path of this machine. Raises when the fault is not the code's."""
+        with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
+            path = Path(folder, CANDIDATE_FILE)
+            path.write_bytes(code)
+            report = local.verify(
+                self.reference,
+                path,
+                benchmark=self.timed,
+                timeout=self.timeout,
+                equivalence=self.equivalence,
+                progress=progress,
+            )
+        if report.at_fault == "reference":
+            raise UsageError(f"{self.reference} is unusable: {report.reason}")
+        if report.verdict == "error":
+            raise KernelgateError(f"could not verify: {report.reason}")
+        return report.model_copy(update={"reference": REFERENCE_FILE, "submission": CANDIDATE_FILE, "replay": None})

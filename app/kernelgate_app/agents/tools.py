@@ -1,0 +1,180 @@
+"""The MCP server and its tools. Their docstrings and descriptions are what an agent reads."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
+from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
+from pydantic import Field
+
+from kernelgate import local, scaffolding
+from kernelgate.client import Client
+from kernelgate.errors import KernelgateError, ServiceError
+from kernelgate.records import Leaderboard, ReferenceRecord
+from kernelgate.report import Level
+from kernelgate.settings import DEFAULT_TIMEOUT_S
+from kernelgate.text import describe_speedup
+from kernelgate_app.agents.waiting import OnProgress, in_thread
+from kernelgate_app.agents.wording import SUBMISSION_FORMAT, clip, compact
+
+VERDICT_WAIT_S = 1800.0
+_REASON_CHARS = 300
+_INSTRUCTIONS = f"""\
+kernelgate checks that a kernel or an explicit training step equals its PyTorch reference, and times it. Start from \
+`scaffold`, save the code in a file, edit it, and call `verify` after each change. Only PASSED means that it is \
+right. `references`, `submit` and `leaderboard` need a kernelgate server. Give absolute paths.
+
+{SUBMISSION_FORMAT}"""
+
+ReferencePath = Annotated[str, Field(description="Path of a Python file, or a folder or archive with a reference.py.")]
+SubmissionPath = Annotated[str, Field(description="Path of a Python file, folder or archive.")]
+ReferenceName = Annotated[str, Field(description="A registered reference: NAME or NAME@VERSION.")]
+Benchmark = Annotated[bool, Field(description="False checks BENCHMARKS without timing them, which is quicker.")]
+Entry = Annotated[str | None, Field(description="The entry point, as MODULE:NAME, if it is not the usual one.")]
+Hardware = Annotated[str | None, Field(description="The slug of a worker's device.")]
+
+
+async def verify(
+    context: Context,
+    reference: ReferencePath,
+    submission: SubmissionPath,
+    benchmark: Benchmark = True,
+    seed: Annotated[int | None, Field(description="Replays the cases of an earlier report.")] = None,
+    equivalence: Annotated[Level | None, Field(description="Replaces the reference's EQUIVALENCE.")] = None,
+    entry: Entry = None,
+    timeout: Annotated[float, Field(description="The submission's own running time, in seconds.")] = DEFAULT_TIMEOUT_S,
+) -> str:
+    """Check a submission against a reference, in a sandbox on this machine, and time it.
+
+    The first word is the verdict: PASSED, FAILED (with the finding, its line and the smallest failing case),
+    INCONCLUSIVE or ERROR (with the reason). Lines that start with | are the submission's own last output.
+    """
+
+    def work(progress: OnProgress) -> str:
+        report = local.verify(
+            reference,
+            submission,
+            seed=seed,
+            benchmark=benchmark,
+            timeout=timeout,
+            equivalence=equivalence,
+            entry=entry,
+            progress=progress,
+        )
+        return compact(report)
+
+    return await _answer(context, work)
+
+
+async def scaffold(context: Context, reference: ReferencePath) -> str:
+    """Return Python source for a submission with the reference's backward pass written out, to start from."""
+    return await _answer(context, lambda progress: scaffolding.scaffold(reference, progress=progress))
+
+
+async def references(context: Context) -> str:
+    """List the latest version of each reference on the kernelgate server."""
+
+    def work(_: OnProgress) -> str:
+        with Client() as client:
+            return "\n".join(map(_describe_reference, client.references())) or "no reference is registered"
+
+    return await _answer(context, work)
+
+
+async def submit(
+    context: Context,
+    reference: ReferenceName,
+    submission: SubmissionPath,
+    benchmark: Benchmark = True,
+    entry: Entry = None,
+    hardware: Hardware = None,
+) -> str:
+    """Upload a submission to the kernelgate server and wait for its report, which reads as that of `verify`.
+
+    The server keeps it, and one that passes enters the leaderboard.
+    """
+
+    def work(progress: OnProgress) -> str:
+        with Client() as client:
+            queued = client.submit(reference, submission, entry=entry, hardware=hardware, benchmark=benchmark)
+            page = f"{client.url}/submissions/{queued.id}"
+            try:
+                report = client.wait(queued.id, timeout=VERDICT_WAIT_S, progress=progress).report
+            except (TimeoutError, ServiceError) as error:
+                raise ServiceError(f"it is stored at {page}, but has no verdict yet: {error}") from None
+        if report is None:
+            raise ServiceError(f"{page} was cancelled")
+        return f"{compact(report)}\n{page}"
+
+    return await _answer(context, work)
+
+
+async def leaderboard(
+    context: Context,
+    reference: ReferenceName,
+    hardware: Hardware = None,
+    limit: Annotated[int, Field(ge=1, description="The most entries to show.")] = 10,
+) -> str:
+    """List a registered reference's passed submissions, fastest first."""
+
+    def work(_: OnProgress) -> str:
+        with Client() as client:
+            return _describe_board(client.leaderboard(reference, hardware=hardware, limit=limit))
+
+    return await _answer(context, work)
+
+
+def _describe_reference(record: ReferenceRecord) -> str:
+    title, screening = f"{record.name}@{record.version}", record.screening
+    if screening is None:
+        return f"{title}  not screened yet"
+    return f"{title}  " + ("usable" if screening.usable else f"unusable: {clip(str(screening.reason), _REASON_CHARS)}")
+
+
+def _describe_board(board: Leaderboard) -> str:
+    lines = [f"{board.name}@{board.version}" + (f" on {board.hardware}" if board.hardware else "")]
+    for entry in board.entries:
+        speedup = describe_speedup(entry.speedup) if entry.speedup else "not timed"
+        lines.append(f"{entry.rank or '-'}  {speedup}  {entry.filename}  {entry.user}  {entry.submission_id}")
+    if not board.entries:
+        lines.append("nothing has passed yet")
+    if others := [name for name in board.all_hardware if name != board.hardware]:
+        lines.append(f"other hardware: {', '.join(others)}")
+    return "\n".join(lines)
+
+
+async def _answer(context: Context, work: Callable[[OnProgress], str]) -> str:
+    try:
+        return await in_thread(work, context.report_progress)
+    except KernelgateError as error:
+        raise ToolError(str(error)) from None
+
+
+class _Server(MCPServer):
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        # The SDK drops unknown arguments, so a misspelt `equivalence` would pass under a weaker rule.
+        for tool in await self.list_tools():
+            known = tool.input_schema.get("properties", {})
+            if tool.name == name and (unknown := sorted(set(arguments) - set(known))):
+                raise ToolError(f"{name} has no argument {unknown[0]}; it takes {', '.join(known) or 'none'}")
+        try:
+            return await super().call_tool(name, arguments, context)
+        except UnexpectedToolError as error:  # the SDK hides the cause from strangers, and stdio has none
+            logging.getLogger(__name__).exception("%s crashed", name)
+            raise ToolError(f"{error}: {error.__cause__!r}") from None
+
+
+def build_server() -> MCPServer:
+    server = _Server("kernelgate", instructions=_INSTRUCTIONS, version=version("kernelgate"), log_level=None)
+    for tool in (verify, scaffold, references, submit, leaderboard):
+        hints = ToolAnnotations(
+            read_only_hint=tool is not submit, destructive_hint=False, open_world_hint=tool not in (verify, scaffold)
+        )
+        server.add_tool(tool, description=inspect.getdoc(tool), annotations=hints, structured_output=False)
+    return server
