@@ -1,0 +1,71 @@
+"""The host that writes a reference's backward pass out as code."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from pydantic import validate_call
+
+from kernelgate.cases.planner import BYTES_PER_ELEMENT
+from kernelgate.hosts.messages import ProblemError, Variant
+from kernelgate.hosts.reference import ReferenceHost
+from kernelgate.report import Case
+from kernelgate.structural.scaffold.draft import MOST_CHARS, Draft
+from kernelgate.text import describe_point
+
+if TYPE_CHECKING:
+    from kernelgate.structural.scaffold.search import Search
+    from kernelgate.structural.scaffold.survey import Survey
+
+_ABOUT = (
+    "Written by `kernelgate scaffold` from the reference's autograd graph. It passed the bitwise check. "
+    "It raises NotImplementedError on arguments that are not as its traces assumed."
+)
+
+
+class ScaffolderHost(ReferenceHost):
+    @validate_call
+    def draft(self, cases: list[Case]) -> Draft:
+        # Symbolic tracing takes seconds to import, which every sandbox would otherwise wait for.
+        from kernelgate.structural.scaffold.printing import Printer
+        from kernelgate.structural.scaffold.probes import Bench
+        from kernelgate.structural.scaffold.search import Search
+        from kernelgate.structural.scaffold.survey import Survey
+
+        step = self._returns_a_loss(cases)
+        bench = Bench(self._reference, self._device, step, self.prepare)
+        survey = Survey(self._reference, bench, self._is_valid, self._count_elements)
+        survey.begin(cases)
+        passed = {name for sample in survey.samples for name in sample.arguments}
+        kinds = {tuple(sample.module_types) for sample in survey.samples}
+        printer = Printer(self._reference, step, passed, module_types=len(kinds) > 1)
+        search = Search(self._reference, self._device, survey, bench, printer)
+        search.run()
+        notes, benchmarks = self._limits(search, survey)
+        code = printer.file(search.branches, [_ABOUT, *notes])
+        if len(code) > MOST_CHARS:
+            raise ProblemError("raised", f"its scaffold would have more than {MOST_CHARS} characters")
+        return Draft(code=code, largest=dict([search.largest] if search.largest else []), benchmarks=benchmarks)
+
+    def _returns_a_loss(self, cases: list[Case]) -> bool:
+        for case in cases:
+            with contextlib.suppress(ProblemError):
+                call = self.prepare(case, Variant())
+                if {name: operand.values.shape for name, operand in call.upstream.items()} != {"output": ()}:
+                    return False
+        return True
+
+    def _limits(self, search: "Search", survey: "Survey") -> tuple[list[str], list[int]]:
+        """What the file says about itself, and the benchmarks that it can be checked at."""
+        notes, benchmarks = [], []
+        if search.largest is not None:
+            name, largest = search.largest
+            notes.append(f"Limit: the graph changes with {name}. Of DOMAIN, only {name} <= {largest} is covered.")
+        for index, point in enumerate(self._reference.spec.benchmarks):
+            sample = survey.sample(point)
+            if sample is None or not search.covers(sample):
+                notes.append(f"Limit: the benchmark {describe_point(point)} is not covered.")
+            elif sum(self._count_elements(point)) > self._memory_bytes // BYTES_PER_ELEMENT:
+                notes.append(f"Limit: the benchmark {describe_point(point)} was too large to check.")
+            else:
+                benchmarks.append(index)
+        return notes, benchmarks

@@ -1,0 +1,100 @@
+"""A first submission for a reference, written from its autograd graph in a sandbox and checked by the judge."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from kernelgate.errors import BadFileError, SandboxError, UsageError
+from kernelgate.formats.source import REFERENCE_FILE, Source
+from kernelgate.formats.spec import Spec
+from kernelgate.hosts.messages import Problem, ProblemError, Variant
+from kernelgate.judge import SUITES, Judge
+from kernelgate.judging.endings import NotJudged, Skipped
+from kernelgate.local import shared_judge
+from kernelgate.report import Case, Progress, Report, printable
+from kernelgate.settings import MIB, JudgeSettings, Options, validated
+from kernelgate.structural.scaffold.draft import Draft
+from kernelgate.text import describe_case
+
+
+def scaffold(reference: str | os.PathLike[str], *, progress: Callable[[Progress], None] | None = None) -> str:
+    """Python source that has passed the bitwise check against the reference.
+
+    Raises `UsageError` for a path that cannot be read, and for a reference that is unusable or cannot be scaffolded.
+    """
+    progress = progress or (lambda _: None)
+    try:
+        source = Source.from_path(reference).as_reference()
+    except BadFileError as error:
+        raise UsageError(str(error)) from None
+    suite = int(source.digest[:8], 16) % SUITES  # the one that `verify` picks, whose reference work is then cached
+    with shared_judge(validated(JudgeSettings)) as judge:
+        progress(Progress(stage="tracing"))
+        spec, cases = _plan(judge, source, suite)
+        draft = _draft(judge, source, cases)
+        code = "\n".join(str(printable(line)) for line in draft.code.split("\n"))
+        options = Options(seed=suite, benchmark=False, equivalence="bitwise")
+        report = judge.verify(
+            _narrowed(source, spec, draft), Source("scaffold.py", {"scaffold.py": code.encode()}), options, progress
+        )
+    if report.verdict != "passed":
+        raise _not_passed(source, report)
+    return code
+
+
+def _plan(judge: Judge, source: Source, suite: int) -> tuple[Spec, list[Case]]:
+    with contextlib.closing(judge.handle(source)) as handle:
+        try:
+            plan = handle.plan(suite)
+            cases = plan.cases or plan.large
+            if not cases:
+                raise NotJudged("reference", f"no point of DOMAIN fits in memory; {plan.not_checked[0]}")
+            handle.call(cases[0], Variant())
+            return handle.spec, cases
+        except Skipped as reason:
+            raise UsageError(f"{source.name} is unusable: {reason}") from None
+        except NotJudged as ending:
+            if ending.party == "service":
+                raise SandboxError(str(ending)) from None
+            raise UsageError(f"{source.name} is unusable: {ending}") from None
+
+
+def _draft(judge: Judge, source: Source, cases: list[Case]) -> Draft:
+    settings = judge.settings
+    with contextlib.closing(judge.server.spawn("scaffolder", source)) as sandbox:
+        try:
+            memory_bytes = settings.memory_mb * MIB
+            sandbox.call("load", Spec, settings.reference_timeout, threads=settings.threads, memory_bytes=memory_bytes)
+            return sandbox.call("draft", Draft, settings.reference_timeout, cases=cases)
+        except ProblemError as error:
+            raise UsageError(f"{source.name} cannot be scaffolded: {_explained(error.problem, settings)}") from None
+
+
+def _explained(problem: Problem, settings: JudgeSettings) -> str:
+    if problem.kind == "timeout":
+        return f"tracing took more than {settings.reference_timeout:g} s (KERNELGATE_REFERENCE_TIMEOUT)"
+    return f"the tracing process {problem}" if problem.ended_process or problem.kind == "internal" else str(problem)
+
+
+def _narrowed(source: Source, spec: Spec, draft: Draft) -> Source:
+    """The reference without the points that the scaffold says it leaves out."""
+    lines = []
+    for axis in spec.axes:
+        if axis.is_size and axis.name in draft.largest:
+            kept = axis.values[: axis.values.index(axis.at_most(draft.largest[axis.name])) + 1]
+            lines.append(f"DOMAIN = {{**DOMAIN, {axis.name!a}: {kept!r}}}")
+    if draft.benchmarks != list(range(len(spec.benchmarks))):
+        lines.append(f"BENCHMARKS = [BENCHMARKS[index] for index in {draft.benchmarks}]")
+    ending = "".join(f"\n{line}\n" for line in lines).encode()
+    return Source(source.name, source.files | {REFERENCE_FILE: source.files[REFERENCE_FILE] + ending})
+
+
+def _not_passed(source: Source, report: Report) -> Exception:
+    if report.at_fault == "service":
+        return SandboxError(str(report.reason))
+    if report.at_fault == "reference":
+        return UsageError(f"{source.name} is unusable: {report.reason}")
+    why = report.reason
+    for finding in report.findings:
+        why = finding.message + (f", with {describe_case(finding.case)}" if finding.case else "")
+    return UsageError(f"{source.name} cannot be scaffolded: the traced code does not pass the bitwise check: {why}")

@@ -1,0 +1,11 @@
+"""What the sandbox hands to the judge's process, which must not import torch."""
+
+from pydantic import BaseModel, Field
+
+MOST_CHARS = 2_000_000
+
+
+class Draft(BaseModel):
+    code: str = Field(max_length=MOST_CHARS)
+    largest: dict[str, int]  # for a key of DOMAIN that is covered only in part, the largest value that is
+    benchmarks: list[int]  # those that the judge is to check
