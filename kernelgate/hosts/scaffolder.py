@@ -41,7 +41,8 @@ class ScaffolderHost(ReferenceHost):
         search = Search(self._reference, self._device, survey, bench, printer)
         search.run()
         notes, benchmarks = self._limits(search, survey)
-        code = printer.file(search.branches, [_ABOUT, *notes])
+        limit = "; it covers {} <= {}".format(*search.largest) if search.largest else ""
+        code = printer.file(search.branches, [_ABOUT, *notes], limit)
         if len(code) > MOST_CHARS:
             raise ProblemError("raised", f"its scaffold would have more than {MOST_CHARS} characters")
         return Draft(code=code, largest=dict([search.largest] if search.largest else []), benchmarks=benchmarks)

@@ -21,6 +21,7 @@ class Body:
     names: Names
     program: Program
     step: bool
+    multiples: dict[str, int]  # free sizes that were taken for multiples of a number
     fixed: dict[str, int] = field(default_factory=dict)  # free sizes that were traced at one value
     signed: set[str] = field(default_factory=set)  # integers of which no sign was assumed
     floats: dict[str, str] = field(default_factory=dict)  # the names of float arguments, by path
@@ -70,7 +71,8 @@ class Body:
         constants = {
             path: leaf for path, leaf in self.read.items() if type(leaf) is not int and path not in self.floats
         }
-        parts: list[Any] = [sample.structure, sample.module_types, self.sizes.products, self.fixed, self.assumptions]
+        parts: list[Any] = [sample.structure, sample.module_types, self.sizes.products]
+        parts += [self.fixed, self.multiples, self.assumptions]
         parts += mapped([constants, program.inputs, list(program.upstream.values())], plain)
         aliases: dict[Value, Value] = {}
 

@@ -36,6 +36,8 @@ def definitions(body: Body, statements: Statements, code: list[str], reach: Call
             continue
         read = reach(path) if dimension is None else f"{reach(path)}.shape[{dimension}]"
         found.append(Definition([name], tidy(f"{read} // ({size.divisor})") if size.place not in plain else read, path))
+    for name, (path, dimension) in body.sizes.named_products.items():
+        found.append(Definition([name], f"{reach(path)}.shape[{dimension}]", path))
     found += [Definition([name], reach(path), path) for path, name in body.floats.items()]
     for dtype, path in body.variable_dtypes.items():
         is_tensor = isinstance(leaves[path], torch.Tensor)
@@ -62,6 +64,7 @@ def fits_lines(body: Body, statements: Statements, module_types: bool) -> list[s
         leaf = sample.leaves[path]
         is_tensor = isinstance(leaf, torch.Tensor)
         first.append(f"has_rank({path}, {leaf.dim()})" if is_tensor else f"type({path}) is {_type_name(leaf)}")
+    tests = [test for test in tests if test not in first]
     lines = [*_conjunction("if not ", first, ":"), "    return False"] if first else []
     lines += [str(definition) for definition in defined if definition.names != [definition.code]]
     return lines + _conjunction("return ", tests or ["True"], "")
@@ -121,7 +124,11 @@ def _size_tests(body: Body) -> list[str]:
     """A trace takes every size for 2 or more. Where samples have a size of 1, running them tells whether it holds."""
     tests = [f"{name} == {value}" for name, value in body.fixed.items()]
     free = {name: size for name, size in body.sizes.free.items() if name not in {*body.fixed, *body.signed}}
-    for bound in (1, 2):
-        if names := [name for name, size in free.items() if min(max(size.least, 1), 2) == bound]:
-            tests.append(f"min({', '.join(names)}) >= {bound}" if len(names) > 1 else f"{names[0]} >= {bound}")
+    factors = {name: body.multiples.get(name, 1) for name in free}
+    bounds = {name: min(max(size.least, factors[name]), 2 * factors[name]) for name, size in free.items()}
+    for bound in sorted(set(bounds.values())):
+        names = [name for name in bounds if bounds[name] == bound]
+        is_joint = len(names) > 1 and "min" not in body.sample.arguments
+        tests += [f"min({', '.join(names)}) >= {bound}"] if is_joint else [f"{name} >= {bound}" for name in names]
+    tests += [f"{name} % {factor} == 0" for name, factor in body.multiples.items()]
     return tests + body.assumptions

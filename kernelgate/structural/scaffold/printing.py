@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import itertools
 import textwrap
 from dataclasses import dataclass, field
 
@@ -10,14 +11,14 @@ from kernelgate.formats.submission import STEP
 from kernelgate.structural.scaffold.body import Body
 from kernelgate.structural.scaffold.conditions import fits_lines
 from kernelgate.structural.scaffold.constructor import constructor_source
-from kernelgate.structural.scaffold.expressions import literal
+from kernelgate.structural.scaffold.expressions import literal, tidy
 from kernelgate.structural.scaffold.functions import FUNCTION, Printed, print_body
 from kernelgate.structural.scaffold.layout import WIDTH, indented, wrapped
 from kernelgate.structural.scaffold.names import names_in
 from kernelgate.structural.scaffold.samples import is_plain, signature_of
 from kernelgate.structural.scaffold.statements import Statements
 
-_UNFIT = 'raise NotImplementedError("this scaffold was not traced for such sizes, dtypes or arguments")'
+_UNFIT = "this scaffold was not traced for such sizes, dtypes or arguments"
 _HELPERS = {
     "has_rank": """
 def has_rank(tensor, rank):
@@ -61,27 +62,29 @@ class Printer:
         """A file that defines only `fits`."""
         return self._assemble([], [self.fits(body)], [])
 
-    def file(self, branches: list[Branch], notes: list[str]) -> str:
+    def file(self, branches: list[Branch], notes: list[str], limit: str = "") -> str:
+        unfit = f"raise NotImplementedError({_UNFIT + limit!r})"
         bodies = list(dict.fromkeys(branch.body for branch in branches))
         if len(bodies) == 1:
             printed = print_body(bodies[0], self.statements(bodies[0]))
-            entry = [f"if not fits({self._names()}):", f"    {_UNFIT}", *printed.lines]
+            entry = [f"if not fits({self._names()}):", f"    {unfit}", *printed.lines]
             blocks = [self._entry(entry, bodies), *self._function(FUNCTION, printed), self.fits(bodies[0])]
             return self._assemble(notes, blocks, self._constructor())
         numbers: dict[Printed, int] = {}  # traces under different assumptions often read the same
         entry, blocks = [], []
-        for branch in branches:
-            statements = self.statements(branch.body)
-            is_new = (text := print_body(branch.body, statements)) not in numbers
+        for body, group in itertools.groupby(branches, key=lambda branch: branch.body):
+            statements = self.statements(body)
+            is_new = (text := print_body(body, statements)) not in numbers
             number = numbers.setdefault(text, len(numbers) + 1)
             if is_new:
-                printed = print_body(branch.body, statements, f"{FUNCTION}{number}")
+                printed = print_body(body, statements, f"{FUNCTION}{number}")
                 blocks.append([f"def body_{number}({self._names()}):", *indented(printed.lines)])
                 blocks += self._function(f"{FUNCTION}{number}", printed)
-            tests = [f"fits_{bodies.index(branch.body) + 1}({self._names()})", *branch.when]
-            entry += [f"if {' and '.join(tests)}:", f"    return body_{number}({self._names()})"]
+            when = " or ".join(sorted(" and ".join(branch.when) or "True" for branch in group))
+            test = f"fits_{bodies.index(body) + 1}({self._names()})" + f" and ({when})" * (when != "True")
+            entry += [f"if {tidy(test)}:", f"    return body_{number}({self._names()})"]
         blocks += [self.fits(body, f"fits_{index + 1}") for index, body in enumerate(bodies)]
-        return self._assemble(notes, [self._entry([*entry, _UNFIT], bodies), *blocks], self._constructor())
+        return self._assemble(notes, [self._entry([*entry, unfit], bodies), *blocks], self._constructor())
 
     def parameters(self) -> list[inspect.Parameter]:
         """Without those that always keep a default which cannot be written, such as a function."""
@@ -115,7 +118,10 @@ class Printer:
         texts = ["\n".join(piece for line in block for piece in wrapped(line)) for block in blocks]
         used = set().union(*map(names_in, texts))
         texts += [text.strip() for name, text in _HELPERS.items() if name in used]
-        imports = [ast.unparse(one) for one in copied if isinstance(one, ast.Import | ast.ImportFrom)]
+        imports = [ast.unparse(one) for one in copied if isinstance(one, ast.ImportFrom)]
+        imports += [
+            f"import {ast.unparse(name)}" for one in copied if isinstance(one, ast.Import) for name in one.names
+        ]
         imports += ["import math"] * ("math" in used) + ["import torch"]
         imports = sorted(set(imports), key=lambda line: ("__future__" not in line, line.split()[1], line))
         state = [ast.unparse(one) for one in copied if not isinstance(one, ast.Import | ast.ImportFrom)]

@@ -25,6 +25,10 @@ class TooLong(Refusal):
     pass
 
 
+class Divides(Refusal):
+    """The trace is to start again, knowing that a size is a multiple. Else every later size has a rounding in it."""
+
+
 class Recorder(TorchDispatchMode):
     def __init__(self, root: Path, scalars: Scalars, names: Names) -> None:
         super().__init__()
@@ -33,6 +37,8 @@ class Recorder(TorchDispatchMode):
         self.refusal: Refusal | None = None  # kept, since the reference may catch it
         self.undoing: Operation | None = None  # the forward operation whose backward is running
         self.in_backward = False
+        self.common_factors: dict[str, int] = {}  # of all the values that each size was seen to have
+        self.multiples: dict[str, int] = {}
         self.spelling: str | None = None  # the method that was called, where the operator does not tell
         self.by_sequence: dict[int, Operation] = {}  # by the number that autograd gave the operation's node
         self.tensors: dict[int, tuple[Tensor, Value]] = {}  # holding the tensor keeps its id unique
@@ -42,6 +48,10 @@ class Recorder(TorchDispatchMode):
         raise self.refusal
 
     def declare(self, tensor: Tensor) -> Value:
+        for name, divisor in self.scalars.divisions(tensor.shape):
+            if name in self.common_factors and self.common_factors[name] % divisor == 0:
+                self.multiples[name] = divisor
+                self.refuse(f"it divides {name}", Divides)
         value = Value([self.scalars.code(size) for size in tensor.shape], tensor.dtype)
         self.tensors[id(tensor)] = tensor, value
         return value

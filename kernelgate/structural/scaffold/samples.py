@@ -1,11 +1,13 @@
 """A call's arguments without their values. Each leaf is named by the Python expression that reaches it."""
 
+import contextlib
 import copy
 import inspect
 import keyword
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -111,6 +113,7 @@ class Sample:
     module_types: list[str]
     differentiable: list[str]  # in the order in which a step returns their gradients
     paths: dict[str, str]  # by the judge's name for each tensor
+    integers: dict[str, int]  # the variables of `make_inputs`, which are good names for sizes
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -129,7 +132,8 @@ def hollow(tensor: Tensor) -> Tensor:
 
 
 def take_sample(reference: Reference, point: Point) -> Sample:
-    made = inputs.make_inputs(reference, point, 0)
+    with _noting_integers(reference.make_inputs) as integers:
+        made = inputs.make_inputs(reference, point, 0)
     given = {name: hollow(tensor) for name, tensor in made.tensors.items()}
     args, kwargs = nesting.decode(made.arguments, given)
     wanted = [tensor for tensor in given.values() if tensor.requires_grad]
@@ -156,7 +160,25 @@ def take_sample(reference: Reference, point: Point) -> Sample:
         module_types=[type(part).__name__ for part in arguments[SELF].modules()][1:] if walk.modules else [],
         differentiable=[paths[id(tensor)] for tensor in wanted],
         paths={name: paths[id(tensor)] for name, tensor in given.items()},
+        integers=integers,
     )
+
+
+@contextlib.contextmanager
+def _noting_integers(function: Callable[..., Any]) -> Iterator[dict[str, int]]:
+    integers: dict[str, int] = {}
+
+    def watch(frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "return":
+            integers.update({name: value for name, value in frame.f_locals.items() if type(value) is int})
+        return watch if frame.f_code is getattr(function, "__code__", None) else None
+
+    before = sys.gettrace()
+    sys.settrace(watch)
+    try:
+        yield integers
+    finally:
+        sys.settrace(before)
 
 
 def _build_module(reference: Reference, point: Point) -> nn.Module:

@@ -5,7 +5,7 @@ import contextlib
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,9 +14,10 @@ import sympy  # type: ignore[import-untyped]
 import torch
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._sympy.printers import PythonPrinter
+from torch.utils._sympy.functions import FloorDiv, Max
 
-from kernelgate.structural.scaffold.expressions import literal, tidy
+from kernelgate.structural.scaffold.expressions import literal
+from kernelgate.structural.scaffold.formulas import Formulas
 from kernelgate.structural.scaffold.program import Code
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
@@ -24,36 +25,32 @@ _MATH = ("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "pow", "sin", 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-class _Printer(PythonPrinter):
-    def __init__(self, texts: dict[sympy.Expr, str]) -> None:
-        super().__init__()
-        self._texts = texts
-
-    def _print_Symbol(self, symbol: sympy.Symbol) -> str:
-        return f"({self._texts[symbol]})"
-
-    def _print_Float(self, number: sympy.Float) -> str:
-        return f"({literal(float(number))})"
-
-    def _print_Max(self, expression: sympy.Expr) -> str:
-        return f"max({', '.join(map(self._print, expression.args))})"
-
-    def _print_Min(self, expression: sympy.Expr) -> str:
-        return f"min({', '.join(map(self._print, expression.args))})"
-
-
 class Scalars:
     def __init__(self, root: Path) -> None:
         self.environment = ShapeEnv(duck_shape=False, specialize_zero_one=True)
         self._root = f"{root}/"
-        self.texts: dict[sympy.Expr, str] = {}
-        self._printer = _Printer(self.texts)
+        self._formulas = Formulas()
+        self.texts = self._formulas.texts
         self._demanded: list[sympy.Basic] = []
 
-    def size(self, name: str, value: int) -> Any:
-        symbol = self.environment.create_symbol(value, self._source(), DimDynamic.DYNAMIC)
-        self.texts[symbol] = name
-        return self.environment.create_symintnode(symbol, hint=value)
+    def size(self, name: str, value: int, factor: int) -> Any:
+        """A size that is a multiple of `factor`."""
+        symbol = self.environment.create_symbol(value // factor, self._source(), DimDynamic.DYNAMIC)
+        self.texts[symbol] = name if factor == 1 else f"{name} // {factor}"
+        size = self.environment.create_symintnode(symbol, hint=value // factor) * factor
+        self.name_product(size, name)
+        return size
+
+    def name_product(self, size: Any, name: str) -> None:
+        if isinstance(size, torch.SymInt) and size.node.expr.is_Mul:
+            self._formulas.products.setdefault(size.node.expr, name)
+
+    def divisions(self, shape: Iterable[Any]) -> Iterator[tuple[str, int]]:
+        """The sizes that this shape divides by a constant, with the constant."""
+        for expression in (size.node.expr for size in shape if isinstance(size, torch.SymInt)):
+            for division in expression.atoms(FloorDiv):
+                if division.divisor.is_Integer:
+                    yield from ((self.texts.get(one, ""), int(division.divisor)) for one in division.free_symbols)
 
     def number(self, text: str, value: int | float) -> Any:
         """A number of any sign, which is printed as `text`."""
@@ -72,7 +69,7 @@ class Scalars:
         expression = number.node.expr
         if expression.is_Integer:
             return int(expression)
-        return Code(tidy(self._printer.doprint(expression)))
+        return Code(self._formulas.text(expression))
 
     def demand(self, condition: Any) -> None:
         """Make sure that the printed code tests a condition, even one that tracing takes for granted."""
@@ -80,10 +77,9 @@ class Scalars:
             self._demanded.append(condition.node._expr if condition.node.hint else sympy.Not(condition.node._expr))
 
     def assumptions(self) -> list[str]:
-        """Operators ask whether a size is 1 to work out strides, which says nothing about values."""
-        guards = [guard.expr for guard in self.environment.guards if not _only_excludes_one(guard.expr)]
+        guards = [guard.expr for guard in self.environment.guards if not _is_about_strides(guard.expr)]
         conditions = [condition for condition in [*self._demanded, *guards] if condition.free_symbols]
-        return list(dict.fromkeys(tidy(self._printer.doprint(condition)) for condition in conditions))
+        return list(dict.fromkeys(map(self._formulas.text, conditions)))
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -98,6 +94,7 @@ class Scalars:
                     for method, reflected in ((f"__{name}__", False), (f"__r{name}__", True)):
                         arithmetic = self._arithmetic(name, getattr(kind, method, None), reflected)
                         patches.enter_context(mock.patch.object(kind, method, arithmetic, create=True))
+            patches.enter_context(mock.patch.object(torch.SymFloat, "__neg__", self._function("-", operator.neg)))
             for tested in (torch.SymInt, torch.SymBool):
                 patches.enter_context(mock.patch.object(tested, "__bool__", self._truth(tested.__bool__)))
             for original, followed in functions.items():
@@ -173,8 +170,10 @@ def _example(value: Any) -> Any:
     return value.node.hint if isinstance(value, SYMBOLIC) else value
 
 
-def _only_excludes_one(guard: sympy.Basic) -> bool:
+def _is_about_strides(guard: sympy.Basic) -> bool:
+    """Operators compare sizes with 1 and with each other to lay out results, which says nothing about values."""
     if not isinstance(guard, sympy.Rel) or not all(symbol.is_integer for symbol in guard.free_symbols):
         return False
     guard = guard.reversed if guard.lhs.is_number else guard
-    return (guard.rel_op, guard.rhs) in (("!=", 1), (">", 1), (">=", 2))
+    is_stride = any(1 in largest.args for largest in guard.atoms(Max, sympy.Max))
+    return is_stride or guard.rel_op == "!=" or (guard.rel_op, guard.rhs) in ((">", 1), (">=", 2))

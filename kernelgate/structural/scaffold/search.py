@@ -23,6 +23,7 @@ from kernelgate.text import describe_case, describe_point
 
 MOST_BODIES = 32  # for DOMAIN, and as many again for BENCHMARKS and for layouts
 MOST_OPERATIONS_IN_ALL = 10_000
+MOST_LAID_OUT_SINGLY = 8  # bodies; the later ones are mostly the same loop, a step longer
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Search:
         self._survey, self._bench, self._printer = survey, bench, printer
         self._compiled: dict[Body, Compiled] = {}
         self.branches: list[Branch] = []
+        self._hindrance = ""  # what kept sizes from being symbolic
         self.largest: tuple[str, int] | None = None  # the key of DOMAIN that had to be cut short, and where
 
     def run(self) -> None:
@@ -102,10 +104,13 @@ class Search:
         if not kept:
             limit = f"{MOST_BODIES} bodies or {MOST_OPERATIONS_IN_ALL} operations"
             missing = describe_point(uncovered[0].point)
-            raise Refusal(f"its graph changes too often: {limit} are not enough, and leave out {missing}")
+            raise Refusal(
+                f"its graph changes too often: {limit} are not enough, and leave out {missing}{self._hindrance}"
+            )
         self.largest = max(kept, key=kept.__getitem__)
 
     def _add(self, body: Body) -> None:
+        self._survey.lay_out(body.sample, singly=len(self._compiled) <= MOST_LAID_OUT_SINGLY)
         for at, branch in enumerate(self.branches):
             for general, special in ((branch.body, body), (body, branch.body)):
                 if not special.retypings and (retyping := general.retyping_into(special)):
@@ -114,8 +119,6 @@ class Search:
                     self.branches[at] = Branch(general)
                     return
         self.branches.append(Branch(body))
-        if len(self.branches) <= 2:
-            self._survey.lay_out(body.sample)
         self._sweep(body)
 
     def _sweep(self, body: Body) -> None:
@@ -143,16 +146,20 @@ class Search:
             except ProblemError as error:
                 if isinstance(error, Refusal) or not symbolic:
                     raise
+                self._hindrance = f"; sizes had to be fixed, since {error}"
                 continue
             fault = None if self._fits(body, sample) else "it does not accept its own arguments"
             if not (fault := fault or (self._fault(body, probe) if probe else None)):
                 return body
+            self._hindrance = f"; sizes had to be fixed, since with symbolic ones {fault}"
         where = describe_case(probe.case) if probe else describe_point(sample.point)
         raise Refusal(f"it runs differently when it is traced: with {where}, in the traced code {fault}")
 
     def _mend(self, wrong: list[Probe]) -> None:
         """Put a body in front, under the simplest condition that mends most probes and spoils none."""
-        probe = min(wrong, key=lambda one: (len(one.facts) - len(one.layout_facts), len(one.facts)))
+        newest = self.branches[0].body
+        alike = [one for one in wrong if self._fits(newest, one.sample) and not self._fault(newest, one)]
+        probe = min(alike or wrong, key=lambda one: (len(one.facts) - len(one.layout_facts), len(one.facts)))
         failure = f"with {describe_case(probe.case)}, {self._fault(self._chosen(probe), probe)}"
         if not self._has_room(3):
             raise Refusal(f"its bits depend on sizes and layouts in too many ways; {failure}")

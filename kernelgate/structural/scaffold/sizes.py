@@ -32,12 +32,14 @@ class Size:
     divisor: Product
     axis: str | None  # the key of DOMAIN that it equals
     least: int  # of the values seen
+    common_factor: int
 
 
 @dataclass
 class Sizes:
     free: dict[str, Size] = field(default_factory=dict)
     products: dict[Place, Product] = field(default_factory=dict)
+    named_products: dict[str, Place] = field(default_factory=dict)
 
     def values_at(self, sample: Sample) -> dict[str, int]:
         values: dict[str, int] = {}
@@ -59,20 +61,25 @@ def fit_sizes(samples: list[Sample], axes: list[str], names: Names) -> Sizes:
     places += [(path, None) for path, leaf in first.leaves.items() if type(leaf) is int]
     columns = {place: [_read(sample, place) for sample in samples] for place in places}
     axis_columns = {axis: [int(sample.point[axis] or 0) for sample in samples] for axis in axes}
+    variables = {name: [sample.integers.get(name) for sample in samples] for name in first.integers}
     sizes, known = Sizes(), dict[str, list[int]]()
     # Small ones first, as they are the factors of the others.
     for place in sorted(places, key=lambda place: sum(map(abs, columns[place]))):
         column = columns[place]
+        called = next((name for name, values in variables.items() if values == column), None)
         if len(set(column)) == 1:
             sizes.products[place] = Product(column[0])
         elif product := _as_product(column, known):
             sizes.products[place] = product
         else:
             axis, divisor = _axis_within(column, known, axis_columns)
-            name = _name(place, axis, divisor, names)
+            name = _name(place, axis or called, divisor, names)
             known[name] = axis_columns[axis] if axis else column
-            sizes.free[name] = Size(place, divisor, axis, min(known[name]))
+            sizes.free[name] = Size(place, divisor, axis, min(known[name]), math.gcd(*known[name]))
             sizes.products[place] = Product(divisor.coefficient, (*divisor.factors, name))
+        if called and len(sizes.products[place].factors) > 1 and place[1] is not None:
+            sizes.named_products[names.fresh(called)] = place
+            variables = {name: values for name, values in variables.items() if values != column}
     order = {place: index for index, place in enumerate(places)}
     # A size with a divisor stays behind the sizes that it is made of.
     ranked = sorted(

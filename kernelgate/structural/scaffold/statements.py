@@ -12,7 +12,7 @@ from kernelgate.structural.scaffold.expressions import expression, literal, shor
 from kernelgate.structural.scaffold.names import Names, identifier
 from kernelgate.structural.scaffold.program import Operation, Value, mapped, values_in
 
-MOST_INLINED_CHARS = 60
+MOST_INLINED_CHARS = 70
 _FREE_VIEWS = {"t", "transpose", "permute", "unsqueeze", "expand"}  # they never copy, so they can be repeated
 _REARRANGEMENTS = {"reshape", "view", "contiguous", *_FREE_VIEWS}
 _STATISTICS = ("", "_mean", "_rstd")  # what the normalising operators return

@@ -105,9 +105,9 @@ class Survey:
             for value in {*axis.values[:SWEPT_VALUES], *_neighbours(axis, bounds + others)}:
                 self.sample(point | {axis.name: value})
 
-    def lay_out(self, sample: Sample) -> None:
-        """Every layout, for all inputs and for each alone."""
-        names = [name for name, path in sample.paths.items() if sample.leaves[path].dim()]
+    def lay_out(self, sample: Sample, *, singly: bool) -> None:
+        """Every layout, for all inputs at once, and for each alone."""
+        names = [name for name, path in sample.paths.items() if singly and sample.leaves[path].dim()]
         for layout in LAYOUTS:
             for name in [None, *names * (layout in ("transposed", "padded"))]:
                 self.probe(Case(point=sample.point, seed=2, layout=layout, layout_of=name))

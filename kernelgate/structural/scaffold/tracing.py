@@ -22,7 +22,7 @@ from kernelgate.structural.scaffold.backward import differentiate
 from kernelgate.structural.scaffold.body import Body
 from kernelgate.structural.scaffold.names import Names, identifier
 from kernelgate.structural.scaffold.program import Line, Refusal
-from kernelgate.structural.scaffold.recording import Recorder, Spellings
+from kernelgate.structural.scaffold.recording import Divides, Recorder, Spellings
 from kernelgate.structural.scaffold.samples import SELF, Sample, Walk, signature_of
 from kernelgate.structural.scaffold.scalars import Scalars
 from kernelgate.structural.scaffold.simplify import simplify
@@ -41,12 +41,23 @@ class Tracer:
     symbolic: bool = True  # off: every number is fixed, for operators that cannot be traced otherwise
 
     def trace(self) -> Body:
-        root = self.reference.target.root
+        multiples: dict[str, int] = {}
+        while True:
+            try:
+                return self._attempt(multiples)
+            except Divides:
+                multiples |= self._recorder.multiples
+
+    def _attempt(self, multiples: dict[str, int]) -> Body:
+        root, names = self.reference.target.root, Names(self.names.taken)
         self._scalars = Scalars(root)
-        self._recorder = recorder = Recorder(root, self._scalars, self.names)
-        self._body = body = Body(self.sample, self.sizes, self.names, recorder.program, self.step)
+        self._recorder = recorder = Recorder(root, self._scalars, names)
+        recorder.common_factors = {n: size.common_factor for n, size in self.sizes.free.items() if n not in multiples}
+        self._body = body = Body(self.sample, self.sizes, names, recorder.program, self.step, dict(multiples))
         self._fakes: dict[str, Tensor] = {}
         self._symbols = {name: self._symbol(name, value) for name, value in self.sizes.values_at(self.sample).items()}
+        for name, place in self.sizes.named_products.items():
+            self._scalars.name_product(self._product(*place), name)
         try:
             with user_code(root, "tracing it"), self._faking():
                 self._run()
@@ -76,8 +87,9 @@ class Tracer:
         if self.symbolic and size.place[1] is None and size.least < 1:
             self._body.signed.add(name)
             return self._scalars.number(name, value)
-        if self.symbolic and value > 1:
-            return self._scalars.size(name, value)
+        factor = self._body.multiples.get(name, 1)
+        if self.symbolic and value > factor:
+            return self._scalars.size(name, value, factor)
         self._body.fixed[name] = value
         return value
 
@@ -89,7 +101,7 @@ class Tracer:
         if type(leaf) is int:
             return self._product(path, None)
         if type(leaf) is float and self.symbolic and math.isfinite(leaf):
-            name = self._body.floats[path] = path if path.isidentifier() else self.names.fresh(identifier(path))
+            name = self._body.floats[path] = path if path.isidentifier() else self._body.names.fresh(identifier(path))
             return self._scalars.number(name, leaf)
         if not isinstance(leaf, Tensor):
             return leaf
