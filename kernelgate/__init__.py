@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kernelgate.client import Client
     from kernelgate.errors import KernelgateError, ServiceError, UsageError
+    from kernelgate.fusions import fusion
     from kernelgate.local import verify
     from kernelgate.report import Progress, Report
 
-__all__ = ["Client", "KernelgateError", "Progress", "Report", "ServiceError", "UsageError", "verify"]
+__all__ = ["Client", "KernelgateError", "Progress", "Report", "ServiceError", "UsageError", "fusion", "verify"]
 
 # Imported on first use, so that a submission's `import kernelgate` costs nothing.
-_HOMES = {"Client": "client", "verify": "local", "Progress": "report", "Report": "report"}
+_HOMES = {"Client": "client", "fusion": "fusions", "verify": "local", "Progress": "report", "Report": "report"}
 
 
 def __getattr__(name: str) -> object:

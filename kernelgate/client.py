@@ -101,6 +101,13 @@ class Client:
         """Admins only. A new user is a submitter unless `role` says otherwise."""
         return self._request(TokenRecord, "POST", "/tokens", json=_given({"user": user, "role": role}))
 
+    def _reference_source(self, reference: str) -> Source:
+        """Named `name@version`, also when asked for the latest."""
+        record = self._request(ReferenceRecord, "GET", f"/references/{quote(reference, safe='')}")
+        title = f"{record.name}@{record.version}"
+        archive = self._send("GET", f"/references/{quote(title, safe='')}/source")
+        return Source(title, archives.unpack(archive.content))
+
     def _wait(self, kind: type[Job], path: str, timeout: float | None, tell: Callable[[Job], None] | None) -> Job:
         heard = time.monotonic()
         deadline = heard + (math.inf if timeout is None else timeout)
@@ -122,17 +129,28 @@ class Client:
                 tell(record)
 
     def _request(self, kind: type[Record], method: str, path: str, **options: Any) -> Record:
+        response = self._send(method, path, **options)
+        try:
+            return kind.model_validate_json(response.content)
+        except ValidationError:
+            raise self._stranger(response) from None
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         try:
             response = self._http.request(method, path, **options)
         except httpx.HTTPError as error:
             raise ServiceError(f"cannot reach {self.url}: {error}; is `kernelgate serve` running?") from None
+        if response.is_success:
+            return response
         try:
-            if response.is_success:
-                return kind.model_validate_json(response.content)
             detail = str(printable(str(response.json()["detail"])))
-        except (ValidationError, ValueError, KeyError, TypeError):
-            detail = f"{self.url} answered {response.status_code}, and not as a kernelgate server does"
+        except (ValueError, KeyError, TypeError):
+            raise self._stranger(response) from None
         raise ServiceError(detail, response.status_code)
+
+    def _stranger(self, response: httpx.Response) -> ServiceError:
+        status = response.status_code
+        return ServiceError(f"{self.url} answered {status}, and not as a kernelgate server does", status)
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

@@ -19,8 +19,9 @@ from kernelgate.judging.examination import Examination
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.runner import Baseline, Runner
 from kernelgate.judging.screening import screen
+from kernelgate.judging.structure import StructureCheck
 from kernelgate.judging.tally import Tally
-from kernelgate.judging.trials import LARGE_BUDGET, Trials, finding_for
+from kernelgate.judging.trials import LARGE_BUDGET, NUMERIC_FINDINGS, Trials, finding_for
 from kernelgate.report import Environment, Equivalence, Finding, Progress, Report, Screening, printable
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.policy import BASELINE
@@ -28,7 +29,6 @@ from kernelgate.settings import MIB, JudgeSettings, Options
 
 # A seed's remainder picks the suite, whose reference work is cached; the whole seed picks the fresh cases.
 SUITES = 1000
-_NUMERIC_FINDINGS = ("wrong_value", "wrong_shape", "wrong_dtype", "check_failed")
 
 OnProgress = Callable[[Progress], None]
 
@@ -122,16 +122,17 @@ class Judge:
         report.warnings += screen(reference, report.seed % SUITES, progress)
         spec, plan, threads = reference.spec, reference.plan(report.seed % SUITES), self.settings.threads
         report.rule = spec.rule.model_copy(update={"equivalence": options.equivalence or spec.rule.equivalence})
-        loading = {"entry": options.entry, "wants_module": spec.is_module, "threads": threads, "budget": LARGE_BUDGET}
-        submission = Runner(self.server, source, options.timeout, **loading)
+        loading = {"entry": options.entry, "wants_module": spec.is_module, "threads": threads}
+        submission = Runner(self.server, source, options.timeout, **loading, budget=LARGE_BUDGET)
         compile_check = CompileCheck(self._compiler, source, options.entry, spec.is_module, self.settings.triton_target)
         tally = Tally(spec)
 
         @cleanup.callback
         def write_up() -> None:
             submission.close()
-            report.log, report.kernels, report.coverage = submission.log, compile_check.kernels, tally.coverage()
-            report.coverage.not_checked += [*plan.not_checked, *plan.unaffordable_benchmarks]
+            report.log, report.kernels = submission.log, compile_check.kernels
+            gaps, report.coverage = report.coverage.not_checked, tally.coverage()
+            report.coverage.not_checked += [*gaps, *plan.not_checked, *plan.unaffordable_benchmarks]
             report.coverage.not_checked += [compile_check.gap] if compile_check.gap else []
             report.notes += sorted(tally.notes)
             report.warnings += compile_check.warnings
@@ -149,7 +150,13 @@ class Judge:
         trials = Trials(reference, submission, report.rule, entry.step)
         examination = Examination(trials, plan, tally, compile_check, report, progress)
         try:
-            examination.check()
+            if report.rule.equivalence == "structural":
+                structure = StructureCheck(
+                    trials, source, self.server, self.settings, loading, options.resolve, report, progress
+                )
+                structure.examine(examination, report.seed % SUITES)
+            else:
+                examination.check()
             if options.benchmark and spec.benchmarks and not tally.interpreted:
                 baseline = Baseline(self.server, reference.source, self.settings.reference_timeout, threads=threads)
                 examination.time(cleanup.enter_context(contextlib.closing(baseline)))
@@ -159,8 +166,6 @@ class Judge:
                 report.notes.append(save_inputs(call, case, options.save_inputs, Path(source.name).stem))
             raise
         report.equivalence.numeric = "holds"
-        if report.rule.equivalence == "structural":
-            raise Undecided("it passes the numeric check, but this version cannot decide structural equivalence")
 
 
 def missing_layers(environment: Environment) -> list[str]:
@@ -170,6 +175,7 @@ def missing_layers(environment: Environment) -> list[str]:
 def replay_command(reference: str, submission: str, seed: int, options: Options) -> str:
     paths = [f"./{name}" if name.startswith("-") else name for name in (reference, submission)]
     flags = {"--seed": seed, "--entry": options.entry, "--equivalence": options.equivalence}
+    flags["--references"] = options.references
     given = [str(part) for flag in flags.items() if flag[1] is not None for part in flag]
     return shlex.join(["kernelgate", "verify", *paths, *given])
 
@@ -191,10 +197,15 @@ def _with_standings(report: Report) -> Report:
     if so_far.numeric == "holds":
         bitwise = "differs" if so_far.bitwise == "differs" else "holds"
         report.equivalence = Equivalence.model_validate({"numeric": "holds", "bitwise": bitwise})
-    elif any(finding.kind in _NUMERIC_FINDINGS for finding in report.findings):
+    elif any(finding.kind in NUMERIC_FINDINGS for finding in report.findings):
         report.equivalence = Equivalence(numeric="differs", bitwise="differs")
     elif report.verdict != "error":
         report.equivalence = Equivalence(
             numeric="not_shown", bitwise="differs" if so_far.bitwise == "differs" else "not_shown"
         )
+    if (structure := report.structure) is not None and report.verdict == "passed":
+        report.equivalence.structural = "holds"
+    elif structure is not None:
+        structure.claim = None
+        report.equivalence.structural = "differs" if structure.divergence and report.findings else "not_shown"
     return report

@@ -10,6 +10,7 @@ from typing import Literal
 from kernelgate.errors import BadFileError
 from kernelgate.formats.source import Source
 from kernelgate.judge import Judge, refusal
+from kernelgate.named import resolver
 from kernelgate.report import Level, Progress, Report
 from kernelgate.settings import JudgeSettings, Options, validated
 
@@ -30,6 +31,7 @@ def verify(
     equivalence: Level | None = None,
     entry: str | None = None,
     save_inputs: PathLike | None = None,
+    references: PathLike | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Report:
     """Judge a submission against a reference. Each is a Python file, a folder or an archive.
@@ -46,6 +48,8 @@ def verify(
         equivalence=equivalence,
         entry=entry,
         save_inputs=save_inputs,
+        resolve=resolver(references),
+        references=references and os.fspath(references),
     )
     names = os.fspath(reference), os.fspath(submission)
     try:

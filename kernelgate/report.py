@@ -52,6 +52,10 @@ class Mismatch(BaseModel):
     wrong_elements: int
     elements: int
 
+    @property
+    def is_finite(self) -> bool:
+        return not any(word in self.actual + self.expected for word in ("inf", "nan"))
+
 
 class Finding(BaseModel):
     """One fact against a submission."""
@@ -70,6 +74,56 @@ class Equivalence(BaseModel):
     numeric: Standing = "not_checked"
     bitwise: Standing = "not_checked"
     structural: Standing = "not_checked"
+
+
+class Place(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    file: Text
+    line: int
+    backward: Text | None = None  # the autograd node, where the step belongs to this line's derivative
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f" ({self.backward})" if self.backward else "")
+
+
+class Divergence(BaseModel):
+    """Where two graphs part. The first line on each side is the likeliest."""
+
+    message: Text
+    tensors: list[Text] = []
+    reference: list[Place] = []
+    submission: list[Place] = []
+    case: Case | None = None
+
+
+class Cast(BaseModel):
+    """A rounding to a narrower dtype that only one side makes."""
+
+    model_config = ConfigDict(frozen=True)
+
+    side: Literal["reference", "submission"]
+    dtype: Text
+    place: Place
+
+
+class Fusion(BaseModel):
+    name: Text
+    reference: Text  # a function's name, or the registered name that it resolved to
+    place: Place | None = None
+    cases_checked: int = 0
+
+
+class Structure(BaseModel):
+    """What a structural check showed."""
+
+    claim: Text | None = None  # only when it holds
+    cases: list[Case] = []  # whose shapes, layouts and integer inputs the graphs agree at
+    fusions: list[Fusion] = []
+    assumptions: list[Text] = []
+    casts: list[Cast] = []
+    unknown_ops: list[Text] = []
+    divergence: Divergence | None = None
 
 
 class Speedup(BaseModel):
@@ -143,6 +197,7 @@ class Report(BaseModel):
     reason: Text | None = None  # why the verdict is `inconclusive` or `error`
     findings: list[Finding] = []
     equivalence: Equivalence = Equivalence()
+    structure: Structure | None = None
     speedup: Speedup | None = None
     timings: list[Timing] = []
     rule: Rule | None = None

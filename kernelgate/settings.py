@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from kernelgate.errors import UsageError
+from kernelgate.named import Resolver, no_references
 from kernelgate.report import Level
 
 DEFAULT_TIMEOUT_S = 300.0
@@ -44,6 +45,8 @@ class Options(BaseModel):
     equivalence: Level | None = None
     entry: str | None = None
     save_inputs: Path | None = None
+    resolve: Resolver = no_references
+    references: str | None = None  # where `resolve` looks, for the replay command
 
     @field_validator("entry")
     @classmethod

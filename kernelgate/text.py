@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, PLAIN, VALUES
-from kernelgate.report import Case, CompiledKernel, Finding, Point, Report, Rule, Speedup
+from kernelgate.report import Case, CompiledKernel, Finding, Point, Report, Rule, Speedup, Structure
 
 MARGIN = 1.05  # two runs of the same code differ by less
 _DTYPE_PREFIXES = ("float", "bfloat", "int", "uint", "complex")
@@ -58,7 +58,8 @@ def finding_rows(finding: Finding) -> list[Row]:
 
 def summary_rows(report: Report) -> list[Row]:
     """All but the findings, as labelled lines."""
-    rows = [("replay", report.replay)] if report.replay and report.verdict != "passed" else []
+    rows = _divergence_rows(report.structure) if report.structure else []
+    rows += [("replay", report.replay)] if report.replay and report.verdict != "passed" else []
     coverage, environment = report.coverage, report.environment
     if report.verdict in ("passed", "inconclusive") and coverage.cases_checked:
         standings = [f"{level} {standing.replace('_', ' ')}" for level, standing in report.equivalence]
@@ -68,6 +69,7 @@ def summary_rows(report: Report) -> list[Row]:
         rows.append(("worst error", f"at most {coverage.worst_ratio:.0%} of its allowance"))
     if report.rule and report.rule != Rule():
         rows.append(("rule", describe_rule(report.rule)))
+    rows += _claim_rows(report.structure) if report.structure else []
     if report.speedup:
         rows.append(("speed-up", describe_speedup(report.speedup)))
     for timing in report.timings:
@@ -83,6 +85,37 @@ def summary_rows(report: Report) -> list[Row]:
             rows.append(("ran on", f"{environment.hardware}{how}"))
             rows.append(("isolation", ", ".join(environment.isolation) or "none"))
     return rows
+
+
+def _divergence_rows(structure: Structure) -> list[Row]:
+    if (divergence := structure.divergence) is None:
+        return []
+    where = f", at {describe_point(divergence.case.point)}" if divergence.case else ""
+    rows = [("graphs differ", divergence.message + where)]
+    rows += [("also differing", ", ".join(divergence.tensors[1:]))] if divergence.tensors[1:] else []
+    for side, places in (("submission", divergence.submission), ("reference", divergence.reference)):
+        rows += [(f"in the {side}", ", then ".join(map(str, places)))] if places else []
+    return rows
+
+
+def _claim_rows(structure: Structure) -> list[Row]:
+    unknown = f"{', '.join(structure.unknown_ops)}: each equals only the same call on the same values"
+    rows = [("unknown operators", unknown)] if structure.unknown_ops else []
+    if structure.claim is None:
+        return rows
+    points = list(dict.fromkeys(describe_point(case.point) for case in structure.cases))
+    others = f" and {len(points) - 1} more points, which --json lists" if len(points) > 1 else ""
+    rows[:0] = [("claim", structure.claim), ("shapes", points[0] + others)]
+    rows += [
+        ("fusion", f"{fusion.name} ({fusion.place}) matched {fusion.reference} in {fusion.cases_checked} cases")
+        for fusion in structure.fusions
+    ]
+    casts = defaultdict(list)
+    for cast in structure.casts:
+        casts[cast.side, cast.dtype].append(f"{cast.place.file}:{cast.place.line}")
+    for (side, dtype), lines in casts.items():
+        rows.append(("casts that differ", f"only the {side} rounds to {dtype} at {', '.join(dict.fromkeys(lines))}"))
+    return rows + [("assumes", assumption) for assumption in structure.assumptions]
 
 
 def _kernel_rows(kernels: list[CompiledKernel]) -> list[Row]:

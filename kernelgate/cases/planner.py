@@ -34,6 +34,7 @@ class Freedoms:
     values: list[str]
     layouts: list[str]
     upstream: bool
+    integers: bool = False
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The names of the ways in which values and layouts vary, with the words that reports use for them."""
 
 PLAIN = "plain"
+REPEATED = "repeated integers"
 CONTIGUOUS = "contiguous"
 
 VALUES = {
@@ -32,3 +33,22 @@ LAYOUTS = {
 }
 
 UPSTREAM_LAYOUTS = (CONTIGUOUS, "transposed", "sliced", "expanded")
+
+# Regimes with a number in them are named by their description.
+_SCALED, _PINNED = "values times ", "half of the values set to ±"
+
+
+def scaled(factor: float) -> str:
+    return f"{_SCALED}{factor:.3g}"
+
+
+def scale_of(regime: str) -> float | None:
+    return float(regime.removeprefix(_SCALED)) if regime.startswith(_SCALED) else None
+
+
+def pinned(value: float) -> str:
+    return f"{_PINNED}{value!r}"
+
+
+def pin_of(regime: str) -> float | None:
+    return float(regime.removeprefix(_PINNED)) if regime.startswith(_PINNED) else None

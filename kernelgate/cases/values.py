@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kernelgate.cases.regimes import PLAIN
+from kernelgate.cases.regimes import PLAIN, REPEATED, pin_of, scale_of
 
 
 def _per_row(x: Tensor) -> Tensor:
@@ -43,12 +43,29 @@ _REGIMES: dict[str, Callable[[Tensor], Tensor]] = {
 
 def vary_values(tensors: dict[str, Tensor], regime: str, only: str | None) -> dict[str, Tensor]:
     """New values for the free inputs, drawn from torch's global generator."""
-    if regime == PLAIN:
+    if regime in (PLAIN, REPEATED):
         return {}
     if regime == "cancel":
         chosen = only or next(iter(tensors), None)
         return {name: _apply(x, _cancel if name == chosen else torch.abs) for name, x in tensors.items()}
-    return {name: _apply(x, _REGIMES[regime]) for name, x in tensors.items() if only in (None, name)}
+    return {name: _apply(x, _change(regime)) for name, x in tensors.items() if only in (None, name)}
+
+
+def _change(regime: str) -> Callable[[Tensor], Tensor]:
+    if (scale := scale_of(regime)) is not None:
+        return lambda x: x * scale
+    if (pin := pin_of(regime)) is not None:
+        return lambda x: torch.where(torch.rand_like(x) < 0.5, x.sign() * pin, x)
+    return _REGIMES[regime]
+
+
+def repeat_integers(tensor: Tensor) -> Tensor:
+    """Every other element becomes the first. Sorted offsets and permutations are so on purpose, and stay."""
+    flat = tensor.flatten().clone()
+    is_permutation = len(flat) > 2 and torch.equal(flat.sort().values.long(), torch.arange(len(flat)))
+    if len(flat) > 1 and not is_permutation and not (len(flat) > 3 and torch.equal(flat, flat.sort().values)):
+        flat[1::2] = flat[0]
+    return flat.view(tensor.shape)
 
 
 def vary_state(tensor: Tensor, is_parameter: bool) -> Tensor:

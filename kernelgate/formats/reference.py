@@ -5,7 +5,7 @@ import difflib
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
@@ -31,14 +31,14 @@ class Reference:
     spec: Spec
     target: Target
     make_inputs: Callable[..., Any]
-    make_module_args: Callable[..., Any] | None
-    valid: Callable[..., Any] | None
-    check: Callable[..., Any] | None
-    fixed_values: list[str]
-    contiguous: list[str]
-    all_contiguous: bool
-    may_overwrite: list[str]
-    labelled: dict[str, Any]  # values of DOMAIN that JSON cannot hold, by their label
+    make_module_args: Callable[..., Any] | None = None
+    valid: Callable[..., Any] | None = None
+    check: Callable[..., Any] | None = None
+    fixed_values: list[str] = field(default_factory=list)
+    contiguous: list[str] = field(default_factory=list)
+    all_contiguous: bool = False
+    may_overwrite: list[str] = field(default_factory=list)
+    labelled: dict[str, Any] = field(default_factory=dict)  # values of DOMAIN that JSON cannot hold, by their label
 
     def arguments(self, point: Point) -> dict[str, Any]:
         return {name: self.labelled.get(f"{name}={label!r}", label) for name, label in point.items()}

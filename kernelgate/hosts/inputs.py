@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.cases import layouts, values
-from kernelgate.cases.regimes import CONTIGUOUS
+from kernelgate.cases.regimes import CONTIGUOUS, REPEATED
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.hosts import nesting
@@ -55,7 +55,7 @@ def _made(reference: Reference, maker: Callable[..., Any], name: str, point: Poi
         named = list(result.items())
     else:
         items = result if isinstance(result, tuple | list) else [result]
-        named = list(zip(_parameter_names(callee, len(items), reference.spec.is_module), items, strict=True))
+        named = list(zip(parameter_names(callee, len(items), reference.spec.is_module), items, strict=True))
     try:
         encoded = {key: nesting.encode(item, key) for key, item in named}
     except TypeError as error:
@@ -65,7 +65,7 @@ def _made(reference: Reference, maker: Callable[..., Any], name: str, point: Poi
     return Made(arguments, {path: leaf for key, item in named for path, leaf in nesting.leaves(item, key)})
 
 
-def _parameter_names(function: Any, count: int, is_method: bool) -> list[str]:
+def parameter_names(function: Any, count: int, is_method: bool) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())[is_method:]
     except (TypeError, ValueError):
@@ -78,6 +78,11 @@ def _parameter_names(function: Any, count: int, is_method: bool) -> list[str]:
 def free_values(reference: Reference, made: dict[str, Tensor]) -> list[str]:
     floating = [name for name, tensor in made.items() if tensor.is_floating_point()]
     return [name for name in floating if not nesting.is_under(name, reference.fixed_values)]
+
+
+def free_integers(reference: Reference, made: dict[str, Tensor]) -> list[str]:
+    indices = [name for name, tensor in made.items() if tensor.dtype in (torch.int32, torch.int64)]
+    return [name for name in indices if not nesting.is_under(name, reference.fixed_values)]
 
 
 def free_layouts(reference: Reference, made: dict[str, Tensor]) -> list[str]:
@@ -95,15 +100,17 @@ def build_call(reference: Reference, case: Case, variant: Variant) -> Call:
             raise ProblemError("bad_setting", f"in what `make_inputs` returns, {name} {why}")
     free = free_values(reference, given)
     varied = values.vary_values({name: given[name].detach().cpu() for name in free}, case.values, case.values_of)
+    if case.values == REPEATED:
+        varied = {name: values.repeat_integers(given[name].cpu()) for name in free_integers(reference, given)}
     operands = {
-        name: _operand(varied.get(name, tensor), list(tensor.stride()), requires_grad=tensor.requires_grad)
+        name: as_operand(varied.get(name, tensor), list(tensor.stride()), requires_grad=tensor.requires_grad)
         for name, tensor in given.items()
     }
     module = _module_setup(reference, case, variant) if reference.spec.is_module else None
     return Call(arguments=made.arguments, operands=operands, module=module, varied=free)
 
 
-def _operand(tensor: Tensor, strides: list[int], offset: int = 0, requires_grad: bool = False) -> Operand:
+def as_operand(tensor: Tensor, strides: list[int], offset: int = 0, requires_grad: bool = False) -> Operand:
     once = tensor[tuple(slice(None) if stride else slice(1) for stride in strides)]
     array = tensors.to_array(once.expand(tensor.shape))
     return Operand(values=array, strides=strides, offset=offset, requires_grad=requires_grad)
@@ -130,7 +137,7 @@ def draw_upstream(outputs: dict[str, Signature], case: Case, variant: Variant) -
     for name, (shape, dtype) in outputs.items():
         wide = torch.complex128 if dtype.is_complex else torch.float64 if dtype == torch.float64 else torch.float32
         drawn = torch.ones(shape) if variant.step else torch.randn(shape, dtype=wide, generator=generator)
-        upstream[name] = _operand(drawn.to(dtype), *layouts.lay_out(shape, case.upstream))
+        upstream[name] = as_operand(drawn.to(dtype), *layouts.lay_out(shape, case.upstream))
     return upstream
 
 

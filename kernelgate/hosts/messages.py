@@ -5,14 +5,14 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from kernelgate.report import Case, CompiledKernel, Point, Text
+from kernelgate.report import Case, CompiledKernel, Place, Point, Text
 
 ProblemKind = Literal[
     # The fault of whoever wrote the code.
     "syntax_error", "no_entry_point", "bad_setting", "raised", "bad_output", "not_differentiable",
     "crashed", "timeout", "over_limit", "out_of_bounds", "race", "bad_launch", "compile_error",
     # Nobody's fault.
-    "missing_package", "needs_gpu", "interpreter_gap", "compiler_crash", "too_large", "skipped",
+    "missing_package", "needs_gpu", "interpreter_gap", "compiler_crash", "too_large", "skipped", "not_capturable",
     # Ours.
     "internal",
 ]  # fmt: skip
@@ -179,3 +179,21 @@ class Plan(Message):
 
 class Compilation(Message):
     kernels: list[CompiledKernel]
+
+
+class Declaration(Message):
+    """Of a fusion."""
+
+    name: Text
+    reference: Text
+    is_named: bool
+    place: Place | None
+
+
+class Site(Message):
+    """What one call passed to a fusion."""
+
+    fusion: int
+    place: Place | None
+    arguments: Any  # a nesting, by the names of the parameters
+    operands: dict[Text, Operand]

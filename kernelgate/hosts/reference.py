@@ -14,6 +14,7 @@ from pydantic import ConfigDict, validate_call
 from torch import Tensor
 
 from kernelgate.cases.planner import Freedoms, Planner
+from kernelgate.cases.proof_cases import proof_cases
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.formats.loading import describe_error, user_code
 from kernelgate.formats.reference import load_reference
@@ -48,6 +49,9 @@ class ReferenceHost:
 
     def fresh_cases(self, seed: int) -> list[Case]:
         return self._planner(seed).fresh(self._freedoms)
+
+    def proof_cases(self, seed: int, literals: list[int]) -> list[Case]:
+        return proof_cases(self._planner(seed), self._freedoms, literals)
 
     @validate_call
     def prepare(self, case: Case, variant: Variant) -> Call:
@@ -168,7 +172,8 @@ class ReferenceHost:
         differentiable |= any(tensor.requires_grad for tensor in given.values())
         self._require_known_paths([*made, "upstream"])
         upstream = differentiable and "upstream" not in reference.contiguous
-        return Freedoms(inputs.free_values(reference, given), inputs.free_layouts(reference, given), upstream)
+        integers = bool(inputs.free_integers(reference, given))
+        return Freedoms(inputs.free_values(reference, given), inputs.free_layouts(reference, given), upstream, integers)
 
     def _require_known_paths(self, names: list[str]) -> None:
         reference = self._reference

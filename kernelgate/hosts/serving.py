@@ -3,13 +3,24 @@
 import traceback
 from typing import Any
 
+from kernelgate.hosts.capture import CaptureHost
 from kernelgate.hosts.compiler import CompilerHost
+from kernelgate.hosts.fusions import FusionReferenceHost, FusionRunnerHost
 from kernelgate.hosts.messages import Problem, ProblemError
 from kernelgate.hosts.reference import ReferenceHost
 from kernelgate.hosts.runner import RunnerHost
+from kernelgate.hosts.scaffolder import ScaffolderHost
 from kernelgate.sandbox.channel import Channel, ChannelClosedError
 
-HOSTS: dict[str, type] = {"reference": ReferenceHost, "runner": RunnerHost, "compiler": CompilerHost}
+HOSTS: dict[str, type] = {
+    "reference": ReferenceHost,
+    "runner": RunnerHost,
+    "compiler": CompilerHost,
+    "capture": CaptureHost,
+    "fusion references": FusionReferenceHost,
+    "fusion bodies": FusionRunnerHost,
+    "scaffolder": ScaffolderHost,
+}
 
 
 def serve(host: object, channel: Channel) -> None:

@@ -37,6 +37,9 @@ class ReferenceHandle:
     def fresh_cases(self, seed: int) -> list[Case]:
         return self._ask("fresh_cases", list[Case], seed=seed)
 
+    def proof_cases(self, seed: int, literals: list[int]) -> list[Case]:
+        return self._cached("proof_cases", list[Case], seed=seed, literals=literals)
+
     def call(self, case: Case, variant: Variant) -> Call:
         return self._cached("prepare", Call, case=case.but(turn=0), variant=variant)
 

@@ -17,7 +17,7 @@ Reply = TypeVar("Reply")
 class Runner:
     """Its methods raise `ProblemError` for what goes wrong in the process."""
 
-    _loader = "load"
+    _host, _loader = "runner", "load"
 
     def __init__(self, server: ForkServer, source: Source, limit_s: float, **load: Any) -> None:
         self._server, self._source, self._load = server, source, load
@@ -32,14 +32,17 @@ class Runner:
 
     def start(self) -> Entry:
         """Also after a crash, or to forget earlier calls."""
-        self.close()
-        self._first_log = self.log
-        self._sandbox = self._server.spawn("runner", self._source)
-        self.isolation = self._sandbox.isolation
+        self._spawn()
         before = self.spent_s
         entry = self._call(self._loader, Entry, **self._load)
         self.load_s = self.spent_s - before
         return entry
+
+    def _spawn(self) -> None:
+        self.close()
+        self._first_log = self.log
+        self._sandbox = self._server.spawn(self._host, self._source)
+        self.isolation = self._sandbox.isolation
 
     @property
     def alive(self) -> bool:

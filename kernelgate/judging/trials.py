@@ -19,6 +19,7 @@ from kernelgate.report import Case, Finding, Mismatch, Precision, Rule
 # In interpreted operations, of which a core does about 40,000 a second.
 ORDINARY_BUDGET, LARGE_BUDGET = 30_000, 400_000
 CLOSE_RATIO = 0.5
+NUMERIC_FINDINGS = ("wrong_value", "wrong_shape", "wrong_dtype", "check_failed")
 
 
 @dataclass

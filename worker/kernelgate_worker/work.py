@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from sqlalchemy.exc import OperationalError
 
-from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.judge import Judge, replay_command
 from kernelgate.settings import Options
 from kernelgate_app.config import ServiceSettings
-from kernelgate_app.store import jobs, results, sources
+from kernelgate_app.store import jobs, references, results, sources
 from kernelgate_app.store.database import Database
 from kernelgate_app.store.jobs import Claim
 from kernelgate_app.store.models import ReferenceVersion, Submission
@@ -60,12 +60,17 @@ class Worker:
             results.store_screening(session, claim, screening)
         log.info("%s is %s", row.title, "usable" if screening.usable else "unusable")
 
+    def _named(self, title: str) -> Source:
+        with self.database() as session:
+            row = references.resolve(session, title)
+            return sources.load(session, row.digest, row.title)
+
     def _judge(self, claim: Claim, lease: Lease) -> None:
         with self.database() as session:
             row = session.get_one(Submission, claim.id)
             reference = sources.load(session, row.reference.digest, row.reference.title)
             submission = sources.load(session, row.digest, row.filename)
-        options = Options(entry=row.entry, benchmark=row.benchmark, timeout=self.settings.timeout)
+        options = Options(entry=row.entry, benchmark=row.benchmark, timeout=self.settings.timeout, resolve=self._named)
         report = self.judge.verify(reference, submission, options, lease.report)
         # The replay is run on the user's own copies of the files.
         own_copy = REFERENCE_FILE if len(reference.files) == 1 else row.reference.name

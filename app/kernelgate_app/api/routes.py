@@ -16,10 +16,11 @@ from kernelgate.settings import Options, validated
 from kernelgate_app.api.context import Caller, Service, TheService, require_role
 from kernelgate_app.api.problems import MEDIA_TYPE, Problem
 from kernelgate_app.config import NAME_PATTERN
-from kernelgate_app.store import leaderboards, references, submissions, users
+from kernelgate_app.store import leaderboards, references, sources, submissions, users
 
 LONGEST_WAIT_S = 600.0
 _FIRST_POLL_S, _LAST_POLL_S = 0.02, 0.25
+_ZIP = "application/zip"
 
 _problems = {"description": "A problem document", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
 router = APIRouter(prefix="/api/v1", responses={"4XX": _problems, "5XX": _problems})
@@ -84,6 +85,13 @@ async def get_reference(service: TheService, user: Caller, name: str, wait: Wait
             return references.record(references.resolve(session, name))
 
     return await _until_ended(service, read, wait)
+
+
+@router.get("/references/{name}/source", response_class=Response, responses={200: {"content": {_ZIP: {}}}})
+def get_reference_source(service: TheService, user: Caller, name: str) -> Response:
+    """The files of `name` or `name@version`, as a zip archive."""
+    with service.database() as session:
+        return Response(sources.archive(session, references.resolve(session, name).digest), media_type=_ZIP)
 
 
 @router.get("/references/{name}/leaderboard")

@@ -30,6 +30,9 @@ def verify(
     equivalence: Annotated[Level | None, typer.Option(help="Replaces the reference's EQUIVALENCE.")] = None,
     entry: output.Entry = None,
     save_inputs: Annotated[Path | None, typer.Option(metavar="DIR", help="Save failing inputs as safetensors.")] = None,
+    references: Annotated[
+        str | None, typer.Option(metavar="DIR|URL", help="Where to find the references that fusions name.")
+    ] = None,
 ) -> None:
     """Check submissions against a reference on this machine.
 
@@ -53,6 +56,7 @@ def verify(
                 equivalence=equivalence,
                 entry=entry,
                 save_inputs=save_inputs,
+                references=references,
                 progress=progress,
             )
         output.show_report(report, as_json, footer=_last_output(report.log) if report.verdict != "passed" else "")

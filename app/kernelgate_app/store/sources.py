@@ -13,5 +13,9 @@ def save(session: Session, source: Source) -> str:
     return source.digest
 
 
+def archive(session: Session, digest: str) -> bytes:
+    return session.get_one(SourceTree, digest).archive
+
+
 def load(session: Session, digest: str, name: str) -> Source:
-    return Source(name, archives.unpack(session.get_one(SourceTree, digest).archive))
+    return Source(name, archives.unpack(archive(session, digest)))

@@ -1,0 +1,114 @@
+"""The host that captures a reference's or a submission's graph. A fusion is captured as its reference."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ConfigDict, validate_call
+from torch import Tensor
+
+from kernelgate.formats.loading import user_code
+from kernelgate.formats.reference import load_reference
+from kernelgate.formats.submission import Target
+from kernelgate.hosts import inputs, nesting
+from kernelgate.hosts.declarations import POSITIONAL, WHICH, Declarations, Named
+from kernelgate.hosts.invocation import Invocation
+from kernelgate.hosts.messages import Call, Declaration, Site, update_label, upstream_label
+from kernelgate.report import Place
+from kernelgate.runtimes import device
+from kernelgate.runtimes.triton import watch
+from kernelgate.sandbox.channel import Channel
+from kernelgate.structural.capture import nodes
+from kernelgate.structural.capture.guards import guarded
+from kernelgate.structural.capture.lowering import plain
+from kernelgate.structural.capture.recorder import Recorder
+from kernelgate.structural.capture.traced import refuse
+from kernelgate.structural.graph import Capture
+
+
+class TracedInvocation(Invocation):
+    def __init__(self, target: Target, call: Call, device: str, recorder: Recorder, step: bool) -> None:
+        super().__init__(target, call, device, guarded=False)
+        seeds = [upstream_label(name) for name in call.upstream] if step else []  # a step's is always 1
+        traced: dict[int, Tensor] = {}  # tied parameters stay one
+        for name, tensor in self.inputs.items():
+            if id(tensor) not in traced:
+                traced[id(tensor)] = recorder.adopt(name, tensor, fixed=name in seeds)
+        self._originals = self.inputs
+        self.inputs = {name: traced[id(tensor)] for name, tensor in self.inputs.items()}
+        self._args, self._kwargs = nesting.decode(call.arguments, self.inputs)
+        for part in self._module.modules() if self._module is not None else ():
+            states: list[dict[str, Any]] = [part._parameters, part._buffers]
+            for state in states:
+                state.update({name: traced[id(tensor)] for name, tensor in state.items() if id(tensor) in traced})
+
+
+class CaptureHost:
+    def __init__(self, root: Path, device_name: str, channel: Channel) -> None:
+        self._root, self._device = root, device_name
+        self._recorder = Recorder()
+        self._declarations: Declarations | None = None
+        self._seen: set[str] = set()
+        self._sites: list[Site] = []
+
+    def load_reference(self, threads: int) -> list[Declaration]:
+        device.configure(self._device, threads)
+        self._target = load_reference(self._root).target
+        return []
+
+    def load(self, entry: str | None, wants_module: bool, threads: int) -> list[Declaration]:
+        device.configure(self._device, threads)
+        self._declarations = Declarations(self._root, entry, wants_module)
+        self._target = self._declarations.target
+        return self._declarations.listed
+
+    @validate_call(config=ConfigDict(arbitrary_types_allowed=True))
+    def bind(self, named: Named) -> None:
+        assert self._declarations is not None
+        self._declarations.bind(named)
+        self._declarations.intercept = self._call_fusion
+
+    @validate_call
+    def capture(self, call: Call, step: bool) -> Capture:
+        device.poison_empty_tensors(True)
+        recorder, self._sites = self._recorder, []
+        recorder.begin()
+        with watch.watching(watch.Watch(self._root, 0)), user_code(self._root, f"`{self._target.name}`"):
+            invocation = TracedInvocation(self._target, call, self._device, recorder, step)
+            with guarded(), recorder:
+                leaves = invocation.forward()
+                leaves |= invocation.backward(leaves)
+            # Every input counts as a result, so that a write which changes only rare values shows too.
+            leaves |= {update_label(name): t for name, t in invocation.current().items() if name not in call.scratch}
+            nodes.Node.here = None
+            outputs = {
+                label: recorder.read(leaf) if isinstance(leaf, Tensor) else nodes.node(leaf)
+                for label, leaf in leaves.items()
+                if isinstance(leaf, Tensor | int | float)
+            }
+        has_float64 = any(tensor.dtype.to_real() == torch.float64 for tensor in invocation.inputs.values())
+        return Capture.model_construct(graph=nodes.export(outputs, has_float64=has_float64), sites=self._sites)
+
+    def _call_fusion(self, index: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        assert self._declarations is not None
+        names = inputs.parameter_names(self._declarations.declared[index].body, len(args), is_method=False)
+        named = {WHICH: index, POSITIONAL: len(args), **dict(zip(names, args, strict=True)), **kwargs}
+        try:
+            arguments = {"dict": [[name, nesting.encode(value, name)] for name, value in named.items()]}
+        except TypeError as error:
+            refuse(f"in the call of the fusion {self._declarations.listed[index].name}, {error}")
+        leaves = [leaf for name, value in named.items() for leaf in nesting.leaves(value, name)]
+        given = {path: leaf for path, leaf in leaves if isinstance(leaf, Tensor)}
+        wants = {path: tensor.requires_grad and torch.is_grad_enabled() for path, tensor in given.items()}
+        file, line = watch.current.here()
+        signature = repr((file, line, arguments, wants, [(t.shape, t.stride(), t.dtype) for t in given.values()]))
+        if signature not in self._seen:
+            self._seen.add(signature)
+            with self._recorder.paused():
+                operands = {
+                    path: inputs.as_operand(plain(tensor), list(tensor.stride()), requires_grad=wants[path])
+                    for path, tensor in given.items()
+                }
+            place = Place(file=file, line=line) if file and line else None
+            self._sites.append(Site(fusion=index, place=place, arguments=arguments, operands=operands))
+        return self._declarations.reference(index)(*args, **kwargs)

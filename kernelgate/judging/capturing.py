@@ -1,0 +1,83 @@
+"""The judge's handle on a process that captures graphs."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelgate.errors import KernelgateError
+from kernelgate.formats.source import Source
+from kernelgate.fusions import REFERENCE_NAME
+from kernelgate.hosts.messages import Call, Declaration, Problem, ProblemError
+from kernelgate.judging.endings import NotJudged, Undecided
+from kernelgate.judging.runner import Runner
+from kernelgate.named import Resolver
+from kernelgate.report import Fusion
+from kernelgate.structural.graph import Capture, TooLargeError
+
+MOST_NAMED = 64
+
+
+class Capturer(Runner):
+    """The code has passed the numeric check, so whatever goes wrong here leaves the verdict open."""
+
+    _host = "capture"
+    _subject = "it"
+
+    def open(self) -> list[Declaration]:
+        self._spawn()
+        return self._ask(self._loader, list[Declaration], **self._load)
+
+    def bind(self, declarations: list[Declaration], resolve: Resolver) -> tuple[list[Fusion], dict[str, Any]]:
+        """The fusions for the report, and the files of the references that they name."""
+        sources: dict[str, Source] = {}
+        for declared in declarations:
+            if declared.is_named and declared.reference not in sources:
+                sources[declared.reference] = _resolved(declared, resolve, len(sources))
+        named = {
+            name: {path: np.frombuffer(data, np.uint8) for path, data in source.files.items()}
+            for name, source in sources.items()
+        }
+        self._ask("bind", type(None), named=named)
+        titles = [sources[d.reference].name if d.is_named else d.reference for d in declarations]
+        return [
+            Fusion(name=d.name, reference=t, place=d.place) for d, t in zip(declarations, titles, strict=True)
+        ], named
+
+    def capture(self, call: Call, step: bool) -> Capture:
+        return self._ask("capture", Capture, call=call, step=step)
+
+    def _ask(self, method: str, reply: Any, **arguments: Any) -> Any:
+        try:
+            return self._call(method, reply, **arguments)
+        except ProblemError as error:
+            raise self._ending(error.problem) from None
+
+    def _ending(self, problem: Problem) -> Exception:
+        if problem.kind == "too_large":
+            return TooLargeError()
+        if problem.kind == "internal":
+            return NotJudged("service", f"the capturing process {problem}")
+        why = f"its process {problem}" if problem.ended_process else str(problem)
+        kind = RaisedWhenTraced if problem.kind == "raised" else Undecided
+        return kind(f"{self._subject} cannot be captured as a graph: {why}")
+
+
+class ReferenceCapturer(Capturer):
+    _loader = "load_reference"
+    _subject = "the reference"
+
+
+class RaisedWhenTraced(Undecided):
+    pass
+
+
+def _resolved(declared: Declaration, resolve: Resolver, count: int) -> Source:
+    where = f" ({declared.place})" if declared.place else ""
+    if count >= MOST_NAMED or not REFERENCE_NAME.fullmatch(declared.reference):
+        raise Undecided(f"its fusions name more than {MOST_NAMED} references, or one by a name that none can have")
+    try:
+        return resolve(declared.reference)
+    except KernelgateError as error:
+        raise Undecided(
+            f"the fusion {declared.name}{where} names {declared.reference}, which was not found: {error}"
+        ) from None

@@ -1,0 +1,148 @@
+"""Testing each fusion's body against its declared reference, by the numeric rule."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelgate.cases import regimes
+from kernelgate.formats.source import Source
+from kernelgate.formats.spec import Spec
+from kernelgate.hosts.messages import Problem, ProblemError, Site
+from kernelgate.judging.cache import Cache
+from kernelgate.judging.endings import Undecided
+from kernelgate.judging.reference import ReferenceHandle
+from kernelgate.judging.runner import Runner
+from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
+from kernelgate.report import Case, Fusion, Progress, Rule
+from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.sandbox.process import Sandbox
+from kernelgate.settings import MIB, JudgeSettings
+from kernelgate.text import describe_values
+
+MOST_SITES = 16  # for each fusion, beyond one for each calling line and set of dtypes
+MOST_SWEPT_INPUTS = 6
+# Up to here, a cube stays within float32. Beyond, right code over- and underflows in its own ways.
+_SCALES = (1e4, 1e7, 1e12, 1e-9, 1e-12)
+_EXTREME_SCALES = (1e18, 1e30, 1e-18, 1e-30)
+
+
+class FusionFault(Undecided):
+    def __init__(self, message: str, values: str) -> None:
+        super().__init__(message)
+        self.values = values
+
+
+class _Bodies(Runner):
+    _host, _loader = "fusion bodies", "load_bodies"
+
+
+class _References(ReferenceHandle):
+    def __init__(self, source: Source, server: ForkServer, settings: JudgeSettings, **load: Any) -> None:
+        super().__init__(source, server, Cache(64 * MIB), settings)
+        self._load = load
+
+    def _start(self) -> tuple[Sandbox, Spec]:
+        self.close()
+        self._sandbox = self._server.spawn("fusion references", self.source)
+        return self._sandbox, self._ask("load_sites", Spec, **self._load)
+
+    def _ending(self, method: str, problem: Problem, case: Case | None) -> Exception:
+        if problem.kind in ("skipped", "internal"):
+            return super()._ending(method, problem, case)
+        return Undecided(f"a fusion's reference cannot be run: {'its process ' * problem.ended_process}{problem}")
+
+
+def _chosen(sites: list[Site], fusion: int) -> list[Site]:
+    own = [site for site in sites if site.fusion == fusion]
+    kinds: dict[object, Site] = {}
+    for site in own:
+        kinds.setdefault((site.place, *(operand.values.dtype for operand in site.operands.values())), site)
+    others = [site for site in own if all(site is not first for first in kinds.values())]
+    return [*kinds.values(), *others[:: math.ceil(len(others) / MOST_SITES) or 1]]
+
+
+def _describe_site(site: Site) -> str:
+    shapes = [f"{name} {list(o.values.shape)} {o.values.dtype.name}" for name, o in list(site.operands.items())[:4]]
+    return f"called at {site.place} on {', '.join(shapes) or 'no tensor'}"
+
+
+@dataclass
+class FusionCheck:
+    server: ForkServer
+    source: Source
+    settings: JudgeSettings
+    loading: dict[str, Any]  # how to import the submission
+    named: dict[str, Any]
+    rule: Rule
+    limit_s: float
+    progress: Callable[[Progress], None]
+    warnings: list[str] = field(default_factory=list)
+
+    def run(self, fusions: list[Fusion], sites: list[Site], seed: int) -> None:
+        """Raises `FusionFault`, or another `Undecided`. A fusion that no case calls plays no part."""
+        sites = [site for index in range(len(fusions)) for site in _chosen(sites, index)]
+        if not sites:
+            return
+        rule = self.rule.model_copy(update={"equivalence": "numeric"})
+        load = {"named": self.named, "sites": sites, "rule": rule}
+        references = _References(self.source, self.server, self.settings, **self.loading, **load)
+        bodies = _Bodies(self.server, self.source, self.limit_s, **self.loading)
+        with contextlib.closing(references), contextlib.closing(bodies):
+            try:
+                bodies.start()
+            except ProblemError as error:
+                raise Undecided(f"its fusions cannot be run: {error}") from None
+            trials = Trials(references, bodies, rule, step=False)
+            for index, fusion in enumerate(fusions):
+                self.progress(Progress(stage="testing fusions", done=index, total=len(fusions)))
+                own = {number: site for number, site in enumerate(sites) if site.fusion == index}
+                if own:
+                    self._test(trials, fusion, own, seed)
+
+    def _test(self, trials: Trials, fusion: Fusion, sites: dict[int, Site], seed: int) -> None:
+        title = f"the fusion {fusion.name} ({fusion.place})"
+        gap = None
+        for turn, case in enumerate(_cases(sites, seed)):
+            trial = trials.attempt(case.but(turn=turn), ORDINARY_BUDGET if fusion.cases_checked else LARGE_BUDGET)
+            site = sites[int(case.point["site"] or 0)]
+            where = f"{_describe_site(site)}, with {describe_values(case)}"
+            fusion.cases_checked += trial.passed
+            gap = gap or trial.skipped or trial.unrun
+            if trial.unrun is not None and trial.unrun.kind != "too_large":
+                raise Undecided(f"{title} cannot be tested: {trial.unrun}")
+            if trial.finding is None or _overflowed(trial):
+                continue
+            if trial.finding.kind == "timeout":
+                raise Undecided(f"{title} was still being tested after {self.limit_s:g} s; raise the timeout")
+            message = f"{title} differs from {fusion.reference}: {trial.finding.message}, {where}"
+            if regimes.scale_of(case.values) not in _EXTREME_SCALES or not trials.submission.alive:
+                raise FusionFault(message, case.values)
+            self.warnings.append(message)
+            break
+        if not fusion.cases_checked:
+            raise Undecided(f"{title} could not be tested: {gap}")
+
+
+def _overflowed(trial: Trial) -> bool:
+    """Far from ordinary values, an infinity or a NaN shows only that some step left the dtype's range."""
+    mismatch = trial.finding.mismatch if trial.finding else None
+    is_far = regimes.scale_of(trial.case.values) is not None
+    return is_far and mismatch is not None and not mismatch.is_finite
+
+
+def _cases(sites: dict[int, Site], seed: int) -> Iterator[Case]:
+    plain = [Case(point={"site": number}, seed=seed + number) for number in sites]
+    yield from plain
+    # The first site is from the most general point, and the others take turns with it.
+    for turn, values in enumerate(list(regimes.VALUES)[1:]):
+        yield plain[0].but(values=values)
+        if len(plain) > 1 and turn % 2:
+            yield plain[1 + turn // 2 % (len(plain) - 1)].but(values=values)
+    first = next(iter(sites.values()))
+    floats = [name for name, operand in first.operands.items() if operand.values.dtype.kind not in "biu"]
+    yield from (plain[0].but(values=regimes.scaled(scale)) for scale in _SCALES)
+    for name in floats[:MOST_SWEPT_INPUTS] if len(floats) > 1 else ():
+        yield from (plain[0].but(values=regimes.scaled(scale), values_of=name) for scale in (1e7, 1e-9))
+    yield from (plain[0].but(values=regimes.scaled(scale)) for scale in _EXTREME_SCALES)

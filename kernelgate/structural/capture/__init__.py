@@ -1,0 +1,1 @@
+"""Turning one call into a `Graph`. Runs inside a sandbox."""

@@ -1,0 +1,250 @@
+"""Following every operator that a call runs. The operators really run too, so shapes and integers are true."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, return_and_correct_aliasing
+
+from kernelgate.hosts.messages import ProblemError
+from kernelgate.numeric.tape import map_leaves
+from kernelgate.report import Place
+from kernelgate.runtimes.tensors import is_inexact
+from kernelgate.runtimes.triton import watch
+from kernelgate.structural.capture import nodes
+from kernelgate.structural.capture.decompositions import decomposition
+from kernelgate.structural.capture.lowering import Operation, plain, tensors_in
+from kernelgate.structural.capture.memory import Cell, by_value
+from kernelgate.structural.capture.nodes import Node
+from kernelgate.structural.capture.schemas import Schema, schema_of
+from kernelgate.structural.capture.traced import DECLARE, Traced, refuse
+from kernelgate.structural.graph import MAX_ELEMENTS, MAX_STEPS
+
+aten = torch.ops.aten
+_TABLES = ("sin", "cos", "polar")
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+class Recorder(TorchDispatchMode):
+    """One for a process. Constants that a call leaves in a cache keep their expressions in later calls."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._call = 0
+        self._inputs: dict[int, Cell] = {}
+        self._forward: dict[int, Place] = {}  # by the number of the autograd node
+        self._decomposing: list[Any] = []
+        self._operations = self._elements = 0
+        Traced.dispatch = self._dispatch
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping would import it, which takes seconds
+
+    def begin(self) -> None:
+        self._call += 1
+        self._inputs, self._forward, self._operations, self._elements = {}, {}, 0, 0
+        Node.here = None
+
+    def adopt(self, name: str, tensor: Tensor, *, fixed: bool = False) -> Traced:
+        """An input, whose floats become unknowns. Infinities and NaNs in it are masks, and stay."""
+        eager = tensor.detach()
+        cell = self._inputs.setdefault(_storage(eager), Cell(eager.dtype.to_real(), self._call))
+        if is_inexact(eager.dtype) and not fixed:
+            once = eager[tuple(slice(None) if stride else slice(1) for stride in eager.stride())]
+            reals = torch.view_as_real(once) if once.is_complex() else once
+            value = Node("input", (), tuple(reals.shape), name=name)
+            if not (is_finite := reals.double().isfinite()).all():
+                value = nodes.where(by_value(is_finite), value, by_value(reals.double().where(~is_finite, 0)))
+            cell.write(once, value)
+            cell.varying = True
+        traced = Traced(eager, cell)
+        traced.requires_grad_(tensor.requires_grad)
+        return traced
+
+    def read(self, tensor: Tensor) -> Node:
+        traced = self._traced(tensor)
+        return traced.cell.read(traced.eager)
+
+    def _traced(self, tensor: Tensor) -> Traced:
+        if isinstance(tensor, Traced):
+            traced = tensor
+        elif type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+            refuse(f"it uses a sparse tensor or a subclass ({type(tensor).__name__}), which cannot be followed")
+        else:
+            foreign = Cell(tensor.dtype.to_real(), self._call, is_foreign=True)
+            traced = Traced(tensor, self._inputs.get(_storage(tensor), foreign))
+        if traced.cell.varying and traced.cell.call != self._call:
+            traced.cell.forget()
+            traced.cell.call = self._call
+        return traced
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._dispatch(func, args, kwargs or {})
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        with _disable_current_modes():
+            yield
+
+    def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        tracer = sys.gettrace()
+        sys.settrace(None)  # it is there for uploaded code, and slows ours
+        try:
+            if not self._decomposing:
+                Node.here = self._place()
+            return self._record(func, schema_of(func), args, kwargs)
+        finally:
+            sys.settrace(tracer)
+
+    def _place(self) -> Place | None:
+        backward = torch._C._current_autograd_node()
+        if backward is not None and not isinstance(backward, BackwardCFunction):
+            forward = self._forward.get(backward._sequence_nr())
+            return forward and forward.model_copy(update={"backward": backward.name().rpartition("::")[2]})
+        file, line = watch.current.here()
+        if file is None or line is None:
+            return None
+        place = Place(file=file, line=line)
+        self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
+        return place
+
+    def _record(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func is aten.lift_fresh.default:  # `torch.tensor(...)`
+            return self._wrap(args[0].clone(), [])
+        arguments = map_leaves(Tensor, self._traced, schema.bind(args, kwargs))
+        operation = Operation(schema, arguments, self.read)
+        if schema.is_view or schema.changes_view:
+            return self._view(func, operation, args, kwargs)
+        varying = not operation.ignores_values and any(tensor.cell.varying for tensor in operation.operands)
+        written = tensors_in([arguments[name] for name in schema.written])
+        self._admit(func, operation, written, varying)
+        self._count(operation)
+
+        has_floats = varying or any(is_inexact(tensor.dtype) for tensor in operation.operands) or not written
+        values = operation.by_rule(lists_casts=varying and not self._decomposing) if has_floats else None
+        unknown = None
+        if values is None and varying:
+            if (result := self._decompose(func, operation, args, kwargs)) is not NotImplemented:
+                return result
+            self._admit_unknown(func, operation)
+            unknown = operation.as_unknown()
+        for tensor in written:
+            if varying or is_inexact(tensor.dtype):
+                tensor.cell.prepare_write(tensor.eager)
+        result = func(*plain(args), **plain(kwargs))
+        result = self._wrap(result, [*written, *operation.operands])
+        fresh = [tensor for tensor in tensors_in(result) if all(tensor is not old for old in written)]
+        if varying and not written and not fresh and schema.name != "_assert_async":
+            refuse(f"a Python value or a branch depends on its float inputs, through {schema.name.lstrip('_')}")
+        for number, tensor in enumerate([*written, *fresh]):
+            value = unknown(number, tensor.eager) if unknown else values[number] if values else None
+            self._store(tensor, value, schema, varying=varying, is_fresh=number >= len(written))
+        return self._with_shapes(func, args, kwargs, result, written)
+
+    def _store(self, tensor: Traced, value: Node | None, schema: Schema, *, varying: bool, is_fresh: bool) -> None:
+        cell, eager = tensor.cell, tensor.eager
+        if not varying and (value is None or not is_inexact(eager.dtype)):
+            if cell.whole is None:
+                return
+            value = by_value(eager)
+        elif value is None:  # scratch that one device's kernel keeps for its backward pass
+            value = nodes.full((), torch.nan)
+        elif not varying and schema.name in _TABLES:
+            computed = by_value(eager)
+            if computed.array is not None or computed.size == 1:
+                array = (
+                    computed.array
+                    if computed.array is not None
+                    else torch.tensor(computed.number, dtype=torch.float64).numpy()
+                )
+                value = Node("table", (value.expand(computed.shape),), computed.shape, array=array)
+        cell.write(eager, value)
+        cell.varying |= varying
+        cell.call = self._call
+
+    def _wrap(self, result: Any, given: list[Traced]) -> Any:
+        def wrap(eager: Tensor) -> Traced:
+            if eager.layout != torch.strided:
+                refuse("it makes a sparse tensor, which cannot be followed")
+            same = next((tensor for tensor in given if tensor.eager is eager), None)
+            return same if same is not None else Traced(eager, Cell(eager.dtype.to_real(), self._call))
+
+        return (
+            tuple(map_leaves(Tensor, wrap, result)) if isinstance(result, tuple) else map_leaves(Tensor, wrap, result)
+        )
+
+    def _view(self, func: Any, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        source, name = operation.operands[0], operation.schema.name
+        if (
+            name == "set"
+            or (name.startswith("resize") and source.numel())
+            or (operation.schema.changes_view and source.cell.is_foreign)
+        ):
+            refuse(f"it calls {name}_, which cannot be followed")
+        # An in-place change of shape must not reach other tensors that share `eager`.
+        source.eager = source.eager.detach() if operation.schema.changes_view else source.eager
+        result = func(source.eager, *plain(args[1:]), **plain(kwargs))
+        if operation.schema.changes_view:
+            return return_and_correct_aliasing(func, args, kwargs, Traced(result, source.cell))
+        for eager in tensors_in(result):
+            if _storage(eager) != _storage(source.eager):  # `reshape` and `to` come here whole in inference mode
+                with self:
+                    return func.decompose(*args, **kwargs)
+            if eager.dtype.to_real() != source.cell.dtype:
+                if source.cell.varying:
+                    refuse(f"it reads the bits of values as another dtype; {DECLARE}")
+                source.cell.whole = None
+        return map_leaves(Tensor, lambda eager: Traced(eager, source.cell), result)
+
+    def _with_shapes(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any, written: list[Traced]) -> Any:
+        """`out=` may have resized a tensor."""
+        for tensor in written:
+            if tensor.shape != tensor.eager.shape:
+                resized = Traced(tensor.eager, tensor.cell)
+                return_and_correct_aliasing(aten.resize_.default, (tensor, list(resized.shape)), {}, resized)
+        return result
+
+    def _admit(self, func: Any, operation: Operation, written: list[Traced], varying: bool) -> None:
+        name, arguments = operation.schema.name, operation.arguments
+        if torch.Tag.nondeterministic_seeded in func.tags and arguments.get("dropout_p") != 0:
+            refuse(f"it draws random numbers with {name}; pass masks and noise in as inputs")
+        if any(tensor.cell.is_foreign for tensor in written):
+            refuse("it writes to a tensor that was made outside the call; allocate it inside, or pass it in")
+        if any(tensor.dtype.to_real() != tensor.cell.dtype for tensor in written):
+            refuse(f"it writes to a tensor through a view of another dtype; {DECLARE}")
+        if func.namespace not in ("aten", "prims") and (operation.operands or written):
+            refuse(f"it calls the operator {name}, which is not PyTorch's own; {DECLARE}")
+
+    def _admit_unknown(self, func: Any, operation: Operation) -> None:
+        name, arguments = operation.schema.name, operation.arguments
+        if name == "index":
+            is_dynamic = any(t.dtype == torch.bool and t.cell.varying for t in tensors_in(arguments["indices"]))
+        else:
+            is_dynamic = torch.Tag.dynamic_output_shape in func.tags
+        if is_dynamic:
+            refuse(f"a shape depends on its float inputs, through {name}; use torch.where")
+
+    def _count(self, operation: Operation) -> None:
+        self._operations += 1
+        self._elements += max((tensor.numel() for tensor in operation.operands), default=0)
+        if self._operations > MAX_STEPS or self._elements > MAX_ELEMENTS:
+            watch.current.stop(ProblemError("too_large", "the graph is too large"))
+
+    def _decompose(self, func: Any, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        parts = decomposition(func)
+        if parts is None or func in self._decomposing or operation.has_varying_indices:
+            return NotImplemented
+        self._decomposing.append(func)
+        try:
+            with self:
+                return parts(*args, **kwargs)
+        finally:
+            self._decomposing.pop()

@@ -1,0 +1,92 @@
+"""A captured call as data: a few primitive operations on real tensors, with every size and index concrete."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from kernelgate.hosts.messages import Message, Site
+from kernelgate.report import Place, Text
+
+MAX_STEPS = 200_000
+MAX_ELEMENTS = 2**25  # of all steps together; a matrix product also counts one for every 64 multiplications
+MAX_DIMS = 32
+
+Op = Literal[
+    "input", "constant",
+    "table",  # its input, for which `array` holds what the program itself computed
+    "cast",  # to the narrower dtype `name`
+    "reshape",
+    "take",  # elements of its inputs, laid end to end
+    "put", "put_add",  # the second input into positions of the first
+    "add", "sub", "mul", "div", "power", "exp", "log", "greater", "maximum", "where",
+    "sum", "cumsum", "amax", "matmul",
+    "apply",  # the elementwise function `name`
+    "opaque",  # the function `name` of whole tensors
+]  # fmt: skip
+ELEMENTWISE = frozenset(
+    ("table", "cast", "add", "sub", "mul", "div", "power", "exp", "log", "greater", "maximum", "where", "apply")
+)
+
+
+class Step(NamedTuple):
+    op: Op
+    inputs: tuple[int, ...]  # earlier steps
+    shape: tuple[int, ...]
+    ints: tuple[int, ...]  # dimensions; for `take` and `put` without an array, the offset and the strides
+    name: Text
+    number: float
+    array: int  # into `Graph.arrays`, or -1
+    place: int  # into `Graph.places`, or -1
+
+
+class Graph(Message):
+    steps: list[Step]
+    arrays: list[np.ndarray]
+    places: list[Place]
+    outputs: dict[Text, int]
+    unknown_ops: list[Text]
+    has_float64: bool
+
+    def place(self, index: int) -> Place | None:
+        at = self.steps[index].place
+        return self.places[at] if at >= 0 else None
+
+
+class Capture(Message):
+    graph: Graph
+    sites: list[Site]  # those unlike any in the process's earlier captures
+
+
+class BadGraphError(Exception):
+    """A graph comes from a process that ran uploaded code, so nothing in it is taken on trust."""
+
+
+class TooLargeError(Exception):
+    pass
+
+
+def checked_cost(graph: Graph) -> int:
+    """The elements that evaluating the graph makes. No step may need more than its stated shape."""
+    steps, cost = graph.steps, 0
+    for index, step in enumerate(steps):
+        if not (all(0 <= source < index for source in step.inputs) and step.place < len(graph.places)):
+            raise BadGraphError(f"step {index} refers to something that does not precede it")
+        if len(step.shape) > MAX_DIMS or any(not 0 <= size <= MAX_ELEMENTS for size in step.shape):
+            raise BadGraphError(f"step {index} has an impossible shape")
+        shapes = [steps[source].shape for source in step.inputs]
+        size = math.prod(size or 1 for size in step.shape)
+        if step.op == "matmul":
+            left, right = shapes
+            fits = (*left[:-1], right[-1]) == step.shape and left[:-2] == right[:-2]
+            size += size * left[-1] // 64
+        else:
+            fits = step.op not in ELEMENTWISE or np.broadcast_shapes(*shapes) == step.shape
+        if not fits:
+            raise BadGraphError(f"the shape of step {index} does not follow from its inputs")
+        cost += max(size, sum(map(math.prod, shapes)) if len(shapes) > 1 and step.op not in ELEMENTWISE else 0)
+    if not all(0 <= index < len(steps) for index in graph.outputs.values()):
+        raise BadGraphError("an output is not among the steps")
+    if len(steps) > MAX_STEPS or cost > MAX_ELEMENTS:
+        raise TooLargeError
+    return cost
