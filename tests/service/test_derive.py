@@ -15,9 +15,9 @@ from kernelgate.report import Finding, Speedup
 from kernelgate_app.agents import endpoint, task
 from kernelgate_app.agents.replies import NoCodeError, code_in
 from kernelgate_app.cli.main import main
-from tests.support.chat import DRIP, DROP, HANG, Answer, chatting, refuses, says, writes
+from tests.support.chat import DRIP, DROP, HANG, SQUARES, Answer, chatting, refuses, says, writes
 from tests.support.servers import KERNELGATE, free_port, running, wait_for
-from tests.support.snippets import DOUBLE, EXAMPLES, RIGHT, WRONG, triton_double
+from tests.support.snippets import DOUBLE, RIGHT, WRONG, triton_double
 
 KEY = "sk-of-the-tests"
 SCAFFOLD = "def kernel(x):\n    return x * 2\n"
@@ -102,6 +102,7 @@ def test_findings_go_back_until_a_reply_passes(derive, chat, pauses):
     run = derive(*script, flags=["--no-bench"], rounds=8)
     assert (run.status, run.kept, pauses) == (0, RIGHT, [7])
     assert run.out.startswith("PASSED  reference.py  derived.py") and "best version: round 4" in run.out
+    assert "round 1: failed, wrong_value: " in run.err
     first, after_wrong, after_prose, _, after_raising = chat.prompts
     assert "DOMAIN" in first and SCAFFOLD in first
     assert WRONG in after_wrong and "smallest failing case  n=1" in after_wrong
@@ -286,10 +287,26 @@ def test_interpreted_triton_passes_but_cannot_win_on_time(derive):
 
 
 @pytest.mark.slow
-def test_ctrl_c_leaves_the_real_scaffold(chat, tmp_path):
+def test_an_undeclared_launch_is_mended_with_a_fusion(derive, chat):
+    body = ["tl.store(y_ptr + at, tl.load(x_ptr + at, mask=live) * 2, mask=live)"]
+    bare = "import kernelgate, torch, triton, triton.language as tl\n" + triton_double(body)
+
+    def declared(meaning):
+        declaration = f"def plain(x):\n    return {meaning}\n\n@kernelgate.fusion(reference=plain)\ndef fused(x):"
+        return bare.replace("def kernel(x):", declaration) + "\ndef kernel(x):\n    return fused(x)\n"
+
+    replies = bare, declared("x.no_such_method()"), declared("x + x")
+    run = derive(*map(writes, replies), flags=["--no-bench", "--equivalence", "structural"])
+    assert (run.status, run.kept, "structural holds" in run.out) == (0, replies[-1], True), run.err
+    assert 'judged with EQUIVALENCE = "structural"' in chat.prompts[0]
+    assert "fusion" in chat.prompts[1] and "no_such_method" in chat.prompts[2].rpartition("```")[2]
+
+
+@pytest.mark.slow
+def test_ctrl_c_leaves_the_real_scaffold(chat, write, tmp_path):
     chat.script[:] = [HANG]
-    reference = EXAMPLES / "cross_entropy" / "reference.py"
-    command = [KERNELGATE, "derive", reference, "--base-url", chat.url, "--model", "m", "--no-bench"]
+    reference = write("reference.py", SQUARES)
+    command = [KERNELGATE, "derive", reference, "--base-url", chat.url, "--model", "m"]
     # A shell's background job ignores SIGINT, and its children inherit that.
     options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with running(command, cwd=tmp_path, text=True, **options) as process:

@@ -14,8 +14,9 @@ from mcp import Client, StdioServerParameters
 from kernelgate.report import Finding, Progress, Report
 from kernelgate_app.agents.tools import build_server
 from kernelgate_app.agents.wording import compact
+from tests.support.chat import SQUARES
 from tests.support.servers import KERNELGATE, free_port, running, wait_for
-from tests.support.snippets import DOUBLE, EXAMPLES, RIGHT, WRONG
+from tests.support.snippets import DOUBLE, RIGHT, WRONG
 
 pytestmark = pytest.mark.xdist_group("service")
 
@@ -78,6 +79,7 @@ def test_verify_gives_findings_to_act_on(agent, write):
     assert counts and counts == sorted(set(counts))
 
 
+@pytest.mark.slow
 def test_submit_references_and_leaderboard_reach_the_server(agent, service, write):
     service.client.register("for-agents", write("reference.py", DOUBLE))
     service.client.wait_for_screening("for-agents", timeout=180)
@@ -91,6 +93,10 @@ def test_submit_references_and_leaderboard_reach_the_server(agent, service, writ
     assert (row.split()[0], row.split()[-1]) == ("1", submission_id)
 
 
+def test_a_registered_reference_can_be_read(agent, service):
+    assert agent.text("references", reference="double") == f"# double@1: reference.py\nimport torch\n{DOUBLE}"
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments", "words"),
     [
@@ -98,6 +104,8 @@ def test_submit_references_and_leaderboard_reach_the_server(agent, service, writ
         ("verify", {"reference": "a.py", "submission": "b.py", "timeout": 0}, "timeout: Input should be greater"),
         ("verify", {"reference": "a.py", "submission": "b.py", "equivalance": "bitwise"}, "no argument equivalance"),
         ("verify", {"reference": "a.py"}, "submission"),
+        ("verify", {"reference": "a.py", "submission": "b.py", "references": "nowhere"}, "nowhere is neither a folder"),
+        ("references", {"reference": "nothing-like-it"}, "no reference is named"),
         ("scaffold", {"reference": "missing.py"}, "cannot read missing.py"),
         ("submit", {"reference": "double", "submission": "missing.py"}, "cannot read missing.py"),
         ("leaderboard", {"reference": "nothing-like-it"}, "no reference is named"),
@@ -105,6 +113,13 @@ def test_submit_references_and_leaderboard_reach_the_server(agent, service, writ
 )
 def test_errors_name_their_cause(agent, tool, arguments, words):
     assert words in agent.text(tool, is_error=True, **arguments)
+
+
+def test_an_agent_cannot_send_the_token_to_another_server(agent, service):
+    paths = {"reference": "missing.py", "submission": "b.py"}
+    other = f"http://127.0.0.1:{free_port()}"
+    assert "give a folder, or the server" in agent.text("verify", is_error=True, references=other, **paths)
+    assert "cannot read missing.py" in agent.text("verify", is_error=True, references=service.url, **paths)
 
 
 def test_an_outage_and_a_crash_are_tool_errors(monkeypatch):
@@ -142,7 +157,7 @@ def test_a_submission_cannot_flood_the_agent():
 
 @pytest.mark.slow
 def test_the_scaffold_passes_after_a_cancelled_call(agent, write, tmp_path):
-    reference = EXAMPLES / "cross_entropy" / "reference.py"
+    reference = write("squares.py", SQUARES)
     agent.notices.clear()
     slow = write("slow.py", "import time\ndef kernel(x):\n    time.sleep(3)\n    return x * 2\n")
     call = agent.start("verify", reference=write("reference.py", DOUBLE), submission=slow, timeout=3000)
@@ -158,7 +173,7 @@ def test_standard_output_holds_only_the_protocol_and_the_end_of_input_ends_it(wr
     client = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "tests", "version": "1"}}
     noisy = write("noisy.py", "import os\nos.write(1, b'noise\\n')\n" + RIGHT)
     paths = {"reference": str(write("reference.py", DOUBLE)), "submission": str(noisy)}
-    call = {"name": "verify", "arguments": paths, "_meta": {"progressToken": "mine"}}
+    call = {"name": "verify", "arguments": paths | {"benchmark": False}, "_meta": {"progressToken": "mine"}}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = os.environ | {"KERNELGATE_URL": f"http://127.0.0.1:{free_port()}"}
     with running([KERNELGATE, "mcp"], env=environment, **pipes) as process:

@@ -1,4 +1,4 @@
-"""A chat-completions endpoint on loopback that follows a script."""
+"""A chat-completions endpoint on loopback that follows a script, and a small step to ask it about."""
 
 import contextlib
 import json
@@ -7,6 +7,16 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 HANG, DRIP, DROP = "never answer", "send blanks for ever", "close the connection"
+
+SQUARES = """
+def reference(x):
+    return (x * x).sum()
+
+def make_inputs(n):
+    return (torch.randn(n, requires_grad=True),)
+
+DOMAIN = {"n": range(1, 20)}
+"""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -11,9 +12,10 @@ from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 from pydantic import Field
 
-from kernelgate import local, scaffolding
+from kernelgate import local, named, scaffolding
 from kernelgate.client import Client
-from kernelgate.errors import KernelgateError, ServiceError
+from kernelgate.errors import KernelgateError, ServiceError, UsageError
+from kernelgate.formats.source import Source
 from kernelgate.records import Leaderboard, ReferenceRecord
 from kernelgate.report import Level
 from kernelgate.settings import DEFAULT_TIMEOUT_S
@@ -22,7 +24,7 @@ from kernelgate_app.agents.waiting import OnProgress, in_thread
 from kernelgate_app.agents.wording import SUBMISSION_FORMAT, clip, compact
 
 VERDICT_WAIT_S = 1800.0
-_REASON_CHARS = 300
+_REASON_CHARS, _SOURCE_CHARS = 300, 50_000
 _INSTRUCTIONS = f"""\
 kernelgate checks that a kernel or an explicit training step equals its PyTorch reference, and times it. Start from \
 `scaffold`, save the code in a file, edit it, and call `verify` after each change. Only PASSED means that it is \
@@ -47,6 +49,7 @@ async def verify(
     equivalence: Annotated[Level | None, Field(description="Replaces the reference's EQUIVALENCE.")] = None,
     entry: Entry = None,
     timeout: Annotated[float, Field(description="The submission's own running time, in seconds.")] = DEFAULT_TIMEOUT_S,
+    references: Annotated[str | None, Field(description="A folder with the references that fusions name.")] = None,
 ) -> str:
     """Check a submission against a reference, in a sandbox on this machine, and time it.
 
@@ -55,6 +58,7 @@ async def verify(
     """
 
     def work(progress: OnProgress) -> str:
+        _refuse_other_servers(references)
         report = local.verify(
             reference,
             submission,
@@ -63,6 +67,7 @@ async def verify(
             timeout=timeout,
             equivalence=equivalence,
             entry=entry,
+            references=references,
             progress=progress,
         )
         return compact(report)
@@ -75,11 +80,16 @@ async def scaffold(context: Context, reference: ReferencePath) -> str:
     return await _answer(context, lambda progress: scaffolding.scaffold(reference, progress=progress))
 
 
-async def references(context: Context) -> str:
-    """List the latest version of each reference on the kernelgate server."""
+async def references(
+    context: Context,
+    reference: Annotated[str | None, Field(description="NAME or NAME@VERSION, to read its source.")] = None,
+) -> str:
+    """List the references on the kernelgate server, or return one's source, which you can save for `verify`."""
 
     def work(_: OnProgress) -> str:
         with Client() as client:
+            if reference is not None:
+                return _describe_source(named.resolver(client.url)(reference))
             return "\n".join(map(_describe_reference, client.references())) or "no reference is registered"
 
     return await _answer(context, work)
@@ -126,6 +136,21 @@ async def leaderboard(
             return _describe_board(client.leaderboard(reference, hardware=hardware, limit=limit))
 
     return await _answer(context, work)
+
+
+def _refuse_other_servers(references: str | None) -> None:
+    """The token goes to whichever server is asked, and text that an agent has read can choose its arguments."""
+    configured = [os.environ.get(name, "").rstrip("/") for name in ("KERNELGATE_URL", "KERNELGATE_REFERENCES")]
+    if references and "://" in references and references.rstrip("/") not in configured:
+        raise UsageError("references: give a folder, or the server in KERNELGATE_URL or KERNELGATE_REFERENCES")
+
+
+def _describe_source(source: Source) -> str:
+    parts = [
+        f"# {source.name}: {name}\n" + (data.decode(errors="replace") if name.endswith(".py") else "# not shown\n")
+        for name, data in source.files.items()
+    ]
+    return clip("\n".join(parts), _SOURCE_CHARS)
 
 
 def _describe_reference(record: ReferenceRecord) -> str:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from kernelgate.report import Report
 from kernelgate.text import MARGIN, describe_speedup
+from kernelgate_app.agents.wording import clip
+
+_WHY_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,8 @@ class Version:
         report = self.report
         if self.passed:
             return f"passed, {describe_speedup(report.speedup) if report.speedup else 'not timed'}"
-        return ", ".join([report.verdict, *(finding.kind for finding in report.findings)])
+        why = next((f"{finding.kind}: {finding.message}" for finding in report.findings), str(report.reason))
+        return f"{report.verdict}, {clip(' '.join(why.split()), _WHY_CHARS)}"
 
 
 @dataclass(frozen=True)

@@ -41,9 +41,10 @@ def silu_gate(a, b):
     return out
 ```
 
-Under EQUIVALENCE = "structural", every Triton launch must sit inside a fusion. Each fusion is checked against its \
-own reference, and the whole, with those references in place of the fusions, must be the same function over the \
-reals as `reference`. Under "bitwise", every bit of every result must equal the reference's."""
+A registered name, as in `reference="rms_norm@2"`, may stand for that function. Under EQUIVALENCE = "structural", \
+every Triton launch must sit inside a fusion. Each fusion is checked against its own reference, and the whole, with \
+those references in place of the fusions, must be the same function over the reals as `reference`. Under "bitwise", \
+every bit of every result must equal the reference's."""
 
 
 def clip(text: str, most_chars: int) -> str:
