@@ -1,8 +1,9 @@
-"""Change one token of each right kernel in the corpus, many times over, and count the mutants that are caught.
+"""Change one token of each right submission in a corpus, many times over, and count the mutants that are caught.
 
-python benchmarks/mutation.py [--seed 0] [--per-file 12]
+python benchmarks/mutation.py [--corpus kernels|steps] [--seed 0] [--per-file 12]
 
 A survivor counts against kernelgate unless equivalent_mutants.json says why it still equals the reference.
+Steps are judged structurally, where a difference without a numeric witness is `inconclusive`, and counts as caught.
 """
 
 import argparse
@@ -19,9 +20,9 @@ from pathlib import Path
 
 import kernelgate
 
-KERNELS = Path(__file__).parent.parent / "tests" / "corpus" / "kernels"
+CORPUS = Path(__file__).parent.parent / "tests" / "corpus"
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.json")
-GOAL = 0.98
+GOALS = {"kernels": 0.98, "steps": 1.0}
 NAME_SHARE = 0.25  # most tokens are names, and most changed names only raise
 
 SWAPS = [
@@ -72,24 +73,47 @@ def mutants(path: Path, seed: int, count: int) -> Iterator[tuple[str, str, str]]
             return
 
 
+def explanation(report: kernelgate.Report, line: int) -> str:
+    divergence = report.structure and report.structure.divergence
+    if not divergence:
+        return "the fusion" if any(p.startswith("the fusion") for p in report.findings[0].patterns) else "nothing"
+    lines = [place.line for place in divergence.submission]
+    if line in lines:
+        return "the mutated line first" if lines[0] == line else "the mutated line later"
+    return "other lines" if "is not shown" in divergence.message else "a factor, a term or an undefined value"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--corpus", choices=GOALS, default="kernels")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--per-file", type=int, default=12)
     parser.add_argument("--only", default="", help="mutate the files whose path contains this")
     args = parser.parse_args()
 
+    corpus = CORPUS / args.corpus
     equivalent = json.loads(EQUIVALENT.read_text())
     caught: Counter[str] = Counter()
     missed = excused = 0
+    explained: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
         mutant = Path(folder, "mutant.py")
-        for path in sorted(path for path in KERNELS.glob("*/ok_*.py") if args.only in str(path.relative_to(KERNELS))):
+        for path in sorted(path for path in corpus.glob("*/ok_*.py") if args.only in str(path.relative_to(corpus))):
             for name, line, source in mutants(path, args.seed, args.per_file):
                 mutant.write_text(source)
                 report = kernelgate.verify(path.with_name("reference.py"), mutant, seed=args.seed, benchmark=False)
                 if report.verdict == "failed":
                     caught[report.findings[0].kind] += 1
+                    if report.structure and report.findings[0].kind == "wrong_value":
+                        explained[how := explanation(report, int(name.split(":")[1]))] += 1
+                        if how == "nothing":
+                            print(
+                                f"unexplained  {name}\n    {line.strip()}\n    {report.findings[0].patterns}",
+                                flush=True,
+                            )
+                elif report.verdict == "inconclusive" and report.structure:
+                    caught["inconclusive"] += 1
+                    print(f"inconclusive  {name}\n    {line.strip()}\n    {report.reason}", flush=True)
                 elif name in equivalent:
                     excused += 1
                     print(f"equivalent  {name}: {equivalent[name]}", flush=True)
@@ -99,7 +123,9 @@ def main() -> int:
     share = caught.total() / (caught.total() + missed)
     print(f"caught {caught.total()} of {caught.total() + missed} ({share:.1%}), besides {excused} equivalent mutants")
     print("by finding:", ", ".join(f"{kind} {count}" for kind, count in caught.most_common()))
-    return int(share < GOAL)
+    if explained:
+        print("wrong values, by what the report names:", ", ".join(f"{how} {n}" for how, n in explained.most_common()))
+    return int(share < GOALS[args.corpus])
 
 
 if __name__ == "__main__":

@@ -196,7 +196,9 @@ class StructureCheck:
         structure.unknown_ops = sorted({*structure.unknown_ops, *graphs[0].unknown_ops, *graphs[1].unknown_ops})[
             :MOST_LISTED
         ]
-        structure.assumptions = list(dict.fromkeys([*structure.assumptions, *identity.readings]))[:MOST_LISTED]
+        structure.assumptions = list(dict.fromkeys([*structure.assumptions, *identity.constants.readings]))[
+            :MOST_LISTED
+        ]
 
     def _test_fusions(self, limit_s: float) -> None:
         assert self.report.rule is not None

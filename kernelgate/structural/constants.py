@@ -13,6 +13,7 @@ import numpy as np
 from kernelgate.structural.field import Field, draw_prime
 
 TOLERANCE = 2e-13  # what a few float64 operations, such as 1 - 0.999**t, can lose
+STRICT_TOLERANCE = 8e-15  # for a second try: a number may lie near a simpler one by chance
 FLOAT32_ULP = 2.0**-23
 MOST_READ = 20_000  # further constants are only compared
 MOST_RELATED = 48
@@ -77,14 +78,14 @@ def _simple(x: float, tolerance: float, digits: int) -> Form | None:
     return None
 
 
-def _related(x: float, others: dict[float, Form]) -> Form | None:
+def _related(x: float, others: dict[float, Form], tolerance: float) -> Form | None:
     """A product of up to three other constants, their inverses or their roots."""
     powers = [Fraction(1), Fraction(-1), Fraction(1, 2), Fraction(-1, 2)]
     terms: list[tuple[Form, Fraction]] = [({}, powers[0]), *itertools.product(others.values(), powers)]
     logs = np.array([0.0, *(math.log(value) * power for value in others for power in powers)])
     for count in (1, 2, 3):
         errors = np.abs(sum(np.ix_(*[logs] * count)) - math.log(x))
-        for picks in np.argwhere(errors <= TOLERANCE)[:8]:
+        for picks in np.argwhere(errors <= tolerance)[:8]:
             form = _product(*(terms[pick] for pick in picks))
             if all(power.denominator <= 4 for power in form.values()):
                 return form
@@ -112,6 +113,7 @@ class Constants:
     residues: np.ndarray
     scalars: list[int]  # the images of the positive constants that are not table entries
     readings: list[str]  # of constants that were read more loosely than TOLERANCE
+    are_simple: bool  # no scalar needed a relation to others
 
     def image(self, values: np.ndarray) -> np.ndarray:
         """Zero for what is not finite."""
@@ -119,16 +121,16 @@ class Constants:
         return np.where(values < 0, self.field.neg(found), found)
 
 
-def read_constants(arrays: Iterable[np.ndarray], rng: random.Random, *, float32: bool) -> Constants:
+def read_constants(arrays: Iterable[np.ndarray], rng: random.Random, tolerance: float, *, float32: bool) -> Constants:
     """With `float32`, a constant may also be the float32 rounding of what was meant."""
     distinct = [np.unique(np.abs(array[np.isfinite(array)])) for array in arrays]
     magnitudes = np.unique(np.concatenate([np.zeros(1), *distinct]))
     scalars = {value for values in distinct if values.size <= _FEW_VALUES for value in values.tolist()} - {0.0}
     forms: dict[float, Form] = {}
-    meant, readings = _merge(magnitudes.tolist()[1:], scalars, float32)
+    meant, readings = _merge(magnitudes.tolist()[1:], scalars, tolerance, float32)
     scalars = {meant[value] for value in scalars}
     for value in [*sorted(scalars), *sorted(set(meant.values()) - scalars)][:MOST_READ]:
-        if (form := _simple(value, TOLERANCE, 9)) is not None:
+        if (form := _simple(value, tolerance, 9)) is not None:
             forms[value] = form
     if float32:
         for value in sorted(value for value in scalars - forms.keys() if np.float32(value) == np.float64(value)):
@@ -136,24 +138,29 @@ def read_constants(arrays: Iterable[np.ndarray], rng: random.Random, *, float32:
                 forms[value] = form
                 exact = math.prod(float(base) ** float(power) for (_, base), power in form.items())
                 readings.append(f"{value!r} is read as {exact:.12g}, which rounds to it in float32")
+    are_simple = scalars <= forms.keys()
     related = {value: forms[value] for value in sorted(scalars & forms.keys(), key=lambda value: abs(math.log(value)))}
     for value in sorted(scalars - forms.keys())[:MOST_RELATED]:
         nearest = dict(itertools.islice(reversed(related.items()), MOST_RELATED))
-        forms[value] = related[value] = _related(value, nearest) or {(False, value): Fraction(1)}
+        forms[value] = related[value] = _related(value, nearest, tolerance) or {(False, value): Fraction(1)}
 
     field, images = _images(forms, scalars, rng)
     values = np.array(list(meant.values()), np.float64)
     unread = field.hash("constant", values.view(np.int64)).tolist()
     residues = np.array([0, *(images.get(value, other) for value, other in zip(meant.values(), unread, strict=True))])
-    return Constants(field, magnitudes, residues, [images[value] for value in scalars if value in images], readings)
+    return Constants(
+        field, magnitudes, residues, [images[value] for value in scalars if value in images], readings, are_simple
+    )
 
 
-def _merge(magnitudes: list[float], scalars: set[float], float32: bool) -> tuple[dict[float, float], list[str]]:
+def _merge(
+    magnitudes: list[float], scalars: set[float], tolerance: float, float32: bool
+) -> tuple[dict[float, float], list[str]]:
     """For each magnitude, the one that stands for it and its close neighbours."""
     meant, readings, first = {}, [], 0.0
     for value in magnitudes:
         is_whole = value.is_integer() and first.is_integer() and value < 2**53
-        if is_whole or value - first > TOLERANCE * value / 2:
+        if is_whole or value - first > tolerance * value / 2:
             first = value
         meant[value] = first
         for name, exact in _WELL_KNOWN.items() if float32 and value in scalars else ():

@@ -6,6 +6,7 @@ from kernelgate.structural import movement
 from kernelgate.structural.exponents import Exponents
 from kernelgate.structural.functions import Functions, Value, marked
 from kernelgate.structural.graph import BadGraphError, Graph, Step
+from kernelgate.structural.roots import Roots
 
 
 def used_constants(graph: Graph, known: dict[int, np.ndarray]) -> list[int]:
@@ -14,9 +15,9 @@ def used_constants(graph: Graph, known: dict[int, np.ndarray]) -> list[int]:
     return [index for index in dict.fromkeys([*read, *graph.outputs.values()]) if index in known]
 
 
-def evaluate(graph: Graph, known: dict[int, np.ndarray], functions: Functions) -> dict[int, Value]:
+def evaluate(graph: Graph, known: dict[int, np.ndarray], functions: Functions, *, with_roots: bool) -> dict[int, Value]:
     values = {index: functions.constant(known[index]) for index in used_constants(graph, known)}
-    exponents = Exponents(graph, functions)
+    exponents, roots = Exponents(graph, functions), Roots(graph, functions)
     for index, step in enumerate(graph.steps):
         if index in known:
             continue
@@ -25,6 +26,7 @@ def evaluate(graph: Graph, known: dict[int, np.ndarray], functions: Functions) -
             result = (exponents.exp if step.op == "exp" else exponents.log)(index, step.inputs[0], operands[0])
         else:
             result = _compute(graph, step, operands, functions)
+            result = roots.reduced(index, step, operands, result) if with_roots else result
             exponents.follow(index, step, operands, result)
         if result.residues.shape != step.shape:
             raise BadGraphError(f"step {index} does not have the shape that it states")

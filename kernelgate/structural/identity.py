@@ -1,18 +1,21 @@
 """Whether two graphs are one function: both are evaluated on the same random elements of a finite field."""
 
 import contextlib
+import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from kernelgate.structural.constants import read_constants
+from kernelgate.structural.constants import STRICT_TOLERANCE, TOLERANCE, Constants, read_constants
 from kernelgate.structural.evaluation import evaluate, used_constants
 from kernelgate.structural.field import Field
 from kernelgate.structural.folding import fold
 from kernelgate.structural.functions import Functions, Value
 from kernelgate.structural.graph import BadGraphError, Graph, checked_cost
+from kernelgate.structural.roots import is_root
 
 
 @dataclass(frozen=True)
@@ -26,25 +29,42 @@ class Side:
 
 @dataclass(frozen=True)
 class Identity:
-    field: Field
+    constants: Constants
     reference: Side
     submission: Side
     differing: list[str]  # outputs
     undefined: list[str]  # outputs of which the reference leaves some element undefined
-    readings: list[str]
     cost: int
+
+    @property
+    def field(self) -> Field:
+        return self.constants.field
+
+
+class _Way(NamedTuple):
+    """Each way of evaluating is sound, and finds proofs that another misses."""
+
+    tolerance: float
+    as_computed: bool
+    with_roots: bool
 
 
 def compare_graphs(reference: Graph, submission: Graph, rng: random.Random) -> Identity:
     """Raises `BadGraphError` and `TooLargeError`."""
     with _distrusting():
         cost = checked_cost(reference) + checked_cost(submission)
-        identity = _compare((reference, submission), rng, cost, as_computed=False)
+        steps = [*reference.steps, *submission.steps]
         # A table that one side made before the call is known only by its rounded values.
-        if identity.differing and any(step.op == "table" for step in (*reference.steps, *submission.steps)):
-            second = _compare((reference, submission), rng, cost, as_computed=True)
-            return identity if second.differing else second
-        return identity
+        tables = (False, True) if any(step.op == "table" for step in steps) else (False,)
+        roots = (False, True) if any(map(is_root, steps)) else (False,)
+        best: Identity | None = None
+        for way in itertools.starmap(_Way, itertools.product((TOLERANCE, STRICT_TOLERANCE), tables, roots)):
+            if best is not None and (not best.differing or (way.tolerance < TOLERANCE and best.constants.are_simple)):
+                break
+            identity = _compare((reference, submission), rng, cost, way)
+            best = identity if best is None or len(identity.differing) < len(best.differing) else best
+        assert best is not None
+        return best
 
 
 @contextlib.contextmanager
@@ -56,22 +76,24 @@ def _distrusting() -> Iterator[None]:
         raise BadGraphError(f"{type(error).__name__}: {error}") from error
 
 
-def _compare(graphs: tuple[Graph, Graph], rng: random.Random, cost: int, *, as_computed: bool) -> Identity:
-    folded = [(graph, fold(graph, as_computed=as_computed)) for graph in graphs]
+def _compare(graphs: tuple[Graph, Graph], rng: random.Random, cost: int, way: _Way) -> Identity:
+    folded = [(graph, fold(graph, as_computed=way.as_computed)) for graph in graphs]
     arrays = [known[index] for graph, known in folded for index in used_constants(graph, known)]
     # Also the numbers that went into folded ones, of which the other side's constants may be products.
     numbers = {step.number for graph in graphs for step in graph.steps if step.op == "constant" and step.array < 0}
     arrays += [np.array(number) for number in numbers]
-    constants = read_constants(arrays, rng, float32=not graphs[0].has_float64)
+    constants = read_constants(arrays, rng, way.tolerance, float32=not graphs[0].has_float64)
     functions = Functions(constants)
-    theirs, ours = (Side(graph, evaluate(graph, known, functions)) for graph, known in folded)
+    theirs, ours = (
+        Side(graph, evaluate(graph, known, functions, with_roots=way.with_roots)) for graph, known in folded
+    )
     differing, undefined = [], []
     for label in theirs.graph.outputs:
         due = theirs.output(label)
         is_defined = ~np.isnan(due.specials)
         undefined += [] if is_defined.all() else [label]
         differing += [] if label in ours.graph.outputs and _agrees(ours.output(label), due, is_defined) else [label]
-    return Identity(constants.field, theirs, ours, differing, undefined, constants.readings, cost)
+    return Identity(constants, theirs, ours, differing, undefined, cost)
 
 
 def _agrees(given: Value, due: Value, where: np.ndarray) -> bool:

@@ -25,6 +25,7 @@ from kernelgate.structural.capture.traced import DECLARE, Traced, refuse
 from kernelgate.structural.graph import MAX_ELEMENTS, MAX_STEPS
 
 aten = torch.ops.aten
+_SILENT_ON_VALUES = ("is_pinned", "is_same_size", "record_stream", "_assert_async", "_assert_tensor_metadata")
 _TABLES = ("sin", "cos", "polar")
 
 
@@ -142,7 +143,7 @@ class Recorder(TorchDispatchMode):
         result = func(*plain(args), **plain(kwargs))
         result = self._wrap(result, [*written, *operation.operands])
         fresh = [tensor for tensor in tensors_in(result) if all(tensor is not old for old in written)]
-        if varying and not written and not fresh and schema.name != "_assert_async":
+        if varying and not written and not fresh and schema.name not in _SILENT_ON_VALUES:
             refuse(f"a Python value or a branch depends on its float inputs, through {schema.name.lstrip('_')}")
         for number, tensor in enumerate([*written, *fresh]):
             value = unknown(number, tensor.eager) if unknown else values[number] if values else None
