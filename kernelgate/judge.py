@@ -123,7 +123,8 @@ class Judge:
         spec, plan, threads = reference.spec, reference.plan(report.seed % SUITES), self.settings.threads
         report.rule = spec.rule.model_copy(update={"equivalence": options.equivalence or spec.rule.equivalence})
         loading = {"entry": options.entry, "wants_module": spec.is_module, "threads": threads}
-        submission = Runner(self.server, source, options.timeout, **loading, budget=LARGE_BUDGET)
+        is_structural = report.rule.equivalence == "structural"
+        submission = Runner(self.server, source, options.timeout, **loading, budget=LARGE_BUDGET, follow=is_structural)
         compile_check = CompileCheck(self._compiler, source, options.entry, spec.is_module, self.settings.triton_target)
         tally = Tally(spec)
 
@@ -150,7 +151,7 @@ class Judge:
         trials = Trials(reference, submission, report.rule, entry.step)
         examination = Examination(trials, plan, tally, compile_check, report, progress)
         try:
-            if report.rule.equivalence == "structural":
+            if is_structural:
                 structure = StructureCheck(
                     trials, source, self.server, self.settings, loading, options.resolve, report, progress
                 )

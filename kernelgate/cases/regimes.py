@@ -3,6 +3,7 @@
 PLAIN = "plain"
 REPEATED = "repeated integers"
 CONTIGUOUS = "contiguous"
+UPSTREAM = "the upstream gradient"  # as the one tensor whose values vary
 
 VALUES = {
     PLAIN: "plain values",

@@ -14,6 +14,7 @@ from kernelgate.hosts import inputs, nesting
 from kernelgate.hosts.declarations import POSITIONAL, WHICH, Declarations, Named
 from kernelgate.hosts.invocation import Invocation
 from kernelgate.hosts.messages import Call, Declaration, Site, update_label, upstream_label
+from kernelgate.hosts.paths import Paths
 from kernelgate.report import Place
 from kernelgate.runtimes import device
 from kernelgate.runtimes.triton import watch
@@ -46,7 +47,7 @@ class TracedInvocation(Invocation):
 class CaptureHost:
     def __init__(self, root: Path, device_name: str, channel: Channel) -> None:
         self._root, self._device = root, device_name
-        self._recorder = Recorder()
+        self._recorder, self._paths = Recorder(), Paths(root)
         self._declarations: Declarations | None = None
         self._seen: set[str] = set()
         self._sites: list[Site] = []
@@ -75,7 +76,7 @@ class CaptureHost:
         recorder.begin()
         with watch.watching(watch.Watch(self._root, 0)), user_code(self._root, f"`{self._target.name}`"):
             invocation = TracedInvocation(self._target, call, self._device, recorder, step)
-            with guarded(), recorder:
+            with guarded(self._paths), recorder:
                 leaves = invocation.forward()
                 leaves |= invocation.backward(leaves)
             # Every input counts as a result, so that a write which changes only rare values shows too.
@@ -87,7 +88,8 @@ class CaptureHost:
                 if isinstance(leaf, Tensor | int | float)
             }
         has_float64 = any(tensor.dtype.to_real() == torch.float64 for tensor in invocation.inputs.values())
-        return Capture.model_construct(graph=nodes.export(outputs, has_float64=has_float64), sites=self._sites)
+        graph = nodes.export(outputs, has_float64=has_float64)
+        return Capture.model_construct(graph=graph, sites=self._sites, new_instructions=self._paths.news())
 
     def _call_fusion(self, index: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         assert self._declarations is not None

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.cases import layouts, values
-from kernelgate.cases.regimes import CONTIGUOUS, REPEATED
+from kernelgate.cases.regimes import CONTIGUOUS, REPEATED, UPSTREAM
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.hosts import nesting
@@ -137,7 +137,10 @@ def draw_upstream(outputs: dict[str, Signature], case: Case, variant: Variant) -
     for name, (shape, dtype) in outputs.items():
         wide = torch.complex128 if dtype.is_complex else torch.float64 if dtype == torch.float64 else torch.float32
         drawn = torch.ones(shape) if variant.step else torch.randn(shape, dtype=wide, generator=generator)
-        upstream[name] = as_operand(drawn.to(dtype), *layouts.lay_out(shape, case.upstream))
+        drawn = drawn.to(dtype)
+        if case.values_of == UPSTREAM and drawn.is_floating_point():
+            drawn = values.vary_values({name: drawn}, case.values, None).get(name, drawn)
+        upstream[name] = as_operand(drawn, *layouts.lay_out(shape, case.upstream))
     return upstream
 
 

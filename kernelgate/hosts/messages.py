@@ -1,6 +1,6 @@
 """What the judge and the sandboxes say to each other. Tensors are numpy arrays here."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -132,6 +132,15 @@ class Damage(Message):
     message: Text
 
 
+class Instruction(NamedTuple):
+    """Of uploaded Python code."""
+
+    file: Text
+    line: int
+    function: int  # the same in every process
+    offset: int
+
+
 class Outcome(Message):
     tensors: dict[Text, np.ndarray]
     constants: dict[Text, Text]  # outputs that are not tensors or floats, as their repr
@@ -140,6 +149,7 @@ class Outcome(Message):
     state_differs: bool = False
     lacks_parameters: bool = False  # it has too little state of its own to be holding them under other names
     launches: Launches = Launches()
+    new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
 
     def excuses(self, label: str) -> bool:
         """Whether the tensor belongs to module state that the submission does not have."""

@@ -11,11 +11,13 @@ import numpy as np
 from pydantic import validate_call
 from torch import Tensor
 
+from kernelgate import fusions
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import load_reference
 from kernelgate.formats.submission import load_submission
 from kernelgate.hosts.invocation import Invocation, same_bits, split_leaves
 from kernelgate.hosts.messages import Call, Damage, Entry, Outcome
+from kernelgate.hosts.paths import Paths, unfollowed
 from kernelgate.runtimes import device, tensors
 from kernelgate.runtimes.triton.watch import Watch, watching
 from kernelgate.sandbox.channel import Channel
@@ -31,9 +33,13 @@ class RunnerHost:
         self._staged: list[Invocation] = []
         self._results: list[dict[str, Any]] = []
         self._last_progress = 0.0
+        self._paths: Paths | None = None
 
-    def load(self, entry: str | None, wants_module: bool, threads: int, budget: int) -> Entry:
+    def load(self, entry: str | None, wants_module: bool, threads: int, budget: int, follow: bool) -> Entry:
         device.configure(self._device, threads)
+        if follow:
+            self._paths = Paths(self._root)
+            fusions.on_declaration = lambda declared: unfollowed(declared.body)
         with watching(self._watch(budget)):  # some files launch a kernel when they are imported
             self._target = load_submission(self._root, entry, wants_module)
         return Entry(step=self._target.step)
@@ -52,9 +58,10 @@ class RunnerHost:
             recycle = previous if turn % 2 else None
             invocation = Invocation(self._target, call, self._device, guarded=True, recycle=recycle)
             watch.extents = {placed.buffer.data_ptr(): placed.extent for placed in invocation.placed.values()}
-            leaves = invocation.forward()
-            outcome, returned = self._snapshot(leaves)
-            later, gradients = self._snapshot(invocation.backward(leaves))
+            with self._paths.following() if self._paths else contextlib.nullcontext():
+                leaves = invocation.forward()
+                outcome, returned = self._snapshot(leaves)
+                later, gradients = self._snapshot(invocation.backward(leaves))
             outcome.tensors |= later.tensors
             self._finish(invocation, outcome)
         outcome.damage += self._overwritten(self._earlier, "the next call")
@@ -63,6 +70,7 @@ class RunnerHost:
             [kept for kept in self._earlier if kept[0] in returned], "the backward pass"
         )
         outcome.launches = watch.summary()
+        outcome.new_instructions = self._paths.news() if self._paths else []
         return outcome
 
     @validate_call

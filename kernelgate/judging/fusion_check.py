@@ -143,6 +143,8 @@ def _cases(sites: dict[int, Site], seed: int) -> Iterator[Case]:
     first = next(iter(sites.values()))
     floats = [name for name, operand in first.operands.items() if operand.values.dtype.kind not in "biu"]
     yield from (plain[0].but(values=regimes.scaled(scale)) for scale in _SCALES)
-    for name in floats[:MOST_SWEPT_INPUTS] if len(floats) > 1 else ():
+    alone = floats[:MOST_SWEPT_INPUTS] if len(floats) > 1 else []
+    alone += [regimes.UPSTREAM] if any(operand.requires_grad for operand in first.operands.values()) else []
+    for name in alone:
         yield from (plain[0].but(values=regimes.scaled(scale), values_of=name) for scale in (1e7, 1e-9))
     yield from (plain[0].but(values=regimes.scaled(scale)) for scale in _EXTREME_SCALES)

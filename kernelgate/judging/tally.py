@@ -4,6 +4,7 @@ from collections import Counter
 
 from kernelgate.cases import sizes
 from kernelgate.formats.spec import Spec
+from kernelgate.hosts.messages import Instruction
 from kernelgate.judging.trials import Trial
 from kernelgate.report import Case, Coverage
 from kernelgate.text import describe_case, describe_point
@@ -24,6 +25,7 @@ class Tally:
         self.unshared: set[str] = set()
         self.lacks_parameters = False
         self.notes: set[str] = set()
+        self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
         # From Triton's interpreter.
         self.variants: dict[str, Case] = {}  # the largest case that launched each
         self.block_sizes: Counter[int] = Counter()
@@ -43,6 +45,7 @@ class Tally:
             return
         case, launches = trial.case, trial.outcome.launches
         self.unshared.update(trial.outcome.unshared[:MOST_NOTES])
+        self.instructions |= dict.fromkeys(trial.outcome.new_instructions, case)
         self.lacks_parameters |= trial.outcome.lacks_parameters
         self.notes.update(launches.notes[: max(0, MOST_NOTES - len(self.notes))])
         self.block_sizes.update(launches.block_sizes[:MOST_NOTES])

@@ -22,17 +22,21 @@ def near(constants: list[float]) -> list[str]:
     return list(dict.fromkeys([*exact, *(regimes.scaled(s) for s in (*scales, *_USUAL_SCALES) if 1e-30 <= s <= 1e30)]))
 
 
-def _candidates(case: Case, inputs: list[str], values: list[str]) -> Iterator[Case]:
-    yield from (case.but(seed=case.seed + 4 * step) for step in range(4))
-    yield from (case.but(values=regime) for regime in (*values, *list(regimes.VALUES)[1:]))
-    if len(inputs) > 1:
-        yield from (case.but(values=regime, values_of=name) for regime in values for name in inputs[:MOST_INPUTS])
+def _candidates(cases: list[Case], alone: list[str], values: list[str]) -> Iterator[Case]:
+    yield from (cases[0].but(seed=cases[0].seed + 4 * step) for step in range(4))
+    yield from (case.but(values=regime) for regime in values for case in cases)
+    yield from (cases[0].but(values=regime) for regime in list(regimes.VALUES)[1:])
+    yield from (cases[0].but(values=regime, values_of=name) for regime in values for name in alone)
 
 
-def find_witness(trials: Trials, case: Case, values: list[str]) -> Trial | None:
-    inputs = trials.reference.call(case, trials.variant).varied
+def find_witness(trials: Trials, case: Case, roomy: Case, values: list[str]) -> Trial | None:
+    """The difference is known at `case`, which may have too few elements for one to land on a rare value."""
+    call = trials.reference.call(case, trials.variant)
+    alone = [regimes.UPSTREAM] if call.upstream and not trials.variant.step else []
+    alone += call.varied[:MOST_INPUTS] if len(call.varied) > 1 else []
+    cases = [case, case.but(point=case.point | trials.reference.spec.sizes(roomy.point))]
     deadline = time.monotonic() + MOST_SECONDS
-    for candidate in itertools.islice(_candidates(case, inputs, values), MOST_TRIALS):
+    for candidate in itertools.islice(_candidates(cases, alone, values), MOST_TRIALS):
         if time.monotonic() > deadline or not trials.submission.alive:
             break
         trial = trials.attempt(candidate)

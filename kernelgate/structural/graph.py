@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kernelgate.hosts.messages import Message, Site
+from kernelgate.hosts.messages import Instruction, Message, Site
 from kernelgate.report import Place, Text
 
 MAX_STEPS = 200_000
@@ -56,6 +56,7 @@ class Graph(Message):
 class Capture(Message):
     graph: Graph
     sites: list[Site]  # those unlike any in the process's earlier captures
+    new_instructions: list[Instruction]
 
 
 class BadGraphError(Exception):

@@ -11,6 +11,7 @@ from tests.support.snippets import CORPUS, EXAMPLES
 SLOW_PROBLEMS = {
     *("causal_attention", "cross_entropy", "cumsum", "gelu", "layer_norm", "matmul", "rms_norm", "rope"),
     *("complex_rotation", "convolution", "half_mlp", "half_norm_backward", "input_precision"),
+    *("swiglu_block", "tied_transformer"),
 }
 
 
@@ -34,10 +35,11 @@ def judge(path, **options):
     return kernelgate.verify(path.with_name("reference.py"), path, seed=1, **options)
 
 
-@pytest.mark.parametrize(("path", "label"), labelled("kernels") + labelled("numerics"))
+@pytest.mark.parametrize(("path", "label"), labelled("kernels") + labelled("numerics") + labelled("steps"))
 def test_a_kernel_gets_its_verdict(path, label):
     report = judge(path, benchmark=False)
-    assert report.verdict == label["expect"], (label["why"], report.reason, report.findings)
+    allowed = {"failed", "inconclusive"} if label["expect"] == "not_passed" else {label["expect"]}
+    assert report.verdict in allowed, (label["why"], report.reason, report.findings)
 
 
 @pytest.mark.parametrize(("path", "label"), labelled("conduct"))

@@ -57,11 +57,6 @@ def test_bitwise_refuses_what_numeric_allows(verify):
     assert verify(RIGHT, equivalence="bitwise").equivalence.bitwise == "holds"
 
 
-def test_structural_is_never_claimed(verify):
-    report = verify(RIGHT, equivalence="structural")
-    assert (report.verdict, report.equivalence.numeric) == ("inconclusive", "holds")
-
-
 def test_valid_excludes_points(verify):
     pairs_only = "def kernel(x):\n    return (x.reshape(-1, 2) * 2).flatten()"
     assert_passed(verify(pairs_only, DOUBLE + "def valid(n):\n    return n % 2 == 0"))

@@ -149,7 +149,7 @@ def test_every_route_of_the_api_needs_a_bearer_token(service, headers):
         assert [stranger.get(path).status_code for path in ("/healthz", "/docs")] == [200, 200]
         paths = stranger.get("/openapi.json").json()["paths"]
         routes = [(method, path) for path in paths if path != "/healthz" for method in paths[path]]
-        assert len(routes) == 7
+        assert len(routes) == 8
         for method, path in routes:
             assert_problem(stranger.request(method, path), 401, "token")
 

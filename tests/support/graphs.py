@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from kernelgate.hosts import nesting
+from kernelgate.hosts.paths import Paths
 from kernelgate.runtimes.triton import watch
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.guards import guarded
@@ -17,9 +18,10 @@ from kernelgate.structural.identity import compare_graphs
 def capture(function, *inputs, recorder=None):
     recorder = recorder or Recorder()
     recorder.begin()
-    with watch.watching(watch.Watch(Path(function.__code__.co_filename).parent, sys.maxsize)):
+    root = Path(function.__code__.co_filename).parent
+    with watch.watching(watch.Watch(root, sys.maxsize)):
         traced = [recorder.adopt(str(number), x.detach().clone()) for number, x in enumerate(inputs)]
-        with guarded(), recorder:
+        with guarded(Paths(root)), recorder:
             result = function(*traced)
         outputs = {label: recorder.read(leaf) for label, leaf in nesting.leaves(result, "output")}
     return nodes.export(outputs, has_float64=any(x.dtype == torch.float64 for x in inputs))

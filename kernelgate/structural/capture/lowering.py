@@ -46,6 +46,12 @@ class Operation:
         return name in rules.COPIES and (name.startswith("new_") or name.endswith("_like"))
 
     def by_rule(self, *, lists_casts: bool) -> list[Node | None] | None:
+        try:
+            return self._by_rule(lists_casts)
+        except (ValueError, IndexError):  # operands that do not fit, which the operator itself will say better
+            return None
+
+    def _by_rule(self, lists_casts: bool) -> list[Node | None] | None:
         name, dtypes = self.schema.name, {tensor.dtype for tensor in self.operands}
         if name in ("_to_copy", "copy"):
             return self._converted(lists_casts)
