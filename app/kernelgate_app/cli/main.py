@@ -5,7 +5,7 @@ import sys
 import typer
 
 from kernelgate.errors import KernelgateError, ServiceError, UsageError
-from kernelgate_app.cli import local, output, remote, service
+from kernelgate_app.cli import agents, local, output, remote, scaffolding, service
 
 app = typer.Typer(
     help="Check that a kernel equals its PyTorch reference, and how much faster it is.",
@@ -19,6 +19,9 @@ tokens.command("create")(remote.create_token)
 app.add_typer(tokens, name="token")
 for command in (
     local.verify,
+    scaffolding.scaffold,
+    agents.derive,
+    agents.mcp,
     service.serve,
     service.worker,
     remote.register,
