@@ -1,6 +1,7 @@
 """Testing each fusion's body against its declared reference, by the numeric rule."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from kernelgate.text import describe_values
 
 MOST_SITES = 16  # for each fusion, beyond one for each calling line and set of dtypes
 MOST_SWEPT_INPUTS = 6
+ROOMY_ELEMENTS = 64  # in a tensor; with a handful, all may by chance have the harmless sign
 # Up to here, a cube stays within float32. Beyond, right code over- and underflows in its own ways.
 _SCALES = (1e4, 1e7, 1e12, 1e-9, 1e-12)
 _EXTREME_SCALES = (1e18, 1e30, 1e-18, 1e-30)
@@ -133,18 +135,20 @@ def _overflowed(trial: Trial) -> bool:
 
 
 def _cases(sites: dict[int, Site], seed: int) -> Iterator[Case]:
-    plain = [Case(point={"site": number}, seed=seed + number) for number in sites]
-    yield from plain
-    # The first site is from the most general point, and the others take turns with it.
-    for turn, values in enumerate(list(regimes.VALUES)[1:]):
-        yield plain[0].but(values=values)
-        if len(plain) > 1 and turn % 2:
-            yield plain[1 + turn // 2 % (len(plain) - 1)].but(values=values)
-    first = next(iter(sites.values()))
-    floats = [name for name, operand in first.operands.items() if operand.values.dtype.kind not in "biu"]
-    yield from (plain[0].but(values=regimes.scaled(scale)) for scale in _SCALES)
+    plain = {number: Case(point={"site": number}, seed=seed + number) for number in sites}
+    yield from plain.values()
+
+    def room(number: int) -> int:
+        return min(ROOMY_ELEMENTS, max((operand.values.size for operand in sites[number].operands.values()), default=0))
+
+    chosen = max(sites, key=room)
+    main, operands = plain[chosen], sites[chosen].operands
+    for values, other in zip(list(regimes.VALUES)[1:], itertools.cycle(plain.values())):
+        yield from (case.but(values=values) for case in ([main] if other is main else [main, other]))
+    yield from (main.but(values=regimes.scaled(scale)) for scale in _SCALES)
+    floats = [name for name, operand in operands.items() if operand.values.dtype.kind not in "biu"]
     alone = floats[:MOST_SWEPT_INPUTS] if len(floats) > 1 else []
-    alone += [regimes.UPSTREAM] if any(operand.requires_grad for operand in first.operands.values()) else []
+    alone += [regimes.UPSTREAM] if any(operand.requires_grad for operand in operands.values()) else []
     for name in alone:
-        yield from (plain[0].but(values=regimes.scaled(scale), values_of=name) for scale in (1e7, 1e-9))
-    yield from (plain[0].but(values=regimes.scaled(scale)) for scale in _EXTREME_SCALES)
+        yield from (main.but(values=regimes.scaled(scale), values_of=name) for scale in (1e7, 1e-9))
+    yield from (main.but(values=regimes.scaled(scale)) for scale in _EXTREME_SCALES)
