@@ -13,7 +13,7 @@ from kernelgate.judging.endings import NotJudged, Skipped
 from kernelgate.local import shared_judge
 from kernelgate.report import Case, Progress, Report, printable
 from kernelgate.settings import MIB, JudgeSettings, Options, validated
-from kernelgate.structural.scaffold.draft import Draft
+from kernelgate.structural.scaffold.draft import LIMIT, Draft
 from kernelgate.text import describe_case
 
 
@@ -30,8 +30,7 @@ def scaffold(reference: str | os.PathLike[str], *, progress: Callable[[Progress]
     suite = int(source.digest[:8], 16) % SUITES  # the one that `verify` picks, whose reference work is then cached
     with shared_judge(validated(JudgeSettings)) as judge:
         progress(Progress(stage="tracing"))
-        spec, cases = _plan(judge, source, suite)
-        draft = _draft(judge, source, cases)
+        spec, draft = write_draft(judge, source, suite)
         code = "\n".join(str(printable(line)) for line in draft.code.split("\n"))
         options = Options(seed=suite, benchmark=False, equivalence="bitwise")
         report = judge.verify(
@@ -40,6 +39,12 @@ def scaffold(reference: str | os.PathLike[str], *, progress: Callable[[Progress]
     if report.verdict != "passed":
         raise _not_passed(source, report)
     return code
+
+
+def stated_limits(code: str) -> list[str]:
+    """What a scaffold's docstring says that it leaves out."""
+    paragraphs = code.removeprefix('"""').partition('"""')[0].split("\n\n")
+    return [" ".join(paragraph.split()) for paragraph in paragraphs if paragraph.startswith(LIMIT)]
 
 
 def _plan(judge: Judge, source: Source, suite: int) -> tuple[Spec, list[Case]]:
@@ -59,13 +64,15 @@ def _plan(judge: Judge, source: Source, suite: int) -> tuple[Spec, list[Case]]:
             raise UsageError(f"{source.name} is unusable: {ending}") from None
 
 
-def _draft(judge: Judge, source: Source, cases: list[Case]) -> Draft:
+def write_draft(judge: Judge, source: Source, suite: int) -> tuple[Spec, Draft]:
+    """The sandbox's own answer, which the judge has yet to check."""
     settings = judge.settings
+    spec, cases = _plan(judge, source, suite)
     with contextlib.closing(judge.server.spawn("scaffolder", source)) as sandbox:
         try:
             memory_bytes = settings.memory_mb * MIB
             sandbox.call("load", Spec, settings.reference_timeout, threads=settings.threads, memory_bytes=memory_bytes)
-            return sandbox.call("draft", Draft, settings.reference_timeout, cases=cases)
+            return spec, sandbox.call("draft", Draft, settings.reference_timeout, cases=cases)
         except ProblemError as error:
             raise UsageError(f"{source.name} cannot be scaffolded: {_explained(error.problem, settings)}") from None
 

@@ -9,7 +9,7 @@ from kernelgate.cases.planner import BYTES_PER_ELEMENT
 from kernelgate.hosts.messages import ProblemError, Variant
 from kernelgate.hosts.reference import ReferenceHost
 from kernelgate.report import Case
-from kernelgate.structural.scaffold.draft import MOST_CHARS, Draft
+from kernelgate.structural.scaffold.draft import LIMIT, MOST_CHARS, Draft
 from kernelgate.text import describe_point
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from kernelgate.structural.scaffold.survey import Survey
 
 _ABOUT = (
-    "Written by `kernelgate scaffold` from the reference's autograd graph. It passed the bitwise check. "
+    "Written by `kernelgate scaffold` from the reference's autograd graph. "
     "It raises NotImplementedError on arguments that are not as its traces assumed."
 )
 
@@ -60,13 +60,13 @@ class ScaffolderHost(ReferenceHost):
         notes, benchmarks = [], []
         if search.largest is not None:
             name, largest = search.largest
-            notes.append(f"Limit: the graph changes with {name}. Of DOMAIN, only {name} <= {largest} is covered.")
+            notes.append(f"{LIMIT} the graph changes with {name}. Of DOMAIN, only {name} <= {largest} is covered.")
         for index, point in enumerate(self._reference.spec.benchmarks):
             sample = survey.sample(point)
             if sample is None or not search.covers(sample):
-                notes.append(f"Limit: the benchmark {describe_point(point)} is not covered.")
+                notes.append(f"{LIMIT} the benchmark {describe_point(point)} is not covered.")
             elif sum(self._count_elements(point)) > self._memory_bytes // BYTES_PER_ELEMENT:
-                notes.append(f"Limit: the benchmark {describe_point(point)} was too large to check.")
+                notes.append(f"{LIMIT} the benchmark {describe_point(point)} was too large to check.")
             else:
                 benchmarks.append(index)
         return notes, benchmarks

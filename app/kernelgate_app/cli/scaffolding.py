@@ -1,5 +1,6 @@
 """The command that prints a reference's explicit step."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -19,3 +20,5 @@ def scaffold(
     with output.showing_progress(reference) as progress:
         code = scaffolding.scaffold(reference, progress=progress)
     print(code, end="")
+    for limit in scaffolding.stated_limits(code):
+        print(f"kernelgate: {limit}", file=sys.stderr)

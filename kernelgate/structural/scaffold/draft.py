@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 
 MOST_CHARS = 2_000_000
+LIMIT = "Limit:"  # opens each paragraph of a scaffold's docstring that names points which it leaves out
 
 
 class Draft(BaseModel):

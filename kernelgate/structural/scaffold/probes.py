@@ -35,10 +35,10 @@ class Probe:
         facts = []
         for path, strides in self.strides.items():
             shape = self.sample.leaves[path].shape
-            if strides and strides[-1] != 1:
-                facts.append(f"{path}.stride(-1) != 1")
             if not torch.empty_strided(shape, strides, device="meta").is_contiguous():
                 facts.append(f"not {path}.is_contiguous()")
+            if strides and strides[-1] != 1:
+                facts.append(f"{path}.stride(-1) != 1")
         return facts
 
     @functools.cached_property

@@ -79,6 +79,9 @@ class Recorder(TorchDispatchMode):
         self._screen(func, args, kwargs)
         with self.lines.naming(on=False):
             given, keywords = self.describe(list(args)), self.describe(kwargs)
+            if self.in_backward and func is aten.view_as_complex.default:
+                # Autograd makes its operand contiguous, which runs no operator for the layout that is traced.
+                given = [self.add("contiguous", given, {}, Value(given[0].shape, given[0].dtype)).result]
             result = func(*args, **kwargs)
             found: list[Tensor] = []
             mapped(result, lambda leaf: found.append(leaf) if isinstance(leaf, Tensor) else None)

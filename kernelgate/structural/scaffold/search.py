@@ -24,6 +24,7 @@ from kernelgate.text import describe_case, describe_point
 MOST_BODIES = 32  # for DOMAIN, and as many again for BENCHMARKS and for layouts
 MOST_OPERATIONS_IN_ALL = 10_000
 MOST_LAID_OUT_SINGLY = 8  # bodies; the later ones are mostly the same loop, a step longer
+SCATTERED_PROBES = (64, 512, 512, 512)  # a further round follows each one that finds wrong bits
 
 
 @dataclass
@@ -53,9 +54,21 @@ class Search:
                     self._add(self._trace(sample))
                 except TooLong:
                     continue
-        while wrong := [probe for probe in self._probes() if self._fault(self._chosen(probe), probe)]:
-            self._mend(wrong)
+        for count in SCATTERED_PROBES:
+            samples = [probe.sample for probe in self._probes()]
+            self._survey.scatter(samples, count if samples else 0)
+            if self.largest is None:
+                self._cover_domain()
+            if not self._wrong():
+                break
+            # Conditions that were chosen on fewer probes may have held by chance.
+            self.branches = [branch for branch in self.branches if not branch.when]
+            while wrong := self._wrong():
+                self._mend(wrong)
         self._prune()
+
+    def _wrong(self) -> list[Probe]:
+        return [probe for probe in self._probes() if self._fault(self._chosen(probe), probe)]
 
     def covers(self, sample: Sample) -> bool:
         return any(not branch.when and self._fits(branch.body, sample) for branch in self.branches)
@@ -70,7 +83,8 @@ class Search:
         return [probe for probe in self._survey.probes if self.covers(probe.sample)]
 
     def _has_room(self, shares: int) -> bool:
-        operations = sum(len(branch.body.program.operations) for branch in self.branches)
+        bodies = {branch.body for branch in self.branches}
+        operations = sum(len(body.program.operations) for body in bodies)
         return len(self.branches) < shares * MOST_BODIES and operations < shares * MOST_OPERATIONS_IN_ALL
 
     def _cover_domain(self) -> None:
@@ -113,7 +127,7 @@ class Search:
         self._survey.lay_out(body.sample, singly=len(self._compiled) <= MOST_LAID_OUT_SINGLY)
         for at, branch in enumerate(self.branches):
             for general, special in ((branch.body, body), (body, branch.body)):
-                if not special.retypings and (retyping := general.retyping_into(special)):
+                if not branch.when and not special.retypings and (retyping := general.retyping_into(special)):
                     general.retypings.append(retyping)
                     self._compile(general)
                     self.branches[at] = Branch(general)
@@ -152,6 +166,7 @@ class Search:
             if not (fault := fault or (self._fault(body, probe) if probe else None)):
                 return body
             self._hindrance = f"; sizes had to be fixed, since with symbolic ones {fault}"
+            del self._compiled[body]
         where = describe_case(probe.case) if probe else describe_point(sample.point)
         raise Refusal(f"it runs differently when it is traced: with {where}, in the traced code {fault}")
 
@@ -163,8 +178,7 @@ class Search:
         failure = f"with {describe_case(probe.case)}, {self._fault(self._chosen(probe), probe)}"
         if not self._has_room(3):
             raise Refusal(f"its bits depend on sizes and layouts in too many ways; {failure}")
-        bodies = [branch.body for branch in self.branches if self._fits(branch.body, probe.sample)]
-        right = [body for body in dict.fromkeys(bodies) if not self._fault(body, probe)]
+        right = [body for body in self._compiled if self._fits(body, probe.sample) and not self._fault(body, probe)]
         branch = self._best_branch(right, probe, wrong) or self._best_branch(
             [self._trace(probe.sample, probe)], probe, wrong
         )

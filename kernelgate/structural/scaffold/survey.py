@@ -33,6 +33,7 @@ class Survey:
         self.size_axes = [axis for axis in self._axes if axis.is_size]
         self._samples: dict[str, Sample | None] = {}
         self._cases: dict[str, Probe | None] = {}
+        self._rng = random.Random(0)
 
     @property
     def samples(self) -> list[Sample]:
@@ -113,6 +114,20 @@ class Survey:
                 self.probe(Case(point=sample.point, seed=2, layout=layout, layout_of=name))
         for layout in UPSTREAM_LAYOUTS:
             self.probe(Case(point=sample.point, seed=2, upstream=layout))
+
+    def scatter(self, samples: list[Sample], count: int) -> None:
+        """Unusual layouts together with sizes of 1, where few draws land and operators choose most."""
+        rng = self._rng
+        for sample in rng.choices(samples, k=count):
+            ones: Point = {axis.name: 1 for axis in self.size_axes if 1 in axis.values and rng.random() < 1 / 3}
+            case = Case(
+                point=sample.point | ones,
+                seed=rng.getrandbits(32),
+                layout=rng.choice(list(LAYOUTS)),
+                layout_of=rng.choice([None, rng.choice([None, *sample.paths])]),
+                upstream=rng.choice(UPSTREAM_LAYOUTS),
+            )
+            self.probe(case)
 
 
 def _neighbours(axis: Axis, sizes: list[int]) -> Iterator[int]:
