@@ -19,7 +19,7 @@ from kernelgate.judging.examination import Examination
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.runner import Baseline, Runner
 from kernelgate.judging.screening import screen
-from kernelgate.judging.structure import StructureCheck
+from kernelgate.judging.structure import StructureCheck, capture_warnings
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, NUMERIC_FINDINGS, Trials, finding_for
 from kernelgate.report import Environment, Equivalence, Finding, Progress, Report, Screening, printable
@@ -73,7 +73,10 @@ class Judge:
         """Raises `SandboxError` when the fault is ours."""
         with contextlib.closing(self.handle(reference)) as handle:
             try:
-                return Screening(usable=True, warnings=screen(handle, _usual_suite(reference), progress))
+                warnings = screen(handle, suite := _usual_suite(reference), progress)
+                if handle.spec.rule.equivalence == "structural":
+                    warnings = [*warnings, *capture_warnings(handle, self.server, self.settings, suite)]
+                return Screening(usable=True, warnings=warnings)
             except NotJudged as ending:
                 if ending.party == "service":
                     raise SandboxError(str(ending)) from None

@@ -104,7 +104,7 @@ def _claim_rows(structure: Structure) -> list[Row]:
     if structure.claim is None:
         return rows
     points = list(dict.fromkeys(describe_point(case.point) for case in structure.cases))
-    others = f" and {len(points) - 1} more points, which --json lists" if len(points) > 1 else ""
+    others = f" and {len(points) - 1} more points" if len(points) > 1 else ""
     rows[:0] = [("claim", structure.claim), ("shapes", points[0] + others)]
     rows += [
         ("fusion", f"{fusion.name} ({fusion.place}) matched {fusion.reference} in {fusion.cases_checked} cases")

@@ -9,14 +9,15 @@ from typing import Any, NoReturn
 
 from kernelgate.cases.regimes import PLAIN, REPEATED
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import Site
+from kernelgate.hosts.messages import Site, Variant
 from kernelgate.judging import witness
 from kernelgate.judging.capturing import Capturer, ReferenceCapturer
-from kernelgate.judging.endings import Failed, NotJudged, Undecided
+from kernelgate.judging.endings import Failed, NotJudged, Skipped, Undecided
 from kernelgate.judging.examination import Examination
 from kernelgate.judging.explain import Explainer
 from kernelgate.judging.fusion_check import FusionCheck, FusionFault
 from kernelgate.judging.graph_check import GraphCheck, GraphsDiffer
+from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import Trials
 from kernelgate.named import Resolver
@@ -24,11 +25,13 @@ from kernelgate.report import Case, Finding, Progress, Report, Structure
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.settings import JudgeSettings
 from kernelgate.structural.constants import TOLERANCE
+from kernelgate.structural.graph import BadGraphError, TooLargeError, checked_cost
 
 CLAIM = "equal over the reals for all float values, at these shapes and integer inputs"
 GIVEN_FUSIONS = ", given these fusions, which were tested and not proved"
 ASSUMPTIONS = (
-    "casts between float dtypes are the identity, and no step overflows or divides by zero",
+    "casts between float dtypes are the identity",
+    "no step overflows, divides by zero, or takes the root or logarithm of a negative number",
     f"constants within a relative {TOLERANCE:g} of each other are the same number",
     "in production the code takes no branch that it did not take here",
 )
@@ -145,3 +148,16 @@ class StructureCheck:
             self.progress(Progress(stage="shrinking the failure"))
             finding = Explainer(self.trials, trial, []).explain()
             raise Failed(finding.model_copy(update={"patterns": [*finding.patterns, *patterns]}))
+
+
+def capture_warnings(reference: ReferenceHandle, server: ForkServer, settings: JudgeSettings, suite: int) -> list[str]:
+    """For the screening of a reference that asks for structural equivalence."""
+    capturer = ReferenceCapturer(server, reference.source, settings.reference_timeout, threads=settings.threads)
+    with contextlib.closing(capturer), contextlib.suppress(Skipped):
+        try:
+            call = reference.call(reference.proof_cases(suite, [])[0], Variant())
+            capturer.open()
+            checked_cost(capturer.capture(call, step=False).graph)
+        except (Undecided, TooLargeError, BadGraphError) as why:
+            return [f"no submission can pass structurally, since {str(why) or 'the graph is too large'}"]
+    return []

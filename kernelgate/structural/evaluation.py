@@ -7,6 +7,7 @@ from kernelgate.structural.exponents import Exponents
 from kernelgate.structural.functions import Functions, Value, marked
 from kernelgate.structural.graph import BadGraphError, Graph, Step
 from kernelgate.structural.roots import Roots
+from kernelgate.structural.truths import Truths
 
 
 def used_constants(graph: Graph, known: dict[int, np.ndarray]) -> list[int]:
@@ -15,9 +16,10 @@ def used_constants(graph: Graph, known: dict[int, np.ndarray]) -> list[int]:
     return [index for index in dict.fromkeys([*read, *graph.outputs.values()]) if index in known]
 
 
-def evaluate(graph: Graph, known: dict[int, np.ndarray], functions: Functions, *, with_roots: bool) -> dict[int, Value]:
+def evaluate(graph: Graph, known: dict[int, np.ndarray], functions: Functions, *, reducing: bool) -> dict[int, Value]:
     values = {index: functions.constant(known[index]) for index in used_constants(graph, known)}
-    exponents, roots = Exponents(graph, functions), Roots(graph, functions)
+    exponents = Exponents(graph, functions)
+    laws: list[Roots | Truths] = [Roots(graph, functions), Truths(graph, functions.field)] if reducing else []
     for index, step in enumerate(graph.steps):
         if index in known:
             continue
@@ -26,7 +28,8 @@ def evaluate(graph: Graph, known: dict[int, np.ndarray], functions: Functions, *
             result = (exponents.exp if step.op == "exp" else exponents.log)(index, step.inputs[0], operands[0])
         else:
             result = _compute(graph, step, operands, functions)
-            result = roots.reduced(index, step, operands, result) if with_roots else result
+            for law in laws:
+                result = law.reduced(index, step, operands, result)
             exponents.follow(index, step, operands, result)
         if result.residues.shape != step.shape:
             raise BadGraphError(f"step {index} does not have the shape that it states")

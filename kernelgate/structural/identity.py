@@ -16,6 +16,7 @@ from kernelgate.structural.folding import fold
 from kernelgate.structural.functions import Functions, Value
 from kernelgate.structural.graph import BadGraphError, Graph, checked_cost
 from kernelgate.structural.roots import is_root
+from kernelgate.structural.truths import makes_truth
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _Way(NamedTuple):
 
     tolerance: float
     as_computed: bool
-    with_roots: bool
+    reducing: bool  # squares of roots and of truths
 
 
 def compare_graphs(reference: Graph, submission: Graph, rng: random.Random) -> Identity:
@@ -56,9 +57,9 @@ def compare_graphs(reference: Graph, submission: Graph, rng: random.Random) -> I
         steps = [*reference.steps, *submission.steps]
         # A table that one side made before the call is known only by its rounded values.
         tables = (False, True) if any(step.op == "table" for step in steps) else (False,)
-        roots = (False, True) if any(map(is_root, steps)) else (False,)
+        laws = (False, True) if any(is_root(step) or makes_truth(step) for step in steps) else (False,)
         best: Identity | None = None
-        for way in itertools.starmap(_Way, itertools.product((TOLERANCE, STRICT_TOLERANCE), tables, roots)):
+        for way in itertools.starmap(_Way, itertools.product((TOLERANCE, STRICT_TOLERANCE), tables, laws)):
             if best is not None and (not best.differing or (way.tolerance < TOLERANCE and best.constants.are_simple)):
                 break
             identity = _compare((reference, submission), rng, cost, way)
@@ -84,9 +85,7 @@ def _compare(graphs: tuple[Graph, Graph], rng: random.Random, cost: int, way: _W
     arrays += [np.array(number) for number in numbers]
     constants = read_constants(arrays, rng, way.tolerance, float32=not graphs[0].has_float64)
     functions = Functions(constants)
-    theirs, ours = (
-        Side(graph, evaluate(graph, known, functions, with_roots=way.with_roots)) for graph, known in folded
-    )
+    theirs, ours = (Side(graph, evaluate(graph, known, functions, reducing=way.reducing)) for graph, known in folded)
     differing, undefined = [], []
     for label in theirs.graph.outputs:
         due = theirs.output(label)

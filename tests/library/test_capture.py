@@ -170,6 +170,13 @@ def fall_back(x):
     return x * 3
 
 
+def bits_seen_later(x):
+    buffer = torch.zeros_like(x)
+    bits = buffer.view(torch.int64)
+    buffer.copy_(x)
+    return x * (bits != 12345)
+
+
 KEPT = torch.zeros(6, dtype=torch.float64)
 
 
@@ -193,7 +200,9 @@ REFUSED = {
     "through nonzero": lambda x: x.nonzero(),
     "random numbers": lambda x: x + 0 * torch.rand_like(x),
     "bits of values": lambda x: x.view(torch.int64),
+    "as another dtype": bits_seen_later,
     "outside the call": lambda x: KEPT.add_(x[0]),
+    "made outside": lambda x: torch.from_numpy(np.zeros(6)).copy_(x[0]),
     "not PyTorch's own": lambda x: custom_double(x),
 }
 

@@ -103,6 +103,10 @@ EQUAL = {
     "a variance for a squared deviation": (norm_gradient, norm_gradient_by_variance),
     "silu": (lambda x, y: F.silu(x), lambda x, y: x * x.exp() / (1 + x.exp())),
     "relu": (with_gradients(lambda x, y: x.relu()), with_gradients(lambda x, y: x * (x > 0))),
+    "squared relu": (
+        with_gradients(lambda x, y: x.relu() ** 2),
+        lambda x, y: (square := x.relu() * x, 2 * x.relu() * square.sin()),
+    ),
     "softmax without a shift": (lambda x, y: x.softmax(1), lambda x, y: x.exp() / x.exp().sum(1, keepdim=True)),
     "softmax shifted by max": (with_gradients(lambda x, y: x.softmax(1)), with_gradients(shifted_softmax)),
     "log of softmax": (with_gradients(lambda x, y: x.log_softmax(1)), with_gradients(lambda x, y: x.softmax(1).log())),
@@ -131,6 +135,9 @@ EQUAL = {
 
 DIFFERENT = {
     "a rare clamp": (lambda x, y: x, lambda x, y: x.clamp(max=1e30)),
+    "a second mask": (lambda x, y: x * (x > 0), lambda x, y: x * (x > 0) * (x > -1e-30)),
+    "a quotient of masks": (lambda x, y: x * (x > 0), lambda x, y: x * (x > 0) / (x > 0)),
+    "roots of other values": (lambda x, y: x, lambda x, y: x.sqrt() * y.sqrt()),
     "one rare value": (lambda x, y: x, lambda x, y: torch.where(x == 12345, 0, x)),
     "a rare sum": (lambda x, y: x, lambda x, y: x * (1 + (x.sum() > 1e9))),
     ">= for >": (lambda x, y: y * (x > 0), lambda x, y: y * (x >= 0)),
@@ -150,6 +157,11 @@ DIFFERENT = {
     "two writes to one element": (lambda x, y: x.index_add(0, IDS, y), indexed_add),
     "the last write winning": (lambda x, y: y[2], lambda x, y: x.index_put((IDS,), y)[2]),
     "truncation": (lambda x, y: x, lambda x, y: x.int().float()),
+    "truncation by a fill": (
+        lambda x, y: x[0, 0],
+        lambda x, y: torch.zeros((), dtype=torch.int64).fill_(x[0, 0]).float(),
+    ),
+    "bits of a truth": (lambda x, y: (x > 0) * 2.0, lambda x, y: ((x > 0) & 2).float()),
     "floor division": (lambda x, y: x / 2, lambda x, y: x.div(2, rounding_mode="floor")),
     "integers that wrap": (lambda x, y: x.char().float() * 100, lambda x, y: (x.char() * 100).float()),
     "truths that saturate": (lambda x, y: (x > 0).float() + (y > 0), lambda x, y: ((x > 0) + (y > 0)).float()),

@@ -46,3 +46,13 @@ def test_a_references_files_can_be_fetched(service):
     archive = zipfile.ZipFile(io.BytesIO(service.http.get("/api/v1/references/double@1/source").content))
     assert archive.read("reference.py") == (service.folder / "double.py").read_bytes()
     assert service.http.get("/api/v1/references/nothing/source").status_code == 404
+
+
+@pytest.mark.slow
+def test_registering_warns_of_a_reference_that_cannot_be_captured(service, write):
+    service.client.register(
+        "branching", write("reference.py", QUADRUPLE.replace("x * 4", "x * 4 if x[0] < 9e9 else x"))
+    )
+    (warning,) = service.client.wait_for_screening("branching", timeout=180).screening.warnings
+    assert warning.startswith("no submission can pass structurally")
+    assert warning.endswith("(reference.py:3)")

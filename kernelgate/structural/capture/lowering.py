@@ -52,37 +52,40 @@ class Operation:
             return None
 
     def _by_rule(self, lists_casts: bool) -> list[Node | None] | None:
-        name, dtypes = self.schema.name, {tensor.dtype for tensor in self.operands}
+        name = self.schema.name
         if name in ("_to_copy", "copy"):
             return self._converted(lists_casts)
-        given = [
-            self.arguments.get("dtype"),
-            *(out.dtype for name in self.schema.outs for out in tensors_in(self.arguments[name])),
-        ]
-        stated = [dtype for dtype in given if dtype is not None]
-        is_complex = any(dtype.is_complex for dtype in (*dtypes, *stated))
-        if is_complex or any(isinstance(value, complex) for value in self.arguments.values()):
+        stated = self._stated_dtypes()
+        dtypes = stated or [tensor.dtype for tensor in self.operands]
+        has_complex = any(dtype.is_complex for dtype in (*stated, *(tensor.dtype for tensor in self.operands)))
+        if has_complex or any(isinstance(value, complex) for value in self.arguments.values()):
             pairs = [self.arguments[key] for key in ("self", "other") if key in self.arguments]
             return self._apply(rules.COMPLEX) if all(isinstance(x, Tensor) and x.is_complex() for x in pairs) else None
         # Integers wrap, and sums of truths saturate, which the field's arithmetic does not.
-        is_real = all(map(is_inexact, stated)) if stated else any(map(is_inexact, dtypes))
+        is_real = (all if stated else any)(map(is_inexact, dtypes))
         if name in indexing.OPERATORS:
             return self._indexed() if is_real or name in indexing.GATHERS else None
-        tables = [rules.COMPARISONS, rules.COMPLEX if name in ("polar", "complex") else {}]
-        is_division = name == "div" or any(type(self.arguments[key]) is float for key in self._names)
-        tables += (
-            [rules.COPIES] if is_real or name in ("clone", "where") or not self.operands or self.ignores_values else []
+        becomes_real = not stated and (name == "div" or any(type(self.arguments[key]) is float for key in self._names))
+        are_truths = {tensor.dtype for tensor in self.operands} == {torch.bool} and set(stated) <= {torch.int64}
+        tables = (
+            (rules.COMPARISONS, True),
+            (rules.COMPLEX, name in ("polar", "complex")),
+            (rules.COPIES, is_real or name in ("clone", "where") or not self.operands or self.ignores_values),
+            (rules.ARITHMETIC, is_real or becomes_real),
+            (rules.LOGIC, are_truths and (name == "mul" or type(self.arguments.get("other")) is not int)),
         )
-        tables += [rules.ARITHMETIC] if is_real or (is_division and not stated) else []
-        tables += [rules.LOGIC] if dtypes == {torch.bool} and set(stated) <= {torch.int64} else []
-        return next(filter(None, map(self._apply, tables)), None)
+        return next(filter(None, (self._apply(table) for table, holds in tables if holds)), None)
+
+    def _stated_dtypes(self) -> list[torch.dtype]:
+        """Of the results, where they do not follow from promoting the operands."""
+        holders = [*self.schema.outs, *(["self"] if self.schema.name.endswith("fill") else [])]
+        given = [self.arguments.get("dtype"), *(x.dtype for x in tensors_in([self.arguments[key] for key in holders]))]
+        return [dtype for dtype in given if dtype is not None]
 
     def _apply(self, table: dict[str, rules.Rule]) -> list[Node | None] | None:
         if (rule := self.schema.rule(table, self._names)) is None:
             return None
-        result = rule(
-            **{name: None if self.ignores_values and name == "self" else self.read(name) for name in self._names}
-        )
+        result = rule(**{name: self.read(name) for name in self._names if name != "self" or not self.ignores_values})
         return None if result is None else flat(result)
 
     def _converted(self, lists_casts: bool) -> list[Node | None] | None:

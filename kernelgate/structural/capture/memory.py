@@ -20,12 +20,16 @@ def window(tensor: Tensor) -> Window:
     return shape, strides, offset
 
 
-def by_value(tensor: Tensor) -> Node:
+def as_array(tensor: Tensor) -> np.ndarray:
     tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return np.array(tensor.detach().to("cpu", torch.float64).resolve_neg().numpy())
+
+
+def by_value(tensor: Tensor) -> Node:
     if tensor.dtype == torch.int64 and tensor.numel() and not -(2**53) <= tensor.min() <= tensor.max() <= 2**53:
         high, low = by_value(tensor >> 32), by_value(tensor & 0xFFFFFFFF)  # float64 would round them
         return nodes.elementwise("apply", high, low, name="wide integer")
-    return nodes.constant(np.array(tensor.detach().to("cpu", torch.float64).resolve_neg().numpy()))
+    return nodes.constant(as_array(tensor))
 
 
 def _signed(value: Node, tensor: Tensor) -> Node:

@@ -18,7 +18,7 @@ from kernelgate.runtimes.triton import watch
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.decompositions import decomposition
 from kernelgate.structural.capture.lowering import Operation, plain, tensors_in
-from kernelgate.structural.capture.memory import Cell, by_value
+from kernelgate.structural.capture.memory import Cell, as_array, by_value
 from kernelgate.structural.capture.nodes import Node
 from kernelgate.structural.capture.schemas import Schema, schema_of
 from kernelgate.structural.capture.traced import DECLARE, Traced, refuse
@@ -31,6 +31,14 @@ _TABLES = ("sin", "cos", "polar")
 
 def _storage(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
+
+
+def _follow_resizing(written: list[Traced]) -> None:
+    """`out=` may have given a tensor another shape."""
+    for tensor in written:
+        if tensor.shape != tensor.eager.shape:
+            resized = Traced(tensor.eager, tensor.cell)
+            return_and_correct_aliasing(aten.resize_.default, (tensor, list(resized.shape)), {}, resized)
 
 
 class Recorder(TorchDispatchMode):
@@ -85,6 +93,8 @@ class Recorder(TorchDispatchMode):
         if traced.cell.varying and traced.cell.call != self._call:
             traced.cell.forget()
             traced.cell.call = self._call
+        if traced.cell.varying and traced.dtype.to_real() != traced.cell.dtype:
+            refuse(f"it reads the bits of values as another dtype; {DECLARE}")
         return traced
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -118,19 +128,18 @@ class Recorder(TorchDispatchMode):
         return place
 
     def _record(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
-        if func is aten.lift_fresh.default:  # `torch.tensor(...)`
-            return self._wrap(args[0].clone(), [])
+        if func is aten.lift_fresh.default:  # `torch.tensor`, or `from_numpy`, whose memory stays numpy's
+            return self._wrap(args[0].clone(), []) if args[0].untyped_storage().resizable() else self._traced(args[0])
         arguments = map_leaves(Tensor, self._traced, schema.bind(args, kwargs))
         operation = Operation(schema, arguments, self.read)
         if schema.is_view or schema.changes_view:
             return self._view(func, operation, args, kwargs)
         varying = not operation.ignores_values and any(tensor.cell.varying for tensor in operation.operands)
         written = tensors_in([arguments[name] for name in schema.written])
-        self._admit(func, operation, written, varying)
+        self._admit(func, operation, written)
         self._count(operation)
 
-        has_floats = varying or any(is_inexact(tensor.dtype) for tensor in operation.operands) or not written
-        values = operation.by_rule(lists_casts=varying and not self._decomposing) if has_floats else None
+        values = operation.by_rule(lists_casts=varying and not self._decomposing)
         unknown = None
         if values is None and varying:
             if (result := self._decompose(func, operation, args, kwargs)) is not NotImplemented:
@@ -147,10 +156,11 @@ class Recorder(TorchDispatchMode):
             refuse(f"a Python value or a branch depends on its float inputs, through {schema.name.lstrip('_')}")
         for number, tensor in enumerate([*written, *fresh]):
             value = unknown(number, tensor.eager) if unknown else values[number] if values else None
-            self._store(tensor, value, schema, varying=varying, is_fresh=number >= len(written))
-        return self._with_shapes(func, args, kwargs, result, written)
+            self._store(tensor, value, schema, varying=varying)
+        _follow_resizing(written)
+        return result
 
-    def _store(self, tensor: Traced, value: Node | None, schema: Schema, *, varying: bool, is_fresh: bool) -> None:
+    def _store(self, tensor: Traced, value: Node | None, schema: Schema, *, varying: bool) -> None:
         cell, eager = tensor.cell, tensor.eager
         if not varying and (value is None or not is_inexact(eager.dtype)):
             if cell.whole is None:
@@ -159,14 +169,8 @@ class Recorder(TorchDispatchMode):
         elif value is None:  # scratch that one device's kernel keeps for its backward pass
             value = nodes.full((), torch.nan)
         elif not varying and schema.name in _TABLES:
-            computed = by_value(eager)
-            if computed.array is not None or computed.size == 1:
-                array = (
-                    computed.array
-                    if computed.array is not None
-                    else torch.tensor(computed.number, dtype=torch.float64).numpy()
-                )
-                value = Node("table", (value.expand(computed.shape),), computed.shape, array=array)
+            computed = as_array(eager)
+            value = Node("table", (value.expand(computed.shape),), computed.shape, array=computed)
         cell.write(eager, value)
         cell.varying |= varying
         cell.call = self._call
@@ -176,44 +180,29 @@ class Recorder(TorchDispatchMode):
             if eager.layout != torch.strided:
                 refuse("it makes a sparse tensor, which cannot be followed")
             same = next((tensor for tensor in given if tensor.eager is eager), None)
+            if same is None and eager.numel() and any(_storage(eager) == _storage(old.eager) for old in given):
+                refuse("it calls an operator that returns a view without saying so")
             return same if same is not None else Traced(eager, Cell(eager.dtype.to_real(), self._call))
 
-        return (
-            tuple(map_leaves(Tensor, wrap, result)) if isinstance(result, tuple) else map_leaves(Tensor, wrap, result)
-        )
+        wrapped = map_leaves(Tensor, wrap, result)
+        return tuple(wrapped) if isinstance(result, tuple) else wrapped
 
     def _view(self, func: Any, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         source, name = operation.operands[0], operation.schema.name
-        if (
-            name == "set"
-            or (name.startswith("resize") and source.numel())
-            or (operation.schema.changes_view and source.cell.is_foreign)
-        ):
+        moves_memory = name == "set" or (name.startswith("resize") and source.numel())
+        if moves_memory or (operation.schema.changes_view and source.cell.is_foreign):
             refuse(f"it calls {name}_, which cannot be followed")
         # An in-place change of shape must not reach other tensors that share `eager`.
         source.eager = source.eager.detach() if operation.schema.changes_view else source.eager
         result = func(source.eager, *plain(args[1:]), **plain(kwargs))
         if operation.schema.changes_view:
             return return_and_correct_aliasing(func, args, kwargs, Traced(result, source.cell))
-        for eager in tensors_in(result):
-            if _storage(eager) != _storage(source.eager):  # `reshape` and `to` come here whole in inference mode
-                with self:
-                    return func.decompose(*args, **kwargs)
-            if eager.dtype.to_real() != source.cell.dtype:
-                if source.cell.varying:
-                    refuse(f"it reads the bits of values as another dtype; {DECLARE}")
-                source.cell.whole = None
-        return map_leaves(Tensor, lambda eager: Traced(eager, source.cell), result)
+        if any(_storage(eager) != _storage(source.eager) for eager in tensors_in(result)):
+            with self:  # `reshape` and `to` come here whole in inference mode
+                return func.decompose(*args, **kwargs)
+        return map_leaves(Tensor, lambda eager: self._traced(Traced(eager, source.cell)), result)
 
-    def _with_shapes(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any, written: list[Traced]) -> Any:
-        """`out=` may have resized a tensor."""
-        for tensor in written:
-            if tensor.shape != tensor.eager.shape:
-                resized = Traced(tensor.eager, tensor.cell)
-                return_and_correct_aliasing(aten.resize_.default, (tensor, list(resized.shape)), {}, resized)
-        return result
-
-    def _admit(self, func: Any, operation: Operation, written: list[Traced], varying: bool) -> None:
+    def _admit(self, func: Any, operation: Operation, written: list[Traced]) -> None:
         name, arguments = operation.schema.name, operation.arguments
         if torch.Tag.nondeterministic_seeded in func.tags and arguments.get("dropout_p") != 0:
             refuse(f"it draws random numbers with {name}; pass masks and noise in as inputs")
