@@ -69,6 +69,7 @@ def test_a_step_keeps_names_lines_and_python_arithmetic_and_finds_a_rare_branch(
             step(*unfit)
 
 
+@pytest.mark.slow
 def test_other_outputs_give_one_function_for_all_dtypes(load):
     code = scaffold(EXAMPLES / "rms_norm" / "reference.py")
     assert code.count("(torch.autograd.Function)") == 1

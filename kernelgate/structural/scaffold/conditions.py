@@ -43,7 +43,7 @@ def definitions(body: Body, statements: Statements, code: list[str], reach: Call
         is_tensor = isinstance(leaves[path], torch.Tensor)
         found.append(Definition([statements.dtypes[dtype]], reach(path) + ".dtype" * is_tensor, path))
     if first := next(iter(body.program.inputs), None):
-        found.append(Definition(["device"], f"{reach(first)}.device", first))
+        found.append(Definition([statements.device], f"{reach(first)}.device", first))
     needed, kept = set().union(*map(names_in, code)), []
     for definition in reversed(found):
         if needed.intersection(definition.names):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 # What the printed code itself refers to.
 _RESERVED = {
-    *("torch", "aten", "math", "ctx", "self", "device", "fits", "matches", "has_rank", "matmul_like", "Explicit"),
+    *("torch", "aten", "math", "ctx", "self", "fits", "matches", "has_rank", "matmul_like", "Explicit"),
     *("abs", "float", "int", "round", "min", "max", "len", "list", "tuple", "dict", "type", "getattr", "isinstance"),
     *keyword.kwlist,
 }

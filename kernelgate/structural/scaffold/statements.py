@@ -30,6 +30,7 @@ class Statements:
         self._program = program = body.program
         self._names = Names(body.names.taken)
         self.dtypes = {dtype: _dtype_name(body, path, self._names) for dtype, path in body.variable_dtypes.items()}
+        self.device = self._names.fresh("device")
         self._texts: dict[Value, str] = {}
         self._variables: dict[Value, str] = {}
         self._users: dict[Value, list[int]] = defaultdict(list)
@@ -58,7 +59,7 @@ class Statements:
         if isinstance(value, Value):
             return self._texts[value]
         if isinstance(value, torch.device):
-            return "device"
+            return self.device if self._program.inputs else repr(value.type)
         if isinstance(value, torch.dtype) and value in self.dtypes:
             return self.dtypes[value]
         return literal(value, self.spell)

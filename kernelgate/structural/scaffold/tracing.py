@@ -23,8 +23,8 @@ from kernelgate.structural.scaffold.body import Body
 from kernelgate.structural.scaffold.names import Names, identifier
 from kernelgate.structural.scaffold.program import Line, Refusal
 from kernelgate.structural.scaffold.recording import Divides, Recorder, Spellings
-from kernelgate.structural.scaffold.samples import SELF, Sample, Walk, signature_of
-from kernelgate.structural.scaffold.scalars import Scalars
+from kernelgate.structural.scaffold.samples import SELF, Sample, Walk, is_plain, signature_of
+from kernelgate.structural.scaffold.scalars import SYMBOLIC, Scalars
 from kernelgate.structural.scaffold.simplify import simplify
 from kernelgate.structural.scaffold.sizes import Sizes
 
@@ -165,6 +165,7 @@ def _attributes(walk: Walk) -> dict[str, Any]:
         for path, module in walk.modules.items()
         for table in (vars(module), module._parameters, module._buffers)
         for name, value in table.items()
+        if isinstance(value, (Tensor, *SYMBOLIC)) or is_plain(value)  # recurrent layers renew their lists of weights
     }
 
 
