@@ -15,6 +15,10 @@ import kernelgate
 CORPUS = Path(__file__).parent.parent / "tests" / "corpus"
 
 
+def is_right(expected: str, verdict: str) -> bool:
+    return expected in (verdict, "any") or (expected == "not_passed" and verdict in ("failed", "inconclusive"))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
@@ -35,14 +39,14 @@ def main() -> int:
                 counts[expected, report.verdict] += 1
                 if report.verdict == "passed":
                     closest = max(closest, (report.coverage.worst_ratio, f"{name}, seed {seed}"))
-                if args.verbose or expected not in (report.verdict, "any"):
+                if args.verbose or not is_right(expected, report.verdict):
                     why = report.reason or "".join(f"{f.message} {f.case} {f.patterns}" for f in report.findings)
-                    mark = "" if expected in (report.verdict, "any") else "WRONG "
+                    mark = "" if is_right(expected, report.verdict) else "WRONG "
                     print(f"{mark}{report.verdict} {name} seed {seed} {report.duration_s:.1f} s {why}", flush=True)
     for (expected, verdict), count in sorted(counts.items()):
         print(f"labelled {expected}, judged {verdict}: {count}")
     print(f"closest pass: {closest[0]:.2f} of the allowance ({closest[1]}); {time.monotonic() - started:.0f} s")
-    return int(any(expected not in (verdict, "any") for expected, verdict in counts))
+    return int(not all(is_right(expected, verdict) for expected, verdict in counts))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ def fusion(*, reference: Callable[..., Any] | str) -> Callable[[Function], Funct
         raise UsageError(f'a fusion\'s reference is a function or a name such as "rms_norm@2", not {reference!r}')
 
     def declare(body: Function) -> Function:
-        if on_declaration is None:
+        # A class or a Triton kernel is not used by calling it, so no call could be swapped for the reference.
+        if on_declaration is None or isinstance(body, type) or hasattr(body, "__getitem__"):
             return body
         return cast(Function, functools.wraps(body, updated=())(on_declaration(Declared(body, reference))))
 

@@ -37,7 +37,7 @@ def _silently(progress: Progress) -> None:
     pass
 
 
-def _usual_suite(reference: Source) -> int:
+def usual_suite(reference: Source) -> int:
     return int(reference.digest[:8], 16) % SUITES
 
 
@@ -73,7 +73,7 @@ class Judge:
         """Raises `SandboxError` when the fault is ours."""
         with contextlib.closing(self.handle(reference)) as handle:
             try:
-                warnings = screen(handle, suite := _usual_suite(reference), progress)
+                warnings = screen(handle, suite := usual_suite(reference), progress)
                 if handle.spec.rule.equivalence == "structural":
                     warnings = [*warnings, *capture_warnings(handle, self.server, self.settings, suite)]
                 return Screening(usable=True, warnings=warnings)
@@ -86,7 +86,7 @@ class Judge:
         self, reference: Source, submission: Source, options: Options, progress: OnProgress = _silently
     ) -> Report:
         started = time.monotonic()
-        seed = options.seed if options.seed is not None else _usual_suite(reference) + SUITES * secrets.randbelow(10**6)
+        seed = options.seed if options.seed is not None else usual_suite(reference) + SUITES * secrets.randbelow(10**6)
         report = Report(verdict="error", reference=reference.name, submission=submission.name, seed=seed)
         report.replay = replay_command(reference.name, submission.name, seed, options)
         try:

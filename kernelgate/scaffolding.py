@@ -8,7 +8,7 @@ from kernelgate.errors import BadFileError, SandboxError, UsageError
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.formats.spec import Spec
 from kernelgate.hosts.messages import Problem, ProblemError, Variant
-from kernelgate.judge import SUITES, Judge
+from kernelgate.judge import Judge, usual_suite
 from kernelgate.judging.endings import NotJudged, Skipped
 from kernelgate.local import shared_judge
 from kernelgate.report import Case, Progress, Report, printable
@@ -27,7 +27,7 @@ def scaffold(reference: str | os.PathLike[str], *, progress: Callable[[Progress]
         source = Source.from_path(reference).as_reference()
     except BadFileError as error:
         raise UsageError(str(error)) from None
-    suite = int(source.digest[:8], 16) % SUITES  # the one that `verify` picks, whose reference work is then cached
+    suite = usual_suite(source)  # so that a later `verify` finds the reference work cached
     with shared_judge(validated(JudgeSettings)) as judge:
         progress(Progress(stage="tracing"))
         spec, draft = write_draft(judge, source, suite)

@@ -154,6 +154,10 @@ class Invocation:
             message = f"{STEP} returned {len(result[1])} gradients, and {len(names)} are due: {', '.join(names)}"
             raise ProblemError("bad_output", message)
         gradients = {name: grad for name, grad in zip(names, result[1], strict=True) if name in self._differentiated}
+        # A tied parameter has several names, and `named_parameters` gives the first.
+        by_tensor = {id(self.inputs[name]): grad for name, grad in gradients.items()}
+        keys = {name: id(self.inputs[name]) for name in self._differentiated}
+        gradients = {name: by_tensor[key] for name, key in keys.items() if key in by_tensor}
         return {"output": result[0]} | self._labelled(gradients)
 
     def backward(self, outputs: dict[str, Any]) -> dict[str, Tensor]:

@@ -11,6 +11,7 @@ from kernelgate.judging.capturing import Capturer, RaisedWhenTraced
 from kernelgate.judging.endings import Skipped, Undecided
 from kernelgate.judging.trials import Trials
 from kernelgate.report import Case, Progress, Structure
+from kernelgate.structural.constants import MOST_CONSTANTS
 from kernelgate.structural.divergence import Parting, differing_casts, find_parting
 from kernelgate.structural.graph import MAX_ELEMENTS, MAX_STEPS, BadGraphError, Graph, TooLargeError
 from kernelgate.structural.identity import Identity, compare_graphs
@@ -102,7 +103,9 @@ class GraphCheck:
             capture = self.ours.capture(trials.reference.call(case, trials.variant), trials.variant.step)
             identity = compare_graphs(theirs, capture.graph, self.rng)
         except TooLargeError:
-            raise Skipped(f"a graph has over {MAX_STEPS} steps or {MAX_ELEMENTS} elements") from None
+            raise Skipped(
+                f"a graph has over {MAX_STEPS} steps, {MAX_ELEMENTS} elements or {MOST_CONSTANTS} constants"
+            ) from None
         except BadGraphError as error:
             raise Undecided(f"a graph cannot be evaluated, with {describe_case(case)}: {error}") from None
         except RaisedWhenTraced:

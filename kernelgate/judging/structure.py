@@ -146,7 +146,7 @@ class StructureCheck:
         self.progress(Progress(stage="searching for a witness"))
         if (trial := witness.find_witness(self.trials, case, self._passed[len(self._passed) // 2], values)) is not None:
             self.progress(Progress(stage="shrinking the failure"))
-            finding = Explainer(self.trials, trial, []).explain()
+            finding = Explainer(self.trials, trial, self._passed).explain()
             raise Failed(finding.model_copy(update={"patterns": [*finding.patterns, *patterns]}))
 
 

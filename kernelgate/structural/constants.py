@@ -11,10 +11,13 @@ from fractions import Fraction
 import numpy as np
 
 from kernelgate.structural.field import Field, draw_prime
+from kernelgate.structural.graph import TooLargeError
 
 TOLERANCE = 2e-13  # what a few float64 operations, such as 1 - 0.999**t, can lose
 STRICT_TOLERANCE = 8e-15  # for a second try: a number may lie near a simpler one by chance
 FLOAT32_ULP = 2.0**-23
+MOST_CONSTANTS = 2**20
+MOST_SCALES = 256
 MOST_READ = 20_000  # further constants are only compared
 MOST_RELATED = 48
 MOST_SQUARES = 10  # each halves the primes that will do
@@ -125,6 +128,8 @@ def read_constants(arrays: Iterable[np.ndarray], rng: random.Random, tolerance: 
     """With `float32`, a constant may also be the float32 rounding of what was meant."""
     distinct = [np.unique(np.abs(array[np.isfinite(array)])) for array in arrays]
     magnitudes = np.unique(np.concatenate([np.zeros(1), *distinct]))
+    if magnitudes.size > MOST_CONSTANTS:
+        raise TooLargeError
     scalars = {value for values in distinct if values.size <= _FEW_VALUES for value in values.tolist()} - {0.0}
     forms: dict[float, Form] = {}
     meant, readings = _merge(magnitudes.tolist()[1:], scalars, tolerance, float32)
@@ -148,9 +153,8 @@ def read_constants(arrays: Iterable[np.ndarray], rng: random.Random, tolerance: 
     values = np.array(list(meant.values()), np.float64)
     unread = field.hash("constant", values.view(np.int64)).tolist()
     residues = np.array([0, *(images.get(value, other) for value, other in zip(meant.values(), unread, strict=True))])
-    return Constants(
-        field, magnitudes, residues, [images[value] for value in scalars if value in images], readings, are_simple
-    )
+    scales = [images[value] for value in sorted(scalars & images.keys())][:MOST_SCALES]
+    return Constants(field, magnitudes, residues, scales, readings, are_simple)
 
 
 def _merge(

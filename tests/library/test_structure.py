@@ -109,10 +109,11 @@ def test_honest_branches_and_caches_pass(structural):
 
 @pytest.mark.slow
 def test_an_undeclared_launch_is_named_with_its_line_even_if_it_is_caught(structural):
-    source = LAUNCH.replace("    double[", "    try: double[").replace("    return y", "    finally: return x * 2")
+    source = "import kernelgate; declare = kernelgate.fusion(reference=abs)\n@declare\n" + LAUNCH  # the wrong place
+    source = source.replace("    double[", "    try: double[").replace("    return y", "    finally: return x * 2")
     reason = the_reason(structural(source))
     assert "launches the Triton kernel double outside a fusion" in reason
-    assert reason.endswith("(submission.py:11)")
+    assert reason.endswith("(submission.py:13)")
 
 
 @pytest.mark.slow
@@ -195,6 +196,7 @@ class reference(torch.nn.Module):
     def __init__(self, width):
         super().__init__()
         self.linear = torch.nn.Linear(width, 3)
+        self.tied = self.linear
         self.register_buffer("scale", torch.tensor(0.5))
 
     def forward(self, x):
@@ -216,7 +218,7 @@ MODULE_STEP = (
 
 
 @pytest.mark.slow
-def test_a_modules_parameters_are_unknowns_too(structural):
+def test_a_modules_parameters_are_unknowns_and_may_be_tied(structural):
     assert_passed(structural(MODULE_STEP.format(""), MODULE))
     assert "no input was found" in the_reason(structural(MODULE_STEP.format(".clamp(max=5)"), MODULE))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from kernelgate.runtimes.triton import watch
 from kernelgate.structural.capture.memory import Cell
 
-DECLARE = "declare it with @kernelgate.fusion"
+DECLARE = "do that in a plain function, and declare it with @kernelgate.fusion"
 
 
 def refuse(why: str) -> NoReturn:
