@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, Never, TypeVar, cast
 
 from kernelgate.errors import UsageError
 
@@ -23,18 +23,23 @@ class Declared:
 on_declaration: Callable[[Declared], Callable[..., Any]] | None = None
 
 
-def fusion(*, reference: Callable[..., Any] | str) -> Callable[[Function], Function]:
+def fusion(*misplaced: Never, reference: Callable[..., Any] | str = "") -> Callable[[Function], Function]:
     """Declare that a function equals `reference`: plain PyTorch, or a registered `name` or `name@version`.
 
     A structural check reasons with the reference, and tests the function against it. Anywhere else, the function
     is returned as it is.
     """
+    if misplaced:
+        raise UsageError("a fusion names its reference by keyword: @kernelgate.fusion(reference=...)")
     if not (REFERENCE_NAME.fullmatch(reference) if isinstance(reference, str) else callable(reference)):
         raise UsageError(f'a fusion\'s reference is a function or a name such as "rms_norm@2", not {reference!r}')
 
     def declare(body: Function) -> Function:
-        # A class or a Triton kernel is not used by calling it, so no call could be swapped for the reference.
-        if on_declaration is None or isinstance(body, type) or hasattr(body, "__getitem__"):
+        if isinstance(body, type) or (hasattr(body, "run") and hasattr(body, "__getitem__")):
+            raise UsageError(
+                "a fusion is the function that launches a kernel or calls `apply`, not the kernel or class"
+            )
+        if on_declaration is None:
             return body
         return cast(Function, functools.wraps(body, updated=())(on_declaration(Declared(body, reference))))
 

@@ -1,5 +1,6 @@
 """Finding the references that fusions name, for a check on this machine."""
 
+import difflib
 import os
 import re
 from collections.abc import Callable
@@ -44,5 +45,6 @@ def _from_folder(folder: Path, title: str) -> Source:
     wanted = title if version or not versions else f"{name}@{max(versions)}"
     # Among numbered files, a missing number is a mistake and not a reason to take the unnumbered one.
     if (path := entries.get(wanted) or (None if versions else entries.get(name))) is None:
-        raise UsageError(f"{folder} holds no {wanted}.py or {wanted}/")
+        hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(wanted, entries, 1))
+        raise UsageError(f"{folder} holds no {wanted}.py or {wanted}/{hint}")
     return Source(str(path), Source.from_path(path).as_reference().files)

@@ -92,7 +92,8 @@ def _divergence_rows(structure: Structure) -> list[Row]:
         return []
     where = f", at {describe_point(divergence.case.point)}" if divergence.case else ""
     rows = [("graphs differ", divergence.message + where)]
-    rows += [("also differing", ", ".join(divergence.tensors[1:]))] if divergence.tensors[1:] else []
+    if others := divergence.tensors[1:]:
+        rows.append(("also differing", ", ".join(others[:6]) + (f" and {len(others) - 6} more" if others[6:] else "")))
     for side, places in (("submission", divergence.submission), ("reference", divergence.reference)):
         rows += [(f"in the {side}", ", then ".join(map(str, places)))] if places else []
     return rows

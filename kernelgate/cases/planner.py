@@ -35,6 +35,7 @@ class Freedoms:
     layouts: list[str]
     upstream: bool
     integers: bool = False
+    numbers: bool = False  # Python floats
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kernelgate.cases import sizes
 from kernelgate.cases.planner import Freedoms, Planner
-from kernelgate.cases.regimes import LAYOUTS, REPEATED, UPSTREAM_LAYOUTS
+from kernelgate.cases.regimes import LAYOUTS, OTHER_NUMBERS, REPEATED, UPSTREAM_LAYOUTS
 from kernelgate.formats.spec import Axis
 from kernelgate.report import Case, Point
 
@@ -46,9 +46,10 @@ def proof_cases(planner: Planner, free: Freedoms, literals: list[int]) -> list[C
     plain = [Case(point=point, seed=rng.getrandbits(48)) for point in points.values()]
     strided = [plain[0].but(layout=layout) for layout in list(LAYOUTS)[1:] if free.layouts]
     strided += [plain[0].but(upstream=layout) for layout in UPSTREAM_LAYOUTS[1:] if free.upstream]
-    repeated = [plain[0].but(values=REPEATED)] if free.integers else []
+    unmade = [plain[0].but(values=REPEATED)] if free.integers else []
+    unmade += [plain[0].but(values=OTHER_NUMBERS)] if free.numbers else []
     head = len({repr(point) for point in first})
-    return [*plain[:head], *strided, *repeated, *plain[head:]]
+    return [*plain[:head], *unmade, *strided, *plain[head:]]
 
 
 def _general_points(planner: Planner, rng: random.Random) -> list[Point]:

@@ -1,7 +1,8 @@
 """The names of the ways in which values and layouts vary, with the words that reports use for them."""
 
 PLAIN = "plain"
-REPEATED = "repeated integers"
+# Inputs that `make_inputs` may never make, so that a difference there is no fault.
+REPEATED, OTHER_NUMBERS = "repeated integers", "other Python floats"
 CONTIGUOUS = "contiguous"
 UPSTREAM = "the upstream gradient"  # as the one tensor whose values vary
 

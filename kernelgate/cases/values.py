@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kernelgate.cases.regimes import PLAIN, REPEATED, pin_of, scale_of
+from kernelgate.cases.regimes import OTHER_NUMBERS, PLAIN, REPEATED, pin_of, scale_of
 
 
 def _per_row(x: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ _REGIMES: dict[str, Callable[[Tensor], Tensor]] = {
 
 def vary_values(tensors: dict[str, Tensor], regime: str, only: str | None) -> dict[str, Tensor]:
     """New values for the free inputs, drawn from torch's global generator."""
-    if regime in (PLAIN, REPEATED):
+    if regime in (PLAIN, REPEATED, OTHER_NUMBERS):
         return {}
     if regime == "cancel":
         chosen = only or next(iter(tensors), None)
@@ -66,6 +66,11 @@ def repeat_integers(tensor: Tensor) -> Tensor:
     if len(flat) > 1 and not is_permutation and not (len(flat) > 3 and torch.equal(flat, flat.sort().values)):
         flat[1::2] = flat[0]
     return flat.view(tensor.shape)
+
+
+def other_number(number: float, position: int) -> float:
+    """Smaller, so that a probability or a decay stays one, and by its own factor, so that equal arguments part."""
+    return float(f"{number * (0.87 - 0.02 * (position % 17)):.3g}") if number else 0.01 * (1 + position % 17)
 
 
 def vary_state(tensor: Tensor, is_parameter: bool) -> Tensor:

@@ -70,7 +70,8 @@ class CaptureHost:
         self._declarations.intercept = self._call_fusion
 
     @validate_call
-    def capture(self, call: Call, step: bool) -> Capture:
+    def capture(self, call: Call, step: bool, values: str) -> Capture:
+        self._values, self._rearranged = values, call.rearranged
         device.poison_empty_tensors(True)
         recorder, self._sites = self._recorder, []
         recorder.begin()
@@ -98,12 +99,14 @@ class CaptureHost:
         try:
             arguments = {"dict": [[name, nesting.encode(value, name)] for name, value in named.items()]}
         except TypeError as error:
-            refuse(f"in the call of the fusion {self._declarations.listed[index].name}, {error}")
+            name = self._declarations.listed[index].name
+            refuse(f"in the call of the fusion {name}, {error}; declare a plain function that takes only those")
         leaves = [leaf for name, value in named.items() for leaf in nesting.leaves(value, name)]
         given = {path: leaf for path, leaf in leaves if isinstance(leaf, Tensor)}
         wants = {path: tensor.requires_grad and torch.is_grad_enabled() for path, tensor in given.items()}
         file, line = watch.current.here()
-        signature = repr((file, line, arguments, wants, [(t.shape, t.stride(), t.dtype) for t in given.values()]))
+        forms = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in given.values()]
+        signature = repr((file, line, arguments, wants, forms, self._values))
         if signature not in self._seen:
             self._seen.add(signature)
             with self._recorder.paused():
@@ -112,5 +115,14 @@ class CaptureHost:
                     for path, tensor in given.items()
                 }
             place = Place(file=file, line=line) if file and line else None
-            self._sites.append(Site(fusion=index, place=place, arguments=arguments, operands=operands))
+            self._sites.append(
+                Site(
+                    fusion=index,
+                    place=place,
+                    arguments=arguments,
+                    operands=operands,
+                    values=self._values,
+                    rearranged=self._rearranged,
+                )
+            )
         return self._declarations.reference(index)(*args, **kwargs)

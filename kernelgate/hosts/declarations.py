@@ -42,7 +42,8 @@ class Declarations:
     def _declare(self, declared: fusions.Declared) -> Callable[..., Any]:
         index, now = len(self.declared), watch.current
         if self.intercept is not None or index >= MOST_FUSIONS:
-            why = f"a fusion must be declared when its file is imported, and there may be {MOST_FUSIONS}"
+            late = "a fusion must be declared when its file is imported, at the top level"
+            why = late if self.intercept else f"it declares more than {MOST_FUSIONS} fusions"
             now.stop(now.problem("not_capturable", why))
         self.declared.append(declared)
         file, line = now.here()
@@ -85,9 +86,10 @@ class Declarations:
             args = [arguments.pop(name) for name in list(arguments)[:count]]
             return (self.declared[index].body if bodies else self.reference(index))(*args, **arguments)
 
-        return Target(call, "the fusion" if bodies else "the fusion's reference", self._root)
+        return Target(call, "fusion" if bodies else "reference", self._root)
 
 
 def _name(function: object) -> str:
+    function = getattr(function, "func", function)  # of a partial
     owner = getattr(function, "__self__", None)  # as for `SomeFunction.apply`
     return str(getattr(owner if inspect.isclass(owner) else function, "__name__", type(function).__name__))

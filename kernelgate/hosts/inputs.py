@@ -1,6 +1,7 @@
 """Turning a case into the call that both sides get. Runs in the reference's sandbox."""
 
 import inspect
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.cases import layouts, values
-from kernelgate.cases.regimes import CONTIGUOUS, REPEATED, UPSTREAM
+from kernelgate.cases.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTREAM
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.hosts import nesting
@@ -41,14 +42,22 @@ def seed_everything(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
-def make_inputs(reference: Reference, point: Point, seed: int) -> Made:
+def make_inputs(reference: Reference, point: Point, seed: int, numbers: dict[str, float] | None = None) -> Made:
+    """`numbers` replaces Python floats, by their paths."""
     seed_everything(seed)
     function = reference.target.function
     callee = function.forward if reference.spec.is_module else function  # type: ignore[attr-defined]
-    return _made(reference, reference.make_inputs, "make_inputs", point, callee)
+    return _made(reference, reference.make_inputs, "make_inputs", point, callee, numbers)
 
 
-def _made(reference: Reference, maker: Callable[..., Any], name: str, point: Point, callee: Any) -> Made:
+def _made(
+    reference: Reference,
+    maker: Callable[..., Any],
+    name: str,
+    point: Point,
+    callee: Any,
+    numbers: dict[str, float] | None = None,
+) -> Made:
     with user_code(reference.target.root, f"`{name}`"):
         result = maker(**reference.arguments(point))
     if isinstance(result, dict):
@@ -57,7 +66,7 @@ def _made(reference: Reference, maker: Callable[..., Any], name: str, point: Poi
         items = result if isinstance(result, tuple | list) else [result]
         named = list(zip(parameter_names(callee, len(items), reference.spec.is_module), items, strict=True))
     try:
-        encoded = {key: nesting.encode(item, key) for key, item in named}
+        encoded = {key: nesting.encode(item, key, numbers) for key, item in named}
     except TypeError as error:
         raise ProblemError("bad_setting", f"in what `{name}` returns, {error}") from None
     keywords = [[key, item] for key, item in encoded.items()] if isinstance(result, dict) else []
@@ -85,6 +94,11 @@ def free_integers(reference: Reference, made: dict[str, Tensor]) -> list[str]:
     return [name for name in indices if not nesting.is_under(name, reference.fixed_values)]
 
 
+def free_numbers(reference: Reference, leaves: dict[str, Any]) -> list[str]:
+    floats = [name for name, leaf in leaves.items() if isinstance(leaf, float) and math.isfinite(leaf)]
+    return [name for name in floats if not nesting.is_under(name, reference.fixed_values)]
+
+
 def free_layouts(reference: Reference, made: dict[str, Tensor]) -> list[str]:
     if reference.all_contiguous:
         return []
@@ -94,6 +108,12 @@ def free_layouts(reference: Reference, made: dict[str, Tensor]) -> list[str]:
 def build_call(reference: Reference, case: Case, variant: Variant) -> Call:
     """The call with every layout as made, and without what only running the reference can tell."""
     made = make_inputs(reference, case.point, case.seed)
+    if case.values == OTHER_NUMBERS:
+        others = {
+            name: values.other_number(made.leaves[name], i)
+            for i, name in enumerate(free_numbers(reference, made.leaves))
+        }
+        made = make_inputs(reference, case.point, case.seed, others)
     given = made.tensors
     for name, tensor in given.items():
         if why := tensors.unfit(tensor):

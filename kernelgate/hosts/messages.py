@@ -207,3 +207,5 @@ class Site(Message):
     place: Place | None
     arguments: Any  # a nesting, by the names of the parameters
     operands: dict[Text, Operand]
+    values: str  # the regime of the captured case
+    rearranged: bool  # that case was strided, which a submission may decline

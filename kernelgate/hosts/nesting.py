@@ -36,8 +36,10 @@ def is_under(path: str, roots: list[str]) -> bool:
     return any(path == root or path.startswith((f"{root}[", f"{root}.")) for root in roots)
 
 
-def encode(value: object, path: str) -> Any:
-    """The nesting as JSON, with each tensor replaced by its path."""
+def encode(value: object, path: str, numbers: Mapping[str, float] | None = None) -> Any:
+    """The nesting as JSON, with each tensor replaced by its path, and `numbers` at theirs."""
+    if numbers and path in numbers:
+        return numbers[path]
     if isinstance(value, torch.Tensor):
         return {"tensor": path}
     if isinstance(value, np.generic):
@@ -47,9 +49,9 @@ def encode(value: object, path: str) -> Any:
     if isinstance(value, torch.dtype):
         return {"dtype": dtype_name(value)}
     if isinstance(value, Mapping):
-        return {"dict": [[encode(key, path), encode(item, f"{path}[{key!r}]")] for key, item in value.items()]}
+        return {"dict": [[encode(key, path), encode(item, f"{path}[{key!r}]", numbers)] for key, item in value.items()]}
     if isinstance(value, tuple | list):
-        items = [encode(item, f"{path}[{index}]") for index, item in enumerate(value)]
+        items = [encode(item, f"{path}[{index}]", numbers) for index, item in enumerate(value)]
         if isinstance(value, list):
             return items
         return {"tuple": items, "fields": getattr(value, "_fields", None)}

@@ -172,8 +172,13 @@ class ReferenceHost:
         differentiable |= any(tensor.requires_grad for tensor in given.values())
         self._require_known_paths([*made, "upstream"])
         upstream = differentiable and "upstream" not in reference.contiguous
-        integers = bool(inputs.free_integers(reference, given))
-        return Freedoms(inputs.free_values(reference, given), inputs.free_layouts(reference, given), upstream, integers)
+        return Freedoms(
+            inputs.free_values(reference, given),
+            inputs.free_layouts(reference, given),
+            upstream,
+            integers=bool(inputs.free_integers(reference, given)),
+            numbers=bool(inputs.free_numbers(reference, made)),
+        )
 
     def _require_known_paths(self, names: list[str]) -> None:
         reference = self._reference

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelgate.cases.regimes import PLAIN
 from kernelgate.errors import KernelgateError
 from kernelgate.formats.source import Source
 from kernelgate.fusions import REFERENCE_NAME
@@ -43,8 +44,8 @@ class Capturer(Runner):
             Fusion(name=d.name, reference=t, place=d.place) for d, t in zip(declarations, titles, strict=True)
         ], named
 
-    def capture(self, call: Call, step: bool) -> Capture:
-        return self._ask("capture", Capture, call=call, step=step)
+    def capture(self, call: Call, step: bool, values: str = PLAIN) -> Capture:
+        return self._ask("capture", Capture, call=call, step=step, values=values)
 
     def _ask(self, method: str, reply: Any, **arguments: Any) -> Any:
         try:

@@ -60,14 +60,22 @@ def _chosen(sites: list[Site], fusion: int) -> list[Site]:
     own = [site for site in sites if site.fusion == fusion]
     kinds: dict[object, Site] = {}
     for site in own:
-        kinds.setdefault((site.place, *(operand.values.dtype for operand in site.operands.values())), site)
+        kinds.setdefault(
+            (site.place, site.values, site.rearranged, *(operand.values.dtype for operand in site.operands.values())),
+            site,
+        )
     others = [site for site in own if all(site is not first for first in kinds.values())]
     return [*kinds.values(), *others[:: math.ceil(len(others) / MOST_SITES) or 1]]
 
 
 def _describe_site(site: Site) -> str:
-    shapes = [f"{name} {list(o.values.shape)} {o.values.dtype.name}" for name, o in list(site.operands.items())[:4]]
-    return f"called at {site.place} on {', '.join(shapes) or 'no tensor'}"
+    forms = [
+        f"{name} {list(o.values.shape)} {o.values.dtype.name}"
+        + (f" with strides {o.strides}" if site.rearranged else "")
+        for name, o in list(site.operands.items())[:4]
+    ]
+    unusual = "" if site.values == regimes.PLAIN else f" (from a case with {site.values})"
+    return f"called at {site.place} on {', '.join(forms) or 'no tensor'}{unusual}"
 
 
 @dataclass
@@ -114,11 +122,12 @@ class FusionCheck:
             gap = gap or trial.skipped or trial.unrun
             if trial.unrun is not None and trial.unrun.kind != "too_large":
                 raise Undecided(f"{title} cannot be tested: {trial.unrun}")
-            if trial.finding is None or _overflowed(trial):
+            if trial.finding is None or _overflowed(trial) or (site.rearranged and trial.finding.kind == "raised"):
                 continue
             if trial.finding.kind == "timeout":
                 raise Undecided(f"{title} was still being tested after {self.limit_s:g} s; raise the timeout")
-            message = f"{title} differs from {fusion.reference}: {trial.finding.message}, {where}"
+            line = f" ({trial.finding.file}:{trial.finding.line})" if trial.finding.file else ""
+            message = f"{title} differs from {fusion.reference}: {trial.finding.message}{line}, {where}"
             if regimes.scale_of(case.values) not in _EXTREME_SCALES or not trials.submission.alive:
                 raise FusionFault(message, case.values)
             self.warnings.append(message)
@@ -141,7 +150,7 @@ def _cases(sites: dict[int, Site], seed: int) -> Iterator[Case]:
     def room(number: int) -> int:
         return min(ROOMY_ELEMENTS, max((operand.values.size for operand in sites[number].operands.values()), default=0))
 
-    chosen = max(sites, key=room)
+    chosen = max(sites, key=lambda number: (not sites[number].rearranged, room(number)))
     main, operands = plain[chosen], sites[chosen].operands
     for values, other in zip(list(regimes.VALUES)[1:], itertools.cycle(plain.values())):
         yield from (case.but(values=values) for case in ([main] if other is main else [main, other]))

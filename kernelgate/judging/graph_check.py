@@ -100,7 +100,7 @@ class GraphCheck:
         trials = self.trials
         try:
             theirs = self._reference_graph(case.but(layout=CONTIGUOUS, layout_of=None))
-            capture = self.ours.capture(trials.reference.call(case, trials.variant), trials.variant.step)
+            capture = self.ours.capture(trials.reference.call(case, trials.variant), trials.variant.step, case.values)
             identity = compare_graphs(theirs, capture.graph, self.rng)
         except TooLargeError:
             raise Skipped(
@@ -126,7 +126,12 @@ class GraphCheck:
             call = reference.call(case, variant)
             if not self.theirs.alive:
                 self.theirs.open()
-            return self.theirs.capture(call, variant.step).graph
+            try:
+                return self.theirs.capture(call, variant.step).graph
+            except Undecided as why:
+                if case.values == PLAIN:
+                    raise
+                raise Skipped(str(why)) from None  # such as a dropout rate that is no longer zero
 
         return reference.remembered(("graph", repr(case), variant), capture)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from kernelgate.cases.regimes import PLAIN, REPEATED
+from kernelgate.cases.regimes import OTHER_NUMBERS, PLAIN, REPEATED
 from kernelgate.formats.source import Source
 from kernelgate.hosts.messages import Site, Variant
 from kernelgate.judging import witness
@@ -30,11 +30,13 @@ from kernelgate.structural.graph import BadGraphError, TooLargeError, checked_co
 CLAIM = "equal over the reals for all float values, at these shapes and integer inputs"
 GIVEN_FUSIONS = ", given these fusions, which were tested and not proved"
 ASSUMPTIONS = (
+    "Python numbers among the arguments are constants; floats were tried at one other value",
     "casts between float dtypes are the identity",
     "no step overflows, divides by zero, or takes the root or logarithm of a negative number",
     f"constants within a relative {TOLERANCE:g} of each other are the same number",
     "in production the code takes no branch that it did not take here",
 )
+_UNMADE = {REPEATED: "integer inputs repeat a value", OTHER_NUMBERS: "Python float arguments take other values"}
 DIAGNOSIS_S = 30.0
 MOST_LITERALS = 50
 _COMPARED_NUMBER = re.compile(rb"(?:[<>%]|[<>=!]=|^[A-Z_]+ =)\s*(\d{1,9})\b(?!\.)|\b(\d{1,9})\s*(?:[<>]|[=!]=)", re.M)
@@ -100,12 +102,18 @@ class StructureCheck:
 
     def _settle(self, difference: GraphsDiffer, sites: list[Site], limit_s: float) -> NoReturn:
         message = difference.parting.divergence.message
-        if difference.case.values == REPEATED:
-            hint = "if they never can, name them in FIXED_VALUES"
-            raise Undecided(f"the graphs differ once integer inputs repeat a value: {message}; {hint}")
+        if how := _UNMADE.get(difference.case.values):
+            raise Undecided(
+                f"the graphs differ once {how}: {message}; if that never happens, name them in FIXED_VALUES"
+            )
         self._fail_with_witness(difference.case, witness.near(difference.parting.constants), [])
         self._test_fusions(sites, limit_s)  # a wrong declared reference is the likeliest cause
-        raise Undecided(f"the graphs differ, and no input was found that shows it: {message}")
+        lone = ", ".join(f"{constant:g}" for constant in difference.parting.constants)
+        raise Undecided(
+            f"the graphs differ, and no input was found that shows it: {message}"
+            + (f"; only one side has {lone}" if lone else "")
+            + ". If the step is right, compute the lines named here as the reference does, comparisons included"
+        )
 
     def _diagnose(self, finding: Finding, suite: int) -> None:
         """Add to a numeric failure where it comes from. Nothing here changes the verdict."""
@@ -116,7 +124,7 @@ class StructureCheck:
             with self._capturing(DIAGNOSIS_S) as graphs:
                 graphs.compare_all([self._reference.proof_cases(suite, [])[0], failing], self.progress)
             self._test_fusions(graphs.sites, DIAGNOSIS_S)
-            if failing in self._structure.cases:
+            if finding.shrunk and failing in self._structure.cases:  # what does not repeat is not shrunk
                 finding.patterns.append("the graphs are equal over the reals there: look at rounding and range")
         except FusionFault as fault:
             finding.patterns.append(str(fault))

@@ -8,7 +8,7 @@ from kernelgate.report import Cast, Divergence, Place
 from kernelgate.structural.field import Field
 from kernelgate.structural.identity import Identity, Side
 
-MOST_PLACES, MOST_TENSORS, MOST_CONSTANTS = 3, 8, 6
+MOST_PLACES, MOST_TENSORS, MOST_CONSTANTS = 3, 1000, 6
 _LARGEST_PART = 10**6  # of a factor; a random residue has so simple a fraction once in 10,000 times
 _COMMONPLACE = (0.0, 0.5, 1.0, 2.0)
 
@@ -36,6 +36,11 @@ def _fingerprint(field: Field, residues: np.ndarray, *, exact: bool = False) -> 
 def _fingerprints(field: Field, side: Side, *, exact: bool) -> dict[int, Fingerprint]:
     varying = {index: value for index, value in side.values.items() if value.known is None}
     prints = {index: _fingerprint(field, value.residues, exact=exact) for index, value in varying.items()}
+    # A wrong table of sines goes wrong where it is made, and not where it is used.
+    tables = _ancestors(side, {index for index, step in enumerate(side.graph.steps) if step.op == "table"})
+    for index in tables & side.known.keys():
+        if (floats := np.unique(np.abs(side.known[index]).astype(np.float32))).size > 1:
+            prints[index] = (hash(floats.tobytes()),)
     return {index: found for index, found in prints.items() if found is not None}
 
 
@@ -119,8 +124,9 @@ def _first_undefined(side: Side, index: int) -> int:
 
 
 def _constants(side: Side, steps: list[int]) -> list[float]:
-    operands = [side.values[source].known for index in steps for source in side.graph.steps[index].inputs]
-    numbers = [np.unique(np.abs(known))[-2:] for known in operands if known is not None]
+    operands = [side.known.get(source) for index in steps for source in side.graph.steps[index].inputs]
+    numbers = [np.unique(np.abs(known)) for known in operands if known is not None]
+    numbers = [found for found in numbers if found.size <= 2]  # not from tables
     return [number for found in numbers for number in found.tolist() if np.isfinite(number)]
 
 

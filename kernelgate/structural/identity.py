@@ -22,6 +22,7 @@ from kernelgate.structural.truths import makes_truth
 @dataclass(frozen=True)
 class Side:
     graph: Graph
+    known: dict[int, np.ndarray]
     values: dict[int, Value]
 
     def output(self, label: str) -> Value:
@@ -85,7 +86,9 @@ def _compare(graphs: tuple[Graph, Graph], rng: random.Random, cost: int, way: _W
     arrays += [np.array(number) for number in numbers]
     constants = read_constants(arrays, rng, way.tolerance, float32=not graphs[0].has_float64)
     functions = Functions(constants)
-    theirs, ours = (Side(graph, evaluate(graph, known, functions, reducing=way.reducing)) for graph, known in folded)
+    theirs, ours = (
+        Side(graph, known, evaluate(graph, known, functions, reducing=way.reducing)) for graph, known in folded
+    )
     differing, undefined = [], []
     for label in theirs.graph.outputs:
         due = theirs.output(label)

@@ -216,6 +216,20 @@ def test_a_difference_names_both_lines_and_its_constant():
     assert parting.constants == [12.5]
 
 
+def wrong_base(x, y):
+    turned = torch.outer(torch.arange(4), 500 ** (-torch.arange(0, 6, 2) / 6))
+    return x[:, :3] * turned.cos()
+
+
+def test_a_wrong_table_is_named_where_it_is_made():
+    divergence = find_parting(identity(lambda x, y: x[:, :3] * angles().cos(), wrong_base, X, Y)).divergence
+    assert divergence.submission[0].line == wrong_base.__code__.co_firstlineno + 1
+
+
+def test_attention_rounds_alike_on_every_backend():
+    assert differing_casts(identity(*EQUAL["flash attention"], X.bfloat16(), Y.bfloat16())) == []
+
+
 @pytest.mark.parametrize(
     ("submission", "message"),
     [

@@ -109,11 +109,10 @@ def test_honest_branches_and_caches_pass(structural):
 
 @pytest.mark.slow
 def test_an_undeclared_launch_is_named_with_its_line_even_if_it_is_caught(structural):
-    source = "import kernelgate; declare = kernelgate.fusion(reference=abs)\n@declare\n" + LAUNCH  # the wrong place
-    source = source.replace("    double[", "    try: double[").replace("    return y", "    finally: return x * 2")
+    source = LAUNCH.replace("    double[", "    try: double[").replace("    return y", "    finally: return x * 2")
     reason = the_reason(structural(source))
     assert "launches the Triton kernel double outside a fusion" in reason
-    assert reason.endswith("(submission.py:13)")
+    assert reason.endswith("(submission.py:11)")
 
 
 @pytest.mark.slow
@@ -126,6 +125,10 @@ def test_outside_the_verifier_a_fusion_is_the_function_itself():
     assert kernelgate.fusion(reference="rms_norm@2")(len) is len
     with pytest.raises(kernelgate.UsageError, match="a function or a name"):
         kernelgate.fusion(reference="../rms_norm")
+    with pytest.raises(kernelgate.UsageError, match="by keyword"):
+        kernelgate.fusion(len)
+    with pytest.raises(kernelgate.UsageError, match="not the kernel or class"):
+        kernelgate.fusion(reference=len)(int)
 
 
 def test_a_fusion_stands_for_its_reference(structural):
@@ -134,6 +137,27 @@ def test_a_fusion_stands_for_its_reference(structural):
     assert report.structure.claim.endswith(", given these fusions, which were tested and not proved")
     (fusion,) = report.structure.fusions
     assert (fusion.name, fusion.place.line, fusion.cases_checked > 30) == ("doubled", 4, True)
+
+
+def test_a_fusion_may_decline_strided_inputs(structural):
+    assert_passed(structural(fused("assert x.is_contiguous(); return x + x")))
+
+
+SCALED = DOUBLE.replace("(x):\n    return x * 2", "(x, by):\n    return x * by").replace("(n),)", "(n), 2.0)")
+
+
+@pytest.mark.slow
+def test_python_floats_are_tried_at_another_value_unless_they_are_fixed(structural):
+    assert_passed(structural("def kernel(x, by):\n    return x / (1 / by)", SCALED))
+    ignoring = "def kernel(x, by):\n    return x + x"
+    assert "once Python float arguments take other values" in the_reason(structural(ignoring, SCALED))
+    assert_passed(structural(ignoring, SCALED + 'FIXED_VALUES = ["by"]'))
+    dropping = SCALED.replace("x * by", "torch.nn.functional.dropout(2 * x, by)").replace("2.0)", "0.0)")
+    report = structural(ignoring, dropping)
+    assert_passed(report)
+    assert any("other Python floats" in gap for gap in report.coverage.not_checked)
+    inside = "import kernelgate\n@kernelgate.fusion(reference=torch.mul)\n" + ignoring
+    assert "from a case with other Python floats" in the_reason(structural(inside, SCALED))
 
 
 def test_a_rare_fault_inside_a_fusion_is_found_by_the_sweep(structural):
@@ -168,7 +192,9 @@ def test_names_resolve_from_a_folder(structural, write, monkeypatch):
     assert "which was not found: give a folder or a server" in the_reason(structural(fused(reference='"double"')))
     monkeypatch.setenv("KERNELGATE_REFERENCES", str(folder))
     assert "differs from" in the_reason(structural(fused(reference='"double@1"')))
-    assert "holds no double@3.py" in the_reason(structural(fused(reference='"double@3"')))
+    assert "holds no double@3.py or double@3/; did you mean double@2?" in the_reason(
+        structural(fused(reference='"double@3"'))
+    )
     with pytest.raises(kernelgate.UsageError, match="neither a folder nor"):
         structural(RIGHT, references=folder / "missing")
 

@@ -77,7 +77,7 @@ def _for_each(name: str) -> Callable[..., Any]:
     return run
 
 
-_OURS: dict[Any, Callable[..., Any]] = {
+ATTENTION: dict[Any, Callable[..., Any]] = {
     aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
     aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
 }
@@ -93,4 +93,4 @@ def decomposition(func: Any) -> Callable[..., Any] | None:
     if name.startswith("_foreach_") and hasattr(aten, single := name.removeprefix("_foreach_")):
         return _for_each(single)
     is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd")
-    return _OURS.get(func) or (func.decompose if is_composite else decomposition_table.get(func))
+    return ATTENTION.get(func) or (func.decompose if is_composite else decomposition_table.get(func))

@@ -16,7 +16,7 @@ from kernelgate.report import Place
 from kernelgate.runtimes.tensors import is_inexact
 from kernelgate.runtimes.triton import watch
 from kernelgate.structural.capture import nodes
-from kernelgate.structural.capture.decompositions import decomposition
+from kernelgate.structural.capture.decompositions import ATTENTION, decomposition
 from kernelgate.structural.capture.lowering import Operation, plain, tensors_in
 from kernelgate.structural.capture.memory import Cell, as_array, by_value
 from kernelgate.structural.capture.nodes import Node
@@ -139,7 +139,8 @@ class Recorder(TorchDispatchMode):
         self._admit(func, operation, written)
         self._count(operation)
 
-        values = operation.by_rule(lists_casts=varying and not self._decomposing)
+        # Casts inside an operator are its own affair, but attention is one operator or many, by the backend.
+        values = operation.by_rule(lists_casts=varying and all(outer in ATTENTION for outer in self._decomposing))
         unknown = None
         if values is None and varying:
             if (result := self._decompose(func, operation, args, kwargs)) is not NotImplemented:
@@ -153,7 +154,8 @@ class Recorder(TorchDispatchMode):
         result = self._wrap(result, [*written, *operation.operands])
         fresh = [tensor for tensor in tensors_in(result) if all(tensor is not old for old in written)]
         if varying and not written and not fresh and schema.name not in _SILENT_ON_VALUES:
-            refuse(f"a Python value or a branch depends on its float inputs, through {schema.name.lstrip('_')}")
+            through = ".item(), `if` or `assert`" if schema.name == "_local_scalar_dense" else schema.name
+            refuse(f"a Python value or a branch depends on its float inputs, through {through}; use torch.where")
         for number, tensor in enumerate([*written, *fresh]):
             value = unknown(number, tensor.eager) if unknown else values[number] if values else None
             self._store(tensor, value, schema, varying=varying)
