@@ -18,6 +18,7 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith("KERNELGATE_")]:
         del os.environ[name]
     os.environ["KERNELGATE_DEVICE"] = "cpu"
+    os.environ["KERNELGATE_REFERENCE_TIMEOUT"] = "1500"  # the Llama example needs half of the default on a fast machine
 
 
 def pytest_collection_modifyitems(config, items):
