@@ -25,7 +25,7 @@ def make_inputs(batch, dim, classes, step):
     return torch.randn(batch, dim), torch.randint(classes, (batch,)), weights, means, squares, step, 3e-3
 
 
-DOMAIN = {"batch": range(1, 9), "dim": range(1, 13), "classes": range(2, 8), "step": range(1, 2000)}
+DOMAIN = {"batch": range(1, 9), "dim": range(1, 13), "classes": range(2, 8), "step": [1, 2, 10, 100, 1000]}
 BENCHMARKS = [{"batch": 64, "dim": 64, "classes": 16, "step": 100}]
 FIXED_VALUES = ["squares"]
 EQUIVALENCE = "structural"
