@@ -35,7 +35,6 @@ class TracedInvocation(Invocation):
         for name, tensor in self.inputs.items():
             if id(tensor) not in traced:
                 traced[id(tensor)] = recorder.adopt(name, tensor, fixed=name in seeds)
-        self._originals = self.inputs
         self.inputs = {name: traced[id(tensor)] for name, tensor in self.inputs.items()}
         self._args, self._kwargs = nesting.decode(call.arguments, self.inputs)
         for part in self._module.modules() if self._module is not None else ():
