@@ -19,6 +19,7 @@ Verdict = Literal["passed", "failed", "inconclusive", "error"]
 Level = Literal["numeric", "bitwise", "structural"]
 Precision = Literal["full", "tf32", "input"]
 Standing = Literal["holds", "differs", "not_shown", "not_checked"]
+Side = Literal["submission", "reference", "compiled", "rival"]
 Label = bool | int | float | Text | None
 Point = dict[Text, Label]
 
@@ -57,6 +58,17 @@ class Mismatch(BaseModel):
         return not any(word in self.actual + self.expected for word in ("inf", "nan"))
 
 
+class ErrorMap(BaseModel):
+    """Error over allowance in a failing tensor. Its last dimension runs across, and all the others run down."""
+
+    tensor: Text
+    case: Case  # often larger than the smallest failing case, which has too few elements to show a pattern
+    shape: list[int]
+    rows_per_cell: int
+    columns_per_cell: int
+    cells: list[list[float]]  # the worst ratio in each: over 1 is wrong, and none exceeds 1e6
+
+
 class Finding(BaseModel):
     """One fact against a submission."""
 
@@ -65,6 +77,7 @@ class Finding(BaseModel):
     case: Case | None = None
     shrunk: bool = False  # smaller cases were tried, and `case` is the smallest that failed
     mismatch: Mismatch | None = None
+    error_map: ErrorMap | None = None
     patterns: list[Text] = []
     file: Text | None = None
     line: int | None = None
@@ -134,6 +147,30 @@ class Speedup(BaseModel):
     high: float
 
 
+class Cost(BaseModel):
+    """What one call took at one benchmark. Where gradients are checked, a call is both passes."""
+
+    median_ms: float
+    rounds_ms: list[float]  # for one call, in each round
+    forward_ms: float | None = None
+    backward_ms: float | None = None
+    first_call_ms: float | None = None  # with any compiling and tuning that this size needs
+    peak_bytes: int | None = None  # of tensors, beyond the inputs
+    speedup: Speedup | None = None  # of the submission over this
+
+
+class Roofline(BaseModel):
+    """The least that a call must do, against what the device can do."""
+
+    operations: int
+    bytes: int
+    operations_per_s: float
+    bytes_per_s: float
+    bound: Literal["compute", "memory"]
+    floor_ms: float
+    share: float  # the floor over the submission's time
+
+
 class Timing(BaseModel):
     point: Point
     reference_median_ms: float
@@ -141,6 +178,17 @@ class Timing(BaseModel):
     speedup: Speedup
     rounds: int
     calls_per_round: int
+    costs: dict[Side, Cost] = {}
+    roofline: Roofline | None = None
+
+
+class Rival(BaseModel):
+    """Another submission, judged in the same run and timed in the same rounds."""
+
+    name: Text
+    verdict: Verdict
+    reason: Text | None = None  # why it was not timed
+    speedup: Speedup | None = None  # its time over the submission's
 
 
 class Rule(BaseModel):
@@ -152,12 +200,23 @@ class Rule(BaseModel):
     rtol: float = 0.0
 
 
+class CaseCount(BaseModel):
+    """How the cases with one kind of size, values or layout ended."""
+
+    aspect: Text  # a key of DOMAIN, "values", "layout" or "upstream"
+    label: Text
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+
+
 class Coverage(BaseModel):
     cases_checked: int = 0
     cases_skipped: int = 0
     largest_point: Point | None = None
     worst_ratio: float = 0.0  # of error to allowance among passed cases; below 0.5 it is an upper bound
     not_checked: list[Text] = []
+    counts: list[CaseCount] = []
 
 
 class CompiledKernel(BaseModel):
@@ -199,7 +258,10 @@ class Report(BaseModel):
     equivalence: Equivalence = Equivalence()
     structure: Structure | None = None
     speedup: Speedup | None = None
+    speedup_over_compiled: Speedup | None = None
+    rival: Rival | None = None
     timings: list[Timing] = []
+    load_s: float | None = None  # importing the submission, and building what it builds then
     rule: Rule | None = None
     coverage: Coverage = Coverage()
     kernels: list[CompiledKernel] = []

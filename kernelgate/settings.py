@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, InstanceOf, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from kernelgate.errors import UsageError
+from kernelgate.formats.source import Source
 from kernelgate.named import Resolver, no_references
 from kernelgate.report import Level
 
@@ -44,11 +45,14 @@ class Options(BaseModel):
     timeout: Timeout = DEFAULT_TIMEOUT_S
     equivalence: Level | None = None
     entry: str | None = None
+    compiled_baseline: bool = False
+    rival: InstanceOf[Source] | None = None
+    rival_entry: str | None = None
     save_inputs: Path | None = None
     resolve: Resolver = no_references
     references: str | None = None  # where `resolve` looks, for the replay command
 
-    @field_validator("entry")
+    @field_validator("entry", "rival_entry")
     @classmethod
     def _names_a_function(cls, entry: str | None) -> str | None:
         if entry is not None and (len(entry) > MAX_ENTRY_CHARS or not re.fullmatch(r"[\w.-]+:\w+", entry)):
