@@ -13,6 +13,7 @@ from kernelgate.formats.source import Source
 from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.compilation import CompileCheck
+from kernelgate.judging.counts import count_cases
 from kernelgate.judging.endings import Failed, NotJudged, Undecided
 from kernelgate.judging.evidence import save_inputs
 from kernelgate.judging.examination import Examination
@@ -22,7 +23,7 @@ from kernelgate.judging.screening import screen
 from kernelgate.judging.structure import StructureCheck, capture_warnings
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, NUMERIC_FINDINGS, Trials, finding_for
-from kernelgate.report import Environment, Equivalence, Finding, Progress, Report, Screening, printable
+from kernelgate.report import CaseCount, Environment, Equivalence, Finding, Progress, Report, Screening, printable
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.policy import BASELINE
 from kernelgate.settings import MIB, JudgeSettings, Options
@@ -130,6 +131,7 @@ class Judge:
         submission = Runner(self.server, source, options.timeout, **loading, budget=LARGE_BUDGET, follow=is_structural)
         compile_check = CompileCheck(self._compiler, source, options.entry, spec.is_module, self.settings.triton_target)
         tally = Tally(spec)
+        counts: list[CaseCount] = []
 
         @cleanup.callback
         def write_up() -> None:
@@ -138,6 +140,7 @@ class Judge:
             gaps, report.coverage = report.coverage.not_checked, tally.coverage()
             report.coverage.not_checked += [*gaps, *plan.not_checked, *plan.unaffordable_benchmarks]
             report.coverage.not_checked += [compile_check.gap] if compile_check.gap else []
+            report.coverage.counts = counts
             report.notes += sorted(tally.notes)
             report.warnings += compile_check.warnings
             report.equivalence.bitwise = "differs" if tally.bits_differ else "not_checked"
@@ -152,6 +155,7 @@ class Judge:
         except ProblemError as error:
             raise Failed(finding_for(error.problem, None, submission)) from None
         trials = Trials(reference, submission, report.rule, entry.step)
+        cleanup.callback(lambda: counts.extend(count_cases(spec, trials.endings.values())))
         examination = Examination(trials, plan, tally, compile_check, report, progress)
         try:
             if is_structural:

@@ -10,17 +10,23 @@ from kernelgate.formats.spec import Axis
 from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.endings import NotJudged, Undecided
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
+from kernelgate.numeric.error_map import error_map
 from kernelgate.numeric.patterns import describe_shape, describe_size
-from kernelgate.report import Case, Finding, Point, Precision
+from kernelgate.report import Case, ErrorMap, Finding, Point, Precision
 from kernelgate.text import describe_layout, describe_point, describe_values
 
 MOST_TRIALS = 400
 MOST_SECONDS = 30.0
 MOST_SCOUTS = 40
 CLEAR_RATIO = 10.0
+ROOMY_ELEMENTS, MOST_ROOMIER = 256, 3
 _CONFIRMATIONS = 3
 QUICK_LOAD_S = 2.0  # a submission that builds an extension is not started again
 _LOOSER: dict[Precision, list[Precision]] = {"full": ["tf32", "input"], "tf32": ["input"], "input": []}
+
+
+def _mapped(trial: Trial) -> ErrorMap | None:
+    return error_map(trial.comparison, trial.case) if trial.comparison else None
 
 
 class Explainer:
@@ -44,7 +50,7 @@ class Explainer:
             self._trials.submission.close()
             if self._passes(first.case):
                 pattern = "right in a new process: it depends on earlier calls, or differs from run to run"
-                return first.finding.model_copy(update={"patterns": [pattern]})
+                return first.finding.model_copy(update={"patterns": [pattern], "error_map": _mapped(first)})
         if 1 < first.ratio < CLEAR_RATIO:
             self._first = first = self._clearest()
         self._least_ratio = min(first.ratio / 2, CLEAR_RATIO)
@@ -57,7 +63,26 @@ class Explainer:
             *self._of_sizes(case),
             *self._of_precision(case),
         ]
-        return smallest.finding.model_copy(update={"shrunk": True, "patterns": patterns})
+        update = {"shrunk": True, "patterns": patterns, "error_map": _mapped(self._roomiest(smallest))}
+        return smallest.finding.model_copy(update=update)
+
+    def _roomiest(self, smallest: Trial) -> Trial:
+        """The same fault in enough elements to show its shape."""
+        if smallest.comparison is None:
+            return smallest
+        label = smallest.comparison.label
+
+        def elements(trial: Trial | None) -> int:
+            comparison = trial and trial.comparison
+            return comparison.ratios.size if comparison and comparison.label == label else 0
+
+        tried = [trial for (_, precision), trial in self._tried.items() if trial and precision is None]
+        best = max([smallest, self._first, *tried], key=elements)
+        for case in self._suite[len(self._suite) * 2 // 3 :][:MOST_ROOMIER]:
+            if elements(best) < ROOMY_ELEMENTS:
+                trial = self._attempt(smallest.case.but(point=smallest.case.point | self._spec.sizes(case.point)))
+                best = trial if trial and elements(trial) > elements(best) else best
+        return best
 
     def _attempt(self, case: Case, precision: Precision | None = None) -> Trial | None:
         key = repr(case), precision

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from kernelgate.hosts.messages import Expectation, Outcome, Problem, ProblemError, Variant, is_output
+from kernelgate.judging.counts import Ending
 from kernelgate.judging.endings import NotJudged, Skipped, Undecided
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.runner import Runner
@@ -45,11 +46,17 @@ class Trials:
     def __init__(self, reference: ReferenceHandle, submission: Runner, rule: Rule, step: bool) -> None:
         self.reference, self.submission, self.rule = reference, submission, rule
         self.variant = Variant(step=step)
+        self.endings: dict[str, tuple[Case, Ending]] = {}  # under the rule itself, those of shrinking too
 
     def attempt(
         self, case: Case, budget: int = ORDINARY_BUDGET, *, precision: Precision | None = None, poison: bool = True
     ) -> Trial:
-        precision = precision or self.rule.precision
+        trial = self._attempt(case, budget, precision or self.rule.precision, poison)
+        if precision is None and self.endings.get(key := repr(case), (case, None))[1] != "failed":
+            self.endings[key] = case, "passed" if trial.passed else "failed" if trial.finding else "skipped"
+        return trial
+
+    def _attempt(self, case: Case, budget: int, precision: Precision, poison: bool) -> Trial:
         try:
             call = self.reference.call(case, self.variant)
             try:
@@ -66,7 +73,7 @@ class Trials:
             if outcome.state_differs and self.variant.vary_state:
                 # Its own parameters come from the seed, and match ours only while those stay as built.
                 self.variant = self.variant.model_copy(update={"vary_state": False})
-                return self.attempt(case, budget, precision=precision, poison=poison)
+                return self._attempt(case, budget, precision, poison)
             return self.assess(case, outcome, precision)
         except Skipped as reason:
             return Trial(case, skipped=str(reason))

@@ -88,3 +88,43 @@ def test_differences_from_run_to_run_are_reported(verify):
     assert_passed(report)
     assert any("differs from run to run" in note for note in report.notes)
     assert verify(RIGHT).notes == []
+
+
+GRID = """
+def reference(x):
+    return x * 2
+
+def make_inputs(rows, cols):
+    return (torch.randn(rows, cols),)
+
+DOMAIN = {"rows": range(1, 70), "cols": range(1, 200)}
+"""
+WHOLE_BLOCKS_ONLY = """
+def kernel(x):
+    y = x * 2
+    y[:, x.shape[1] // 16 * 16 :] = float("nan")
+    return y
+"""
+
+
+def test_the_error_map_shows_a_bad_tail_in_a_tensor_large_enough_to_see_it(verify):
+    finding = the_finding(verify(WHOLE_BLOCKS_ONLY, GRID))
+    picture = finding.error_map
+    rows, cols = picture.shape
+    assert finding.case.point == {"rows": 1, "cols": 1}
+    assert rows * cols >= 256 and picture.case.point == {"rows": rows, "cols": cols}
+    assert len(picture.cells) == -(-rows // picture.rows_per_cell) <= 32
+    wrong = [start >= cols // 16 * 16 for start in range(0, cols, picture.columns_per_cell)]
+    assert all([ratio > 1 for ratio in row] == wrong for row in picture.cells)
+    assert max(map(max, picture.cells)) == 1e6
+
+
+def test_counts_say_which_sizes_values_and_layouts_passed(verify):
+    counts = {(c.aspect, c.label): c for c in verify(WHOLE_BLOCKS_ONLY, GRID).coverage.counts}
+    assert counts["cols", "16"].passed and not counts["cols", "16"].failed
+    assert counts["cols", "1"].failed and not counts["cols", "1"].passed
+
+    coverage = verify("def kernel(x):\n    assert x.is_contiguous()\n    return x * 2", GRID).coverage
+    counts = {(c.aspect, c.label): c for c in coverage.counts}
+    assert counts["layout", "transposed"].skipped and not counts["layout", "contiguous"].skipped
+    assert not any(count.failed for count in coverage.counts)
