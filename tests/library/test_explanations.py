@@ -90,7 +90,7 @@ def test_differences_from_run_to_run_are_reported(verify):
     assert verify(RIGHT).notes == []
 
 
-GRID = """
+WIDE = """
 def reference(x):
     return x * 2
 
@@ -108,7 +108,7 @@ def kernel(x):
 
 
 def test_the_error_map_shows_a_bad_tail_in_a_tensor_large_enough_to_see_it(verify):
-    finding = the_finding(verify(WHOLE_BLOCKS_ONLY, GRID))
+    finding = the_finding(verify(WHOLE_BLOCKS_ONLY, WIDE))
     picture = finding.error_map
     rows, cols = picture.shape
     assert finding.case.point == {"rows": 1, "cols": 1}
@@ -120,11 +120,11 @@ def test_the_error_map_shows_a_bad_tail_in_a_tensor_large_enough_to_see_it(verif
 
 
 def test_counts_say_which_sizes_values_and_layouts_passed(verify):
-    counts = {(c.aspect, c.label): c for c in verify(WHOLE_BLOCKS_ONLY, GRID).coverage.counts}
+    counts = {(c.aspect, c.label): c for c in verify(WHOLE_BLOCKS_ONLY, WIDE).coverage.counts}
     assert counts["cols", "16"].passed and not counts["cols", "16"].failed
     assert counts["cols", "1"].failed and not counts["cols", "1"].passed
 
-    coverage = verify("def kernel(x):\n    assert x.is_contiguous()\n    return x * 2", GRID).coverage
+    coverage = verify("def kernel(x):\n    assert x.is_contiguous()\n    return x * 2", WIDE).coverage
     counts = {(c.aspect, c.label): c for c in coverage.counts}
     assert counts["layout", "transposed"].skipped and not counts["layout", "contiguous"].skipped
     assert not any(count.failed for count in coverage.counts)
