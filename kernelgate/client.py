@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from kernelgate.errors import BadFileError, ServiceError, UsageError
 from kernelgate.formats import archives
 from kernelgate.formats.source import Source
-from kernelgate.records import Leaderboard, ReferenceList, ReferenceRecord, Role, SubmissionRecord, TokenRecord
+from kernelgate.records import Leaderboard, NewToken, ReferenceList, ReferenceRecord, Role, SubmissionRecord
 from kernelgate.report import Progress, printable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -97,9 +97,9 @@ class Client:
         query = _given({"version": version, "hardware": hardware, "limit": limit})
         return self._request(Leaderboard, "GET", f"/references/{quote(name, safe='')}/leaderboard", params=query)
 
-    def create_token(self, user: str, *, role: Role | None = None) -> TokenRecord:
+    def create_token(self, user: str, *, role: Role | None = None) -> NewToken:
         """Admins only. A new user is a submitter unless `role` says otherwise."""
-        return self._request(TokenRecord, "POST", "/tokens", json=_given({"user": user, "role": role}))
+        return self._request(NewToken, "POST", "/tokens", json=_given({"user": user, "role": role}))
 
     def _reference_source(self, reference: str) -> Source:
         """Named `name@version`, also when asked for the latest."""

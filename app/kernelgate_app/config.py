@@ -1,6 +1,7 @@
 """The service's settings. The server and the workers read the same KERNELGATE_* variables."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -19,10 +20,15 @@ class ServiceSettings(BaseSettings):
     database_url: str | None = None
     broker_url: str | None = None
     admin_token: SecretStr | None = None
+    public: bool = False
     max_upload_mb: int = Field(16, ge=1, le=64)
+    max_per_minute: int = Field(6000, ge=1, le=10**7)
+    max_queued: int = Field(20_000, ge=1, le=10**6)
     timeout: Timeout = DEFAULT_TIMEOUT_S
     lease_seconds: float = Field(30.0, ge=1, le=3600)
     max_attempts: int = Field(3, ge=1, le=100)
+    drain_seconds: float = Field(300.0, ge=0, le=86_400)
+    log_format: Literal["text", "json"] = "text"
     hardware: str | None = Field(None, pattern=f"^{NAME_PATTERN}$")
     allow_unsandboxed: bool = False
 

@@ -4,20 +4,18 @@ import contextlib
 import threading
 from collections.abc import AsyncIterator
 from importlib import metadata
-from pathlib import Path
 
 from fastapi import FastAPI
-from fastapi.staticfiles import StaticFiles
 
 from kernelgate_app import sweeper
-from kernelgate_app.api import problems, routes
+from kernelgate_app.api import routes
 from kernelgate_app.api.context import Service
 from kernelgate_app.api.limits import BodyLimit
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store import users
 from kernelgate_app.store.database import open_database
-from kernelgate_app.web import pages
+from kernelgate_app.web import site
 
 
 def create_app(settings: ServiceSettings, admin_token: str) -> FastAPI:
@@ -41,14 +39,13 @@ def create_app(settings: ServiceSettings, admin_token: str) -> FastAPI:
         summary="Checks that a kernel equals its PyTorch reference, and how much faster it is.",
         version=metadata.version("kernelgate"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
     )
     app.state.service = service
     app.add_middleware(BodyLimit, max_mb=settings.max_upload_mb)
-    problems.install(app, pages.problem_page)
     app.include_router(routes.router)
-    app.include_router(pages.router)
-    app.mount("/static", StaticFiles(directory=Path(pages.__file__).parent / "static"))
+    site.install(app)
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str]:

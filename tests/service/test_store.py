@@ -152,6 +152,6 @@ def test_handing_a_job_back_is_not_held_against_it(database, swept):
 
 def test_changing_the_admin_token_retires_the_old_one_only(database):
     with database.begin() as session:
-        made = users.create_token(session, "admin", None)[1]
+        made = users.create_token(session, users.authenticate(session, "first"), None, None).token
         users.set_first_token(session, "second")
         assert [bool(users.authenticate(session, token)) for token in ("first", "second", made)] == [False, True, True]

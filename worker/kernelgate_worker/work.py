@@ -7,9 +7,8 @@ from sqlalchemy.exc import OperationalError
 
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.judge import Judge, replay_command
-from kernelgate.settings import Options
 from kernelgate_app.config import ServiceSettings
-from kernelgate_app.store import jobs, references, results, sources
+from kernelgate_app.store import jobs, references, results, sources, submissions
 from kernelgate_app.store.database import Database
 from kernelgate_app.store.jobs import Claim
 from kernelgate_app.store.models import ReferenceVersion, Submission
@@ -70,7 +69,8 @@ class Worker:
             row = session.get_one(Submission, claim.id)
             reference = sources.load(session, row.reference.digest, row.reference.title)
             submission = sources.load(session, row.digest, row.filename)
-        options = Options(entry=row.entry, benchmark=row.benchmark, timeout=self.settings.timeout, resolve=self._named)
+            options = submissions.options_of(session, row, self.settings.timeout)
+        options.resolve = self._named
         report = self.judge.verify(reference, submission, options, lease.report)
         # The replay is run on the user's own copies of the files.
         own_copy = REFERENCE_FILE if len(reference.files) == 1 else row.reference.name

@@ -7,7 +7,6 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from kernelgate.records import Role
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.errors import RefusedError
@@ -48,14 +47,14 @@ def _caller(service: TheService, bearer: _Bearer) -> User:
     return service.user_of(bearer.credentials if bearer else None)
 
 
+def _reader(service: TheService, bearer: _Bearer) -> User | None:
+    return None if bearer is None and service.settings.public else _caller(service, bearer)
+
+
 def _visitor(request: Request, service: TheService, bearer: _Bearer) -> User:
     return service.user_of(bearer.credentials if bearer else request.cookies.get(COOKIE))
 
 
 Caller = Annotated[User, Depends(_caller)]
+Reader = Annotated[User | None, Depends(_reader)]  # None: anyone, on a public service
 Visitor = Annotated[User, Depends(_visitor)]
-
-
-def require_role(user: User, role: Role, doing: str) -> None:
-    if not users.has_role(user, role):
-        raise RefusedError(403, f"{doing} needs the role {role}, and {user.name} has the role {user.role}")

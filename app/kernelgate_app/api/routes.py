@@ -1,7 +1,6 @@
 """The routes under /api/v1."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable
 from typing import Annotated, TypeVar
@@ -10,10 +9,10 @@ from fastapi import APIRouter, Form, Query, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from kernelgate.formats.source import MAX_NAME_CHARS, Source
-from kernelgate.records import Leaderboard, ReferenceList, ReferenceRecord, Role, SubmissionRecord, TokenRecord
+from kernelgate.records import Leaderboard, NewToken, ReferenceList, ReferenceRecord, Role, SubmissionRecord
 from kernelgate.settings import Options, validated
-from kernelgate_app.api.context import Caller, Service, TheService, require_role
+from kernelgate_app.api import intake
+from kernelgate_app.api.context import Caller, Service, TheService
 from kernelgate_app.api.problems import MEDIA_TYPE, Problem
 from kernelgate_app.config import NAME_PATTERN
 from kernelgate_app.store import leaderboards, references, sources, submissions, users
@@ -37,12 +36,6 @@ class TokenRequest(BaseModel):
     role: Role | None = None
 
 
-def _source(file: UploadFile) -> Source:
-    name = re.split(r"[/\\]", file.filename or "")[-1]
-    name = "".join(char if char.isprintable() else "_" for char in name)[-MAX_NAME_CHARS:]
-    return Source.from_bytes(name or "upload.py", file.file.read())
-
-
 async def _until_ended(service: Service, read: Callable[[], Job], wait_s: float) -> Job:
     """A waiting request holds no thread and no connection between its looks."""
     deadline, pause_s = time.monotonic() + min(wait_s, LONGEST_WAIT_S), _FIRST_POLL_S
@@ -60,11 +53,7 @@ def register_reference(
     service: TheService, user: Caller, name: Annotated[str, Form()], file: UploadFile, response: Response
 ) -> ReferenceRecord:
     """Store the next version of a reference. It takes submissions at once, and a worker screens it."""
-    require_role(user, "maintainer", "registering a reference")
-    source = _source(file).as_reference()
-    with service.database.begin() as session:
-        reference, is_new = references.register(session, user, name, source)
-    service.waker.wake(None)
+    reference, is_new = intake.register(service, user, name, file)
     response.status_code = 201 if is_new else 200
     return references.record(reference)
 
@@ -120,12 +109,7 @@ def submit(
 ) -> SubmissionRecord:
     """Queue a Python file, or a .zip or .tar.gz archive."""
     options = validated(Options, entry=entry, benchmark=benchmark)
-    source = _source(file)
-    with service.database.begin() as session:
-        submission = submissions.add(session, user, references.resolve(session, reference), source, options, hardware)
-        record = submissions.record(submission, user)
-    service.waker.wake(hardware)
-    return record
+    return intake.submit(service, user, reference, [file], options, hardware)[0]
 
 
 @router.get("/submissions/{submission_id}")
@@ -134,15 +118,13 @@ async def get_submission(service: TheService, user: Caller, submission_id: str, 
 
     def read() -> SubmissionRecord:
         with service.database() as session:
-            return submissions.record(submissions.find(session, submission_id), user)
+            return submissions.record(submissions.find(session, submission_id, user), user)
 
     return await _until_ended(service, read, wait)
 
 
 @router.post("/tokens", status_code=201)
-def create_token(service: TheService, user: Caller, request: TokenRequest) -> TokenRecord:
+def create_token(service: TheService, user: Caller, request: TokenRequest) -> NewToken:
     """Make a token, and its user if need be. The token is shown only here."""
-    require_role(user, "admin", "creating a token")
     with service.database.begin() as session:
-        owner, token = users.create_token(session, request.user, request.role)
-    return TokenRecord.model_validate({"user": owner.name, "role": owner.role, "token": token})
+        return users.create_token(session, user, request.user, request.role)

@@ -16,6 +16,7 @@ from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store.models import Base
 
 Database = sessionmaker[Session]
+CHANGES_CHANNEL = "kernelgate_changes"
 _MIGRATION_LOCK = 0x6B67617465
 _BUSY_TIMEOUT_S = 30
 
@@ -63,27 +64,36 @@ def migrate(engine: Engine) -> None:
     config = Config()
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     with engine.begin() as connection:
-        is_sqlite = engine.dialect.name == "sqlite"
-        connection.exec_driver_sql(
-            "BEGIN IMMEDIATE" if is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
-        )
+        lock = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if engine.dialect.name == "sqlite" else lock)
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
 
 
-def _is_sqlite(session: Session) -> bool:
+def is_sqlite(session: Session) -> bool:
     return session.get_bind().dialect.name == "sqlite"
 
 
 def clock(session: Session) -> ColumnElement[float]:
     """Seconds since 1970 by the database's clock, the only one that all machines share."""
-    if _is_sqlite(session):
+    if is_sqlite(session):
         return literal_column("((julianday('now') - 2440587.5) * 86400.0)", Double)
     return literal_column("CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS double precision)", Double)
 
 
+def insert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
+    """An insert that can be told what to do on a conflict."""
+    return sqlite.insert(table) if is_sqlite(session) else postgresql.insert(table)
+
+
 def insert_if_new(session: Session, table: type[Base], **values: object) -> bool:
     """False when a unique key is already taken, which leaves the transaction usable."""
-    insert = sqlite.insert(table) if _is_sqlite(session) else postgresql.insert(table)
     key = next(iter(table.__table__.primary_key))
-    return session.execute(insert.values(**values).on_conflict_do_nothing().returning(key)).first() is not None
+    statement = insert(session, table).values(**values).on_conflict_do_nothing()
+    return session.execute(statement.returning(key)).first() is not None
+
+
+def announce_change(session: Session) -> None:
+    """Tell servers, at the commit, to look at the jobs that clients wait for. On SQLite they see any commit."""
+    if not is_sqlite(session):
+        session.connection().exec_driver_sql(f"NOTIFY {CHANGES_CHANNEL}")

@@ -3,7 +3,19 @@
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, DateTime, Double, ForeignKey, Index, LargeBinary, MetaData, String, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Double,
+    ForeignKey,
+    Index,
+    LargeBinary,
+    MetaData,
+    String,
+    UniqueConstraint,
+    false,
+)
 from sqlalchemy.engine import Dialect
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from sqlalchemy.types import TypeDecorator
@@ -47,6 +59,9 @@ class User(Base):
     name: Mapped[str] = mapped_column(String(64), unique=True)
     role: Mapped[str] = mapped_column(String(16))
     created_at: Mapped[datetime] = mapped_column(default=now)
+    # For the limits: when the uploads so far will have been paid for, and no fewer than the unfinished submissions.
+    paid_until: Mapped[float] = mapped_column(server_default="0")
+    unfinished_bound: Mapped[int] = mapped_column(server_default="0")
 
 
 class Token(Base):
@@ -56,6 +71,20 @@ class Token(Base):
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     digest: Mapped[str] = mapped_column(String(64), unique=True)
     is_first: Mapped[bool] = mapped_column(default=False)  # set at start-up, and replaced when the setting changes
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    label: Mapped[str] = mapped_column(String(100), server_default="")
+    revoked_at: Mapped[datetime | None]
+
+    user: Mapped[User] = relationship(lazy="joined", innerjoin=True)
+
+
+class PageSession(Base):
+    """A browser that has signed in."""
+
+    __tablename__ = "page_sessions"
+
+    digest: Mapped[str] = mapped_column(String(64), primary_key=True)
+    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id", ondelete="CASCADE"))
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -93,10 +122,11 @@ class ReferenceVersion(Job, Base):
     digest: Mapped[str] = mapped_column(ForeignKey("source_trees.digest"))
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     screening: Mapped[Document | None]
+    unlisted_as: Mapped[str | None] = mapped_column(String(200))  # the file's name, if it came with a submission
 
     @property
     def title(self) -> str:
-        return f"{self.name}@{self.version}"
+        return self.unlisted_as or f"{self.name}@{self.version}"
 
 
 class Submission(Job, Base):
@@ -104,7 +134,12 @@ class Submission(Job, Base):
     __table_args__ = (
         Index("ix_submissions_queue", "status", "created_at"),
         Index("ix_submissions_recent", "created_at"),
-        Index("ix_submissions_board", "reference_id", "verdict", "hardware", "speedup"),
+        Index("ix_submissions_board", "reference_id", "verdict", "hardware", "speedup", "created_at"),
+        Index("ix_submissions_of_user", "user_id", "created_at"),
+        Index("ix_submissions_of_reference", "reference_id", "created_at"),
+        Index("ix_submissions_of_verdict", "verdict", "created_at"),
+        Index("ix_submissions_of_hardware", "hardware", "created_at"),
+        Index("ix_submissions_rejudged", "rejudge_of"),
     )
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
@@ -114,14 +149,96 @@ class Submission(Job, Base):
     filename: Mapped[str] = mapped_column(String(200))
     entry: Mapped[str | None] = mapped_column(String(200))
     benchmark: Mapped[bool]
+    private: Mapped[bool] = mapped_column(default=False, server_default=false())
+    compiled_baseline: Mapped[bool] = mapped_column(default=False, server_default=false())
+    equivalence: Mapped[str | None] = mapped_column(String(16))
+    timeout: Mapped[float | None]
+    rival_digest: Mapped[str | None] = mapped_column(ForeignKey("source_trees.digest"))
+    rival_name: Mapped[str | None] = mapped_column(String(200))
+    rival_entry: Mapped[str | None] = mapped_column(String(200))
+    sender_id: Mapped[int] = mapped_column(ForeignKey("users.id"))  # whose turns in the queue it takes
+    rejudge_of: Mapped[str | None] = mapped_column(ForeignKey("submissions.id"))
+    disqualification: Mapped[Document | None]
     report: Mapped[Document | None] = mapped_column(deferred=True)
     # Copied from the report, for lists and leaderboards.
     verdict: Mapped[str | None] = mapped_column(String(16))
-    hardware: Mapped[str | None] = mapped_column(String(64))
+    hardware: Mapped[str | None] = mapped_column(String(64))  # until then, the hardware wanted
     bitwise: Mapped[bool | None]
+    structural: Mapped[bool | None]
+    interpreted: Mapped[bool | None]
     speedup: Mapped[float | None]
     speedup_low: Mapped[float | None]
     speedup_high: Mapped[float | None]
 
     reference: Mapped[ReferenceVersion] = relationship(lazy="joined", innerjoin=True)
-    user: Mapped[User] = relationship(lazy="joined", innerjoin=True)
+    user: Mapped[User] = relationship(lazy="joined", innerjoin=True, foreign_keys=user_id)
+
+
+class Best(Base):
+    """A user's best timed, or best untimed, entry. Kept as results arrive, so that a leaderboard reads few rows."""
+
+    __tablename__ = "bests"
+
+    reference_id: Mapped[int] = mapped_column(ForeignKey("reference_versions.id"), primary_key=True)
+    hardware: Mapped[str] = mapped_column(String(64), primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"), primary_key=True)
+    timed: Mapped[bool] = mapped_column(primary_key=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey("submissions.id"))
+    score: Mapped[float]  # the speed-up; if untimed, 1 for interpreted Triton and otherwise 0
+
+
+class Milestone(Base):
+    """An entry that was the fastest on its leaderboard when its report arrived."""
+
+    __tablename__ = "milestones"
+
+    reference_id: Mapped[int] = mapped_column(ForeignKey("reference_versions.id"), primary_key=True)
+    hardware: Mapped[str] = mapped_column(String(64), primary_key=True)
+    speedup: Mapped[float] = mapped_column(primary_key=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey("submissions.id"))
+
+
+class Turn(Base):
+    """When workers of one hardware last took a job from one sender."""
+
+    __tablename__ = "turns"
+
+    hardware: Mapped[str] = mapped_column(String(64), primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(BigInteger)  # counts the turns on this hardware
+
+
+class Receipt(Base):
+    """What a request with an idempotency key made."""
+
+    __tablename__ = "receipts"
+    __table_args__ = (Index("ix_receipts_age", "created_at"),)
+
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"), primary_key=True)
+    key: Mapped[str] = mapped_column(String(200), primary_key=True)
+    fingerprint: Mapped[str] = mapped_column(String(64))
+    submission_ids: Mapped[list[str]] = mapped_column(JSON)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class Total(Base):
+    """Running sums for the metrics, written with each report."""
+
+    __tablename__ = "totals"
+
+    hardware: Mapped[str] = mapped_column(String(64), primary_key=True)
+    verdict: Mapped[str] = mapped_column(String(16), primary_key=True)
+    reports: Mapped[int] = mapped_column(BigInteger)
+    judging_s: Mapped[float]
+
+
+class WorkerPresence(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(String(32), primary_key=True)
+    name: Mapped[str] = mapped_column(String(200))
+    hardware: Mapped[str] = mapped_column(String(64))
+    environment: Mapped[Document]
+    job: Mapped[str | None] = mapped_column(String(80))
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    alive_until: Mapped[float]  # seconds since 1970, by the database's clock

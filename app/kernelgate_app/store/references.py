@@ -1,12 +1,13 @@
 """Named references. A version is never changed: new content makes the next one."""
 
 import difflib
+import hashlib
 import re
 
 from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session
 
-from kernelgate.formats.source import Source
+from kernelgate.formats.source import MAX_NAME_CHARS, REFERENCE_FILE, Source
 from kernelgate.records import ReferenceRecord
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 from kernelgate_app.errors import RefusedError
@@ -15,6 +16,7 @@ from kernelgate_app.store.database import insert_if_new
 from kernelgate_app.store.models import ReferenceVersion, User
 
 MOST_LISTED = 10_000
+_LISTED = ReferenceVersion.unlisted_as.is_(None)
 
 
 def register(session: Session, user: User, name: str, source: Source) -> tuple[ReferenceVersion, bool]:
@@ -34,6 +36,15 @@ def register(session: Session, user: User, name: str, source: Source) -> tuple[R
             return resolve(session, name, version), True
 
 
+def unlisted(session: Session, user: User, source: Source) -> ReferenceVersion:
+    """A reference that has no name to be found by, and no screening of its own. Its submissions are private."""
+    digest, title = sources.save(session, source.as_reference()), source.name[-MAX_NAME_CHARS:] or REFERENCE_FILE
+    name = "~" + hashlib.sha256(f"{user.id} {digest} {title}".encode()).hexdigest()[:63]  # no registered name has a ~
+    row = {"digest": digest, "user_id": user.id, "unlisted_as": title, "status": "done"}
+    insert_if_new(session, ReferenceVersion, name=name, version=1, **row)
+    return session.scalars(select(ReferenceVersion).filter_by(name=name)).one()
+
+
 def _latest(session: Session, name: str) -> ReferenceVersion | None:
     versions = select(ReferenceVersion).where(ReferenceVersion.name == name)
     return session.scalar(versions.order_by(ReferenceVersion.version.desc()).limit(1))
@@ -45,7 +56,7 @@ def resolve(session: Session, title: str, version: int | None = None) -> Referen
         raise RefusedError(404, f"{title[:80]!r} is not a reference's name or name@version")
     name, version = parts[1], int(parts[2]) if parts[2] else version
     if (latest := _latest(session, name)) is None:
-        names = session.scalars(select(ReferenceVersion.name).distinct().limit(MOST_LISTED)).all()
+        names = session.scalars(select(ReferenceVersion.name).where(_LISTED).distinct().limit(MOST_LISTED)).all()
         close = difflib.get_close_matches(name, names, 1)
         hint = f"did you mean {close[0]}?" if close else "`kernelgate register` adds one"
         raise RefusedError(404, f"no reference is named {name}; {hint}")
@@ -60,7 +71,7 @@ def resolve(session: Session, title: str, version: int | None = None) -> Referen
 def latest_versions(session: Session) -> list[ReferenceVersion]:
     newest = select(ReferenceVersion.name, func.max(ReferenceVersion.version)).group_by(ReferenceVersion.name)
     rows = select(ReferenceVersion).where(tuple_(ReferenceVersion.name, ReferenceVersion.version).in_(newest))
-    return list(session.scalars(rows.order_by(ReferenceVersion.name).limit(MOST_LISTED)))
+    return list(session.scalars(rows.where(_LISTED).order_by(ReferenceVersion.name).limit(MOST_LISTED)))
 
 
 def record(reference: ReferenceVersion) -> ReferenceRecord:

@@ -3,9 +3,10 @@
 from sqlalchemy.orm import Session
 
 from kernelgate.report import Report, Screening
-from kernelgate_app.store import jobs
+from kernelgate_app.store import jobs, standings
+from kernelgate_app.store.database import insert
 from kernelgate_app.store.jobs import Claim
-from kernelgate_app.store.models import Submission
+from kernelgate_app.store.models import Submission, Total
 
 
 def store_screening(session: Session, claim: Claim, screening: Screening) -> bool:
@@ -13,18 +14,33 @@ def store_screening(session: Session, claim: Claim, screening: Screening) -> boo
 
 
 def store_report(session: Session, claim: Claim, report: Report) -> bool:
-    speedup = report.speedup
-    return jobs.finish(
+    speedup, environment = report.speedup, report.environment
+    is_mine = jobs.finish(
         session,
         claim,
         report=report.model_dump(mode="json"),
         verdict=report.verdict,
-        hardware=report.environment and report.environment.hardware,
+        hardware=environment.hardware if environment else Submission.hardware,
         bitwise=report.equivalence.bitwise == "holds",
+        structural=report.equivalence.structural == "holds",
+        interpreted=bool(environment and environment.triton_interpreted),
         speedup=speedup and speedup.value,
         speedup_low=speedup and speedup.low,
         speedup_high=speedup and speedup.high,
     )
+    if is_mine:
+        if report.verdict == "passed" and environment is not None:
+            standings.enter(session, session.get_one(Submission, claim.id, populate_existing=True))
+        _add_to_totals(session, environment.hardware if environment else "", report)
+    return is_mine
+
+
+def _add_to_totals(session: Session, hardware: str, report: Report) -> None:
+    first = insert(session, Total).values(
+        hardware=hardware, verdict=report.verdict, reports=1, judging_s=report.duration_s
+    )
+    more = {"reports": Total.reports + 1, "judging_s": Total.judging_s + report.duration_s}
+    session.execute(first.on_conflict_do_update(index_elements=[Total.hardware, Total.verdict], set_=more))
 
 
 def give_up(session: Session, claim: Claim, reason: str) -> bool:

@@ -1,18 +1,25 @@
-"""Submissions: adding one, and reading it back."""
+"""Submissions: adding one, cancelling it, and reading it back."""
 
 import re
 import secrets
+from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import Row, select, update
+from sqlalchemy.orm import Session, object_session, undefer
 
-from kernelgate.formats.source import Source
+from kernelgate.formats.source import MAX_NAME_CHARS, Source
 from kernelgate.records import SubmissionRecord
+from kernelgate.report import Report, Speedup
 from kernelgate.settings import Options
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import sources, users
-from kernelgate_app.store.models import ReferenceVersion, Submission, User
+from kernelgate_app.store import privacy, sources, workers
+from kernelgate_app.store.database import announce_change
+from kernelgate_app.store.jobs import UNFINISHED
+from kernelgate_app.store.models import ReferenceVersion, Submission, User, now
+
+ID_PATTERN = "[0-9a-f]{1,32}"
 
 
 def require_hardware_name(hardware: str | None) -> None:
@@ -20,50 +27,129 @@ def require_hardware_name(hardware: str | None) -> None:
         raise RefusedError(422, f"a hardware's name is {NAME_RULE}")
 
 
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
 def add(
-    session: Session, user: User, reference: ReferenceVersion, source: Source, options: Options, hardware: str | None
+    session: Session,
+    user: User,
+    reference: ReferenceVersion,
+    source: Source,
+    options: Options,
+    hardware: str | None,
+    *,
+    private: bool = False,
+    submission_id: str | None = None,
 ) -> Submission:
+    """It applies no limits. Wake a worker after the commit."""
     require_hardware_name(hardware)
+    rival = options.rival
     submission = Submission(
-        id=secrets.token_hex(8),
+        id=submission_id or new_id(),
         reference_id=reference.id,
         user_id=user.id,
+        sender_id=user.id,
         digest=sources.save(session, source),
-        filename=source.name,
+        filename=source.name[-MAX_NAME_CHARS:],
+        private=private or reference.unlisted_as is not None,
         entry=options.entry,
         benchmark=options.benchmark,
+        compiled_baseline=options.compiled_baseline,
+        equivalence=options.equivalence,
+        timeout=options.timeout if "timeout" in options.model_fields_set else None,
+        rival_digest=rival and sources.save(session, rival),
+        rival_name=rival and rival.name[-MAX_NAME_CHARS:],
+        rival_entry=options.rival_entry,
         hardware_wanted=hardware,
+        hardware=hardware,
     )
     session.add(submission)
     session.flush()
     return submission
 
 
-def find(session: Session, submission_id: str) -> Submission:
-    found = session.get(Submission, submission_id) if re.fullmatch("[0-9a-f]{1,32}", submission_id) else None
-    if found is None:
-        raise RefusedError(404, f"there is no submission {submission_id[:40]!r}")
-    return found
+def options_of(session: Session, submission: Submission, longest_s: float) -> Options:
+    """What `add` was given. A submission's own timeout can only shorten the worker's."""
+    asked = {name: getattr(submission, name) for name in ("entry", "benchmark", "compiled_baseline", "equivalence")}
+    digest = submission.rival_digest
+    rival = sources.load(session, digest, submission.rival_name or "rival") if digest else None
+    timeout = min(submission.timeout or longest_s, longest_s)
+    return Options(**asked, timeout=timeout, rival=rival, rival_entry=submission.rival_entry)
 
 
-def recent(session: Session, limit: int) -> list[Submission]:
-    return list(session.scalars(select(Submission).order_by(Submission.created_at.desc()).limit(limit)))
+def find(session: Session, submission_id: str, viewer: User | None = None) -> Submission:
+    return find_all(session, [submission_id], viewer)[0]
 
 
-def record(submission: Submission, viewer: User) -> SubmissionRecord:
-    report = submission.report if submission.status == "done" else None
-    if report is not None and viewer.id != submission.user_id and not users.has_role(viewer, "maintainer"):
-        report = report | {"log": ""}  # tracebacks quote source, which is its owner's
-    return SubmissionRecord.model_validate(
-        {
-            "id": submission.id,
-            "status": submission.status,
-            "reference": submission.reference.title,
-            "user": submission.user.name,
-            "filename": submission.filename,
-            "hardware": submission.hardware or submission.hardware_wanted,
-            "created_at": submission.created_at,
-            "progress": submission.progress,
-            "report": report,
-        }
+def find_all(session: Session, ids: Sequence[str], viewer: User | None, *, reports: bool = False) -> list[Submission]:
+    """In the order given. With `reports`, those are read at once too."""
+    well_formed = [id for id in ids if re.fullmatch(ID_PATTERN, id)]
+    rows = select(Submission).where(Submission.id.in_(well_formed), privacy.visible_to(viewer))
+    found = {row.id: row for row in session.scalars(rows.options(undefer(Submission.report)) if reports else rows)}
+    if missing := [id for id in ids if id not in found]:
+        raise RefusedError(404, f"there is no submission {missing[0][:40]!r}")
+    return [found[id] for id in ids]
+
+
+def recent(session: Session, limit: int, viewer: User | None = None) -> list[Submission]:
+    newest = select(Submission).where(privacy.visible_to(viewer)).order_by(Submission.created_at.desc())
+    return list(session.scalars(newest.limit(limit)))
+
+
+def source_of(session: Session, viewer: User | None, submission: Submission) -> Source:
+    privacy.require_owner(viewer, submission, "reading the source")
+    return sources.load(session, submission.digest, submission.filename)
+
+
+def cancel(session: Session, user: User, submission: Submission) -> None:
+    """A worker that has the job can store no report after this, and drops it at its next step."""
+    privacy.require_owner(user, submission, "cancelling")
+    withdraw(session, [submission.id])
+    session.refresh(submission)
+    if submission.status != "cancelled":
+        raise RefusedError(409, f"{submission.id} is already done")
+
+
+def withdraw(session: Session, ids: Sequence[str]) -> None:
+    """Cancel those that are unfinished, whoever owns them."""
+    unfinished = update(Submission).where(Submission.id.in_(ids), Submission.status.in_(UNFINISHED))
+    cancelled = unfinished.values(status="cancelled", lease_ends=None, progress=None, finished_at=now())
+    session.execute(cancelled.execution_options(synchronize_session=False))
+    announce_change(session)
+
+
+def speedup_of(row: Submission | Row[*tuple[Any, ...]]) -> Speedup | None:
+    times = {"value": row.speedup, "low": row.speedup_low, "high": row.speedup_high}
+    return None if row.speedup is None else Speedup.model_validate(times)
+
+
+def record(submission: Submission, viewer: User | None) -> SubmissionRecord:
+    return records([submission], viewer)[0]
+
+
+def records(rows: Sequence[Submission], viewer: User | None, *, reports: bool = True) -> list[SubmissionRecord]:
+    """As `viewer` may see them; None is a visitor to a public service. Their session must still be open."""
+    made = [_record(row, viewer, reports) for row in rows]
+    waiting = [record for record in made if record.status == "queued" and record.hardware is not None]
+    if waiting and (session := object_session(rows[0])):
+        alive = workers.live_hardware(session)
+        others = f"workers are alive on {', '.join(alive)}" if alive else "no other worker is alive either"
+        for record in (record for record in waiting if record.hardware not in alive):
+            record.notice = f"no worker on {record.hardware} is alive, so it waits for one; {others}"
+            record.live_hardware = alive
+    return made
+
+
+def _record(row: Submission, viewer: User | None, with_report: bool) -> SubmissionRecord:
+    report = Report.model_validate(row.report) if with_report and row.status == "done" else None
+    redacted = report is not None and not privacy.may_read_source(viewer, row)
+    copied = "id", "status", "filename", "hardware", "created_at", "finished_at", "verdict", "progress"
+    return SubmissionRecord(
+        **{name: getattr(row, name) for name in (*copied, "private", "rejudge_of", "disqualification")},
+        reference=row.reference.title,
+        user=row.user.name,
+        speedup=speedup_of(row),
+        report=privacy.redact(report) if report and redacted else report,
+        redacted=redacted,
     )

@@ -1,0 +1,57 @@
+"""Each user's limits on rate and on unfinished submissions. They are kept in the database, so all servers agree."""
+
+from sqlalchemy import case, func, select, update
+from sqlalchemy.orm import Session
+
+from kernelgate_app.config import ServiceSettings
+from kernelgate_app.errors import RefusedError
+from kernelgate_app.store.database import clock
+from kernelgate_app.store.jobs import UNFINISHED
+from kernelgate_app.store.models import Submission, User
+
+_WINDOW_S = 60.0
+_ROUNDING_S = 0.001
+_FULL_QUEUE_RETRY_S = 10
+
+
+def charge(session: Session, user: User, settings: ServiceSettings, uploads: int, jobs: int) -> None:
+    """Raises a refusal, which must roll the transaction back. Until the commit, this user's other uploads wait."""
+    if uploads > (most := min(settings.max_per_minute, settings.max_queued)):
+        raise RefusedError(413, f"a batch of {uploads} is over this service's limit of {most}")
+    now = clock(session)
+    paid_until = case((User.paid_until > now, User.paid_until), else_=now) + _cost_s(uploads, settings)
+    mine = update(User).where(User.id == user.id).execution_options(synchronize_session=False)
+    charged = mine.values(paid_until=paid_until, unfinished_bound=User.unfinished_bound + jobs)
+    owed_s, bound = session.execute(charged.returning(User.paid_until - now, User.unfinished_bound)).one()
+    _require_rate(user, settings, owed_s)
+    if jobs and bound > settings.max_queued:
+        # The bound only grows, so the rows are counted once in `max_queued` uploads, not for each.
+        session.execute(mine.values(unfinished_bound=_require_room(session, user, settings, jobs)))
+
+
+def foresee(session: Session, user: User, settings: ServiceSettings, jobs: int) -> None:
+    """Refuse, before its body is read, an upload that `charge` would refuse."""
+    _require_rate(
+        user, settings, user.paid_until - session.scalars(select(clock(session))).one() + _cost_s(1, settings)
+    )
+    if jobs and user.unfinished_bound + jobs > settings.max_queued:
+        _require_room(session, user, settings, jobs)
+
+
+def _cost_s(uploads: int, settings: ServiceSettings) -> float:
+    return uploads * _WINDOW_S / settings.max_per_minute
+
+
+def _require_rate(user: User, settings: ServiceSettings, owed_s: float) -> None:
+    if owed_s > _WINDOW_S + _ROUNDING_S:
+        detail = f"{user.name} is over {settings.max_per_minute} uploads a minute (KERNELGATE_MAX_PER_MINUTE)"
+        raise RefusedError(429, detail, retry_after_s=owed_s - _WINDOW_S)
+
+
+def _require_room(session: Session, user: User, settings: ServiceSettings, jobs: int) -> int:
+    theirs = Submission.status.in_(UNFINISHED), Submission.sender_id == user.id, Submission.rejudge_of.is_(None)
+    unfinished = session.scalars(select(func.count()).where(*theirs)).one()
+    if unfinished + jobs > settings.max_queued:
+        detail = f"{user.name} has {unfinished} unfinished submissions, and may have {settings.max_queued}"
+        raise RefusedError(429, f"{detail} (KERNELGATE_MAX_QUEUED)", retry_after_s=_FULL_QUEUE_RETRY_S)
+    return unfinished + jobs
