@@ -1,7 +1,11 @@
 """Wake-ups for workers. A message carries nothing: the database row is the truth, and a lost message only delays it."""
 
+import contextlib
+import fcntl
 import logging
 import threading
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from celery import Celery
@@ -11,7 +15,8 @@ from kernelgate.errors import UsageError
 from kernelgate_app.config import ServiceSettings
 
 WAKE_TASK = "kernelgate.wake"
-_FILE_POLL_S = 0.05
+_FILE_POLL_S = 0.01
+_GATHERING_S = 0.02  # after a wake-up, so that a flood of uploads sends few
 _SOCKET_TIMEOUT_S = 3
 
 log = logging.getLogger(__name__)
@@ -24,10 +29,9 @@ def queue_name(hardware: str | None) -> str:
 def make_celery(settings: ServiceSettings) -> Celery:
     options: dict[str, Any] = {"socket_timeout": _SOCKET_TIMEOUT_S, "socket_connect_timeout": _SOCKET_TIMEOUT_S}
     if settings.embedded:
-        messages = str(settings.folder("broker", "messages"))
         options = {
-            "data_folder_in": messages,
-            "data_folder_out": messages,
+            "data_folder_in": str(settings.folder("broker", "messages")),
+            "data_folder_out": str(settings.folder("broker", "outbox")),
             "control_folder": str(settings.folder("broker", "control")),
             "polling_interval": _FILE_POLL_S,
         }
@@ -53,18 +57,17 @@ class Waker:
     """Sends from its own thread, so that a broker that is down never holds up a request."""
 
     def __init__(self, settings: ServiceSettings) -> None:
-        self._celery = make_celery(settings)
-        self._pending: dict[str, bool] = {}  # by queue: whether to send even if a wake-up is waiting there
+        self._settings, self._celery = settings, make_celery(settings)
+        self._pending: set[str] = set()
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._send_forever, name="waker", daemon=True)
         self._thread.start()
 
-    def wake(self, hardware: str | None, *, reminder: bool = False) -> None:
-        """Call it after the commit. A reminder is dropped while no worker has taken the last one."""
+    def wake(self, hardware: str | None) -> None:
+        """Call it after the commit. Nothing is sent while a wake-up still waits in that queue."""
         with self._changed:
-            queue = queue_name(hardware)
-            self._pending[queue] = self._pending.get(queue, False) or not reminder
+            self._pending.add(queue_name(hardware))
             self._changed.notify()
 
     def close(self) -> None:
@@ -73,24 +76,48 @@ class Waker:
             self._changed.notify()
         self._thread.join(_SOCKET_TIMEOUT_S)
 
+    def broker_answers(self) -> bool:
+        try:
+            with self._celery.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+        except Exception:
+            return False
+        return True
+
     def _send_forever(self) -> None:
+        connection = self._celery.connection_for_write()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._pending or self._closed)
-                pending, self._pending = self._pending, {}
+                pending, self._pending = self._pending, set()
             if not pending:
                 return
             try:
-                self._send(pending)
+                connection.ensure_connection(max_retries=0)
+                for queue in (queue for queue in pending if not _waiting(connection, queue)):
+                    with self._delivering():
+                        self._celery.send_task(WAKE_TASK, queue=queue, connection=connection, retry=False)
             except Exception as error:
                 log.warning("no wake-up was sent, and the sweeper will try again: %s", error)
+                with contextlib.suppress(Exception):
+                    connection.collect()
+                connection = self._celery.connection_for_write()
+            time.sleep(_GATHERING_S)
 
-    def _send(self, pending: dict[str, bool]) -> None:
-        with self._celery.connection_for_write() as connection:
-            connection.ensure_connection(max_retries=0)
-            for queue, always in pending.items():
-                if always or not _waiting(connection, queue):
-                    self._celery.send_task(WAKE_TASK, queue=queue, connection=connection, retry=False)
+    @contextlib.contextmanager
+    def _delivering(self) -> Iterator[None]:
+        """A worker crashes on a file that is half written, so each is written aside and then moved in."""
+        if not self._settings.embedded:
+            yield
+            return
+        outbox = self._settings.folder("broker", "outbox")
+        with (outbox.parent / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for cut_short in outbox.iterdir():
+                cut_short.unlink()
+            yield
+            for message in outbox.iterdir():
+                message.rename(outbox.parent / "messages" / message.name)
 
 
 def _waiting(connection: Any, queue: str) -> int:

@@ -8,7 +8,7 @@ from importlib import metadata
 from fastapi import FastAPI
 
 from kernelgate_app import sweeper
-from kernelgate_app.api import routes
+from kernelgate_app.api import access, metrics, operations, references, submissions, uploads, waiting
 from kernelgate_app.api.context import Service
 from kernelgate_app.api.limits import BodyLimit
 from kernelgate_app.broker import Waker
@@ -27,11 +27,15 @@ def create_app(settings: ServiceSettings, admin_token: str) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         parts = service.stopping, service.database, service.waker, settings
-        sweeping = threading.Thread(target=sweeper.sweep_until, args=parts, name="sweeper", daemon=True)
-        sweeping.start()
+        threads = [
+            threading.Thread(target=sweeper.sweep_until, args=parts, name="sweeper", daemon=True),
+            threading.Thread(target=service.watcher.run, name="watcher", daemon=True),
+        ]
+        for thread in threads:
+            thread.start()
         yield
         service.stopping.set()
-        sweeping.join(5)
+        threads[0].join(5)
         service.waker.close()
 
     app = FastAPI(
@@ -44,12 +48,12 @@ def create_app(settings: ServiceSettings, admin_token: str) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(BodyLimit, max_mb=settings.max_upload_mb)
-    app.include_router(routes.router)
+    app.state.metrics = metrics.make_registry(service)
+    app.add_middleware(metrics.RequestMetrics, registry=app.state.metrics)
+    # `submissions` comes before `waiting`, whose /submissions/{id} would match /submissions/export.
+    for part in (uploads, submissions, waiting, references, access, operations):
+        app.include_router(part.router)
+    app.include_router(references.uploads)
+    app.include_router(operations.probes)
     site.install(app)
-
-    @app.get("/healthz")
-    async def healthz() -> dict[str, str]:
-        """The server is up. It needs no token."""
-        return {"status": "ok"}
-
     return app

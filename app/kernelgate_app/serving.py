@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from urllib.parse import quote
@@ -14,6 +15,7 @@ import uvicorn
 
 from kernelgate.errors import UsageError
 from kernelgate.settings import JudgeSettings, validated
+from kernelgate_app import logs
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.server import create_app
 from kernelgate_app.store import users
@@ -30,23 +32,25 @@ def worker_command(*arguments: str) -> list[str]:
 
 def serve(settings: ServiceSettings, host: str, port: int) -> int:
     validated(JudgeSettings)
+    logs.configure(settings, "server")
     listener = _listen(host, port)
     token = settings.admin_token.get_secret_value() if settings.admin_token else _stored_token(settings)
     app = create_app(settings, token)
     stopping: threading.Event = app.state.service.stopping
     # No access log: sign-in links carry a token.
-    config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=5)
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
     server = uvicorn.Server(config)
 
     def stop(number: int = 0, frame: FrameType | None = None) -> None:
+        worker.may_finish = number == signal.SIGTERM and not stopping.is_set()
         stopping.set()
         server.should_exit = True
 
+    worker = EmbeddedWorker(settings, stopping, stop)
     server.handle_exit = stop  # type: ignore[method-assign, assignment]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
-    worker = EmbeddedWorker(settings, stopping, stop)
     if settings.embedded:
         worker.start()
     _announce(settings, listener, token)
@@ -64,7 +68,9 @@ class EmbeddedWorker(threading.Thread):
         super().__init__(name="worker")
         self._environment = os.environ | {"KERNELGATE_DATA_DIR": str(settings.data_dir.resolve())}
         self._stopping, self._stop_server = stopping, stop_server
+        self._drain_s = settings.drain_seconds
         self.refused = False
+        self.may_finish = False  # its job, when the server stops
 
     def run(self) -> None:
         while not self._stopping.is_set():
@@ -72,7 +78,12 @@ class EmbeddedWorker(threading.Thread):
             process = subprocess.Popen(worker_command(str(os.getpid())), env=self._environment, start_new_session=True)
             while process.poll() is None and not self._stopping.wait(_RESTART_PAUSE_S):
                 pass
-            process.terminate()
+            if self.may_finish:
+                process.terminate()
+                deadline = time.monotonic() + self._drain_s
+                while self.may_finish and process.poll() is None and time.monotonic() < deadline:
+                    time.sleep(0.05)
+            process.send_signal(signal.SIGINT)
             try:
                 process.wait(_STOP_TIMEOUT_S)
             except subprocess.TimeoutExpired:

@@ -2,15 +2,18 @@
 
 import logging
 import threading
+import time
 
+from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
-from kernelgate_app.store import jobs, results
-from kernelgate_app.store.database import Database
+from kernelgate_app.store import jobs, receipts, results, workers
+from kernelgate_app.store.database import Database, is_sqlite
 
 LONGEST_INTERVAL_S = 3.0
+TIDY_INTERVAL_S = 3600.0
 
 log = logging.getLogger(__name__)
 
@@ -20,16 +23,33 @@ def sweep(database: Database, waker: Waker, settings: ServiceSettings) -> None:
         for claim, losses in jobs.count_losses(session):
             if losses < settings.max_attempts:
                 jobs.requeue(session, claim)
+                log.warning("queued again: its lease ran out", extra=claim.for_log)
             else:
-                results.give_up(session, claim, f"its worker died or froze {losses} times")
+                results.give_up(session, claim, reason := f"its worker died or froze {losses} times")
+                log.error("given up: %s", reason, extra=claim.for_log)
         waiting = jobs.waiting_hardware(session)
     for hardware in waiting:
-        waker.wake(hardware, reminder=True)
+        waker.wake(hardware)
+
+
+def tidy(database: Database) -> None:
+    with database.begin() as session:
+        receipts.forget_old(session)
+        workers.forget_silent(session)
+        if is_sqlite(session):  # PostgreSQL gathers its planner's statistics by itself
+            session.execute(text("PRAGMA analysis_limit = 1000"))
+            session.execute(text("ANALYZE submissions"))
 
 
 def sweep_until(stop: threading.Event, database: Database, waker: Waker, settings: ServiceSettings) -> None:
+    tidy_at = time.monotonic()
     while not stop.wait(min(LONGEST_INTERVAL_S, settings.lease_seconds / 2)):
         try:
             sweep(database, waker, settings)
+            if time.monotonic() >= tidy_at:
+                tidy(database)
+                tidy_at = time.monotonic() + TIDY_INTERVAL_S
         except SQLAlchemyError as error:
             log.warning("the sweeper cannot reach the database: %s", error)
+        except Exception:  # without this thread, nothing would be recovered
+            log.exception("the sweeper met a fault")

@@ -1,9 +1,12 @@
 """Starting a worker. An argument is the id of the `kernelgate serve` process that it must not outlive."""
 
+import contextlib
 import logging
 import os
 import signal
+import socket
 import sys
+import threading
 import warnings
 from pathlib import Path
 from types import FrameType
@@ -13,13 +16,17 @@ from celery.exceptions import SecurityWarning, WorkerShutdown
 
 from kernelgate.errors import KernelgateError, UsageError
 from kernelgate.judge import Judge, missing_layers
+from kernelgate.records import WorkerRecord
 from kernelgate.report import Environment
 from kernelgate.sandbox.linux import signal_when_parent_dies
 from kernelgate.sandbox.policy import software_folders
 from kernelgate.settings import JudgeSettings, validated
-from kernelgate_app.broker import WAKE_TASK, make_celery, queue_name
+from kernelgate_app import logs
+from kernelgate_app.broker import WAKE_TASK, Waker, make_celery, queue_name
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store.database import open_database
+from kernelgate_app.store.models import now
+from kernelgate_worker.presence import Presence
 from kernelgate_worker.work import Worker
 
 REFUSED = 2
@@ -50,39 +57,64 @@ def _on_stop_signals(handler: "signal._HANDLER") -> None:
         signal.signal(number, handler)
 
 
+def _leave_after_its_job(worker: Worker) -> None:
+    """A second signal, or the end of the time allowed, hands the job back."""
+    if not worker.is_busy:
+        _stop(signal.SIGTERM, None)
+    worker.is_leaving = True
+    signal.signal(signal.SIGTERM, _stop)
+    timer = threading.Timer(worker.settings.drain_seconds, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    timer.daemon = True
+    timer.start()
+
+
+def _describe(settings: ServiceSettings, environment: Environment) -> WorkerRecord:
+    gpu = os.environ.get("CUDA_VISIBLE_DEVICES") if environment.device == "cuda" else None
+    name = f"{socket.gethostname()}:{os.getpid()}" + (f" gpu {gpu}" if gpu else "")
+    hardware = settings.hardware or environment.hardware
+    return WorkerRecord(name=name[:200], hardware=hardware, environment=environment, job=None, started_at=now())
+
+
 def run(settings: ServiceSettings, judge: Judge) -> None:
-    database, celery = open_database(settings), make_celery(settings)
+    database, celery = open_database(settings, settings.lease_seconds), make_celery(settings)
     environment = judge.environment()
     require_isolation(settings, environment, software_folders(judge.settings.extra_folders))
-    worker = Worker(settings, database, judge, settings.hardware or environment.hardware)
+    record = _describe(settings, environment)
+    worker = Worker(settings, database, judge, Waker(settings), record)
+    presence = Presence(database, record, settings.lease_seconds)
 
     @celery.task(name=WAKE_TASK)
     def wake() -> None:
         worker.drain()
+        if worker.is_leaving:
+            _stop(signal.SIGTERM, None)
 
     @signals.worker_ready.connect(weak=False)
     def take_over_signals(**_: object) -> None:
         _on_stop_signals(_stop)  # Celery's own handlers would let the whole queue drain first
-        log.info("ready on %s; isolation: %s", worker.hardware, ", ".join(environment.isolation))
+        signal.signal(signal.SIGTERM, lambda *_: _leave_after_its_job(worker))
+        presence.start()
+        log.info("ready; isolation: %s", ", ".join(environment.isolation), extra={"hardware": record.hardware})
 
     signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
     # The solo pool: the judge makes its own processes, and timing needs the device to itself.
     quietly = {"quiet": True, "without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-    celery.Worker(pool="solo", concurrency=1, queues=[queue_name(None), queue_name(worker.hardware)], **quietly).start()
+    queues = [queue_name(None), queue_name(record.hardware)]
+    with contextlib.closing(presence):
+        celery.Worker(pool="solo", concurrency=1, queues=queues, **quietly).start()
 
 
 def main() -> None:
     _on_stop_signals(_stop)
     if sys.argv[1:]:
-        signal_when_parent_dies(signal.SIGTERM)
+        signal_when_parent_dies(signal.SIGINT)
         if os.getppid() != int(sys.argv[1]):
             return
-    logging.basicConfig(format="%(asctime)s worker: %(message)s", datefmt="%H:%M:%S")
-    log.setLevel(logging.INFO)
     # Celery warns root about pickled messages. Ours are JSON, and uploaded code runs without root's capabilities.
     warnings.filterwarnings("ignore", category=SecurityWarning)
     try:
         settings = validated(ServiceSettings)
+        logs.configure(settings, "worker")
         with Judge(validated(JudgeSettings)) as judge:
             run(settings, judge)
     except KernelgateError as error:

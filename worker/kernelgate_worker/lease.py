@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class LeaseLostError(Exception):
-    """The job has gone to another worker, so going on with it is wasted work."""
+    """The job was cancelled or has gone to another worker, so going on with it is wasted work."""
 
 
 class Lease:
@@ -54,4 +54,4 @@ class Lease:
                     self._lost = not jobs.renew(session, self._claim, self._seconds, progress)
                 stored, renewed = progress, time.monotonic()
             except SQLAlchemyError as error:
-                log.warning("the lease on %s was not renewed: %s", self._claim.id, error)
+                log.warning("its lease was not renewed: %s", error, extra=self._claim.for_log)

@@ -1,18 +1,25 @@
 """Claiming jobs and seeing each through the judge."""
 
 import logging
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
 
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.judge import Judge, replay_command
+from kernelgate.records import WorkerRecord
+from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store import jobs, references, results, sources, submissions
-from kernelgate_app.store.database import Database
+from kernelgate_app.store.database import Database, is_outage
 from kernelgate_app.store.jobs import Claim
 from kernelgate_app.store.models import ReferenceVersion, Submission
 from kernelgate_worker.lease import Lease, LeaseLostError
+
+_OUTAGE_S, _RETRY_S = 120.0, 0.5  # how long a finished result waits for the database, and how often it asks
 
 log = logging.getLogger(__name__)
 
@@ -22,42 +29,76 @@ class Worker:
     settings: ServiceSettings
     database: Database
     judge: Judge
-    hardware: str
+    waker: Waker
+    record: WorkerRecord
+    is_busy: bool = False
+    is_leaving: bool = False  # it finishes the job in hand, and takes no other
 
     def drain(self) -> None:
         """Work until the queue is empty, whichever job the wake-up was for."""
-        while True:
-            with self.database.begin() as session:
-                claim = jobs.claim(session, self.hardware, self.settings.lease_seconds)
-            if claim is None:
-                return
-            self._see_through(claim)
+        self.is_busy, is_first = True, True
+        try:
+            while not self.is_leaving:
+                with self.database.begin() as session:
+                    claim = jobs.claim(session, self.record.hardware, self.settings.lease_seconds)
+                    # One wake-up may stand for many jobs, so each worker that wakes passes it on.
+                    waiting = jobs.waiting_hardware(session) if claim and is_first else set()
+                if claim is None:
+                    return
+                for hardware in waiting:
+                    self.waker.wake(hardware)
+                is_first = False
+                self._see_through(claim)
+        except DBAPIError as error:
+            if not is_outage(error):
+                raise
+            log.warning("the database is away, and the sweeper will recover what this worker held: %s", error.orig)
+        finally:
+            self.is_busy = False
 
     def _see_through(self, claim: Claim) -> None:
         try:
             with Lease(self.database, claim, self.settings.lease_seconds) as lease:
                 (self._judge if claim.table is Submission else self._screen)(claim, lease)
         except LeaseLostError:
-            log.warning("%s has gone to another worker", claim.id)
-        except OperationalError:
-            raise  # the database is away; the lease will run out and the job will be queued again
+            log.warning("dropped: it was cancelled, or has gone to another worker", extra=claim.for_log)
         except Exception as error:
-            log.exception("%s met a fault in the worker", claim.id)
-            with self.database.begin() as session:
-                results.give_up(session, claim, f"the worker raised {type(error).__name__}; its log has the details")
+            if is_outage(error):
+                raise
+            log.exception("met a fault in the worker", extra=claim.for_log)
+            reason = f"the worker raised {type(error).__name__}; its log has the details"
+            self._write(lambda session: results.give_up(session, claim, reason))
         except BaseException:  # told to stop: hand the job back now, without waiting for the lease to run out
-            with self.database.begin() as session:
-                jobs.requeue(session, claim)
+            try:
+                with self.database.begin() as session:
+                    jobs.requeue(session, claim)
+                log.info("handed back", extra=claim.for_log)
+            except DBAPIError as error:
+                log.warning("not handed back, so its lease must run out: %s", error.orig, extra=claim.for_log)
             raise
+        finally:
+            self.record.job = None
+
+    def _write(self, write: Callable[[Session], bool]) -> bool:
+        """Outlasts a restart of the database. The fence makes it safe to repeat."""
+        deadline = time.monotonic() + _OUTAGE_S
+        while True:
+            try:
+                with self.database.begin() as session:
+                    return write(session)
+            except DBAPIError as error:
+                if not is_outage(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(_RETRY_S)
 
     def _screen(self, claim: Claim, lease: Lease) -> None:
         with self.database() as session:
             row = session.get_one(ReferenceVersion, claim.id)
             reference = sources.load(session, row.digest, row.title)
+        self.record.job = row.title
         screening = self.judge.screen(reference, lease.report)
-        with self.database.begin() as session:
-            results.store_screening(session, claim, screening)
-        log.info("%s is %s", row.title, "usable" if screening.usable else "unusable")
+        self._write(lambda session: results.store_screening(session, claim, screening))
+        log.info("screened as %s", "usable" if screening.usable else "unusable", extra={"reference": row.title})
 
     def _named(self, title: str) -> Source:
         with self.database() as session:
@@ -70,14 +111,15 @@ class Worker:
             reference = sources.load(session, row.reference.digest, row.reference.title)
             submission = sources.load(session, row.digest, row.filename)
             options = submissions.options_of(session, row, self.settings.timeout)
-        options.resolve = self._named
+        options.resolve, self.record.job = self._named, row.id
+        about = claim.for_log | {"reference": row.reference.title}
+        log.info("started", extra=about)
         report = self.judge.verify(reference, submission, options, lease.report)
         # The replay is run on the user's own copies of the files.
-        own_copy = REFERENCE_FILE if len(reference.files) == 1 else row.reference.name
+        own_copy = row.reference.unlisted_as or (REFERENCE_FILE if len(reference.files) == 1 else row.reference.name)
         report.replay = replay_command(own_copy, row.filename, report.seed, options)
         if report.environment is not None:
-            report.environment.hardware = self.hardware
-        with self.database.begin() as session:
-            stored = results.store_report(session, claim, report)
-        ending = report.verdict if stored else "had already gone to another worker"
-        log.info("%s against %s: %s in %.1f s", row.id, row.reference.title, ending, report.duration_s)
+            report.environment.hardware = self.record.hardware
+        if not self._write(lambda session: results.store_report(session, claim, report)):
+            raise LeaseLostError
+        log.info("judged", extra=about | {"verdict": report.verdict, "duration_s": round(report.duration_s, 3)})

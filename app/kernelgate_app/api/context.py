@@ -1,11 +1,12 @@
 """What routes depend on: the service's parts, and who is asking."""
 
 import threading
-from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy.orm import Session, sessionmaker
 
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
@@ -13,24 +14,30 @@ from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import users
 from kernelgate_app.store.database import Database
 from kernelgate_app.store.models import User
+from kernelgate_app.watcher import Watcher
 
 COOKIE = "kernelgate_session"
 
 
-@dataclass(frozen=True)
 class Service:
-    settings: ServiceSettings
-    database: Database
-    waker: Waker
-    stopping: threading.Event = field(default_factory=threading.Event)
+    def __init__(self, settings: ServiceSettings, database: Database, waker: Waker) -> None:
+        self.settings, self.database, self.waker = settings, database, waker
+        # With no transaction to begin and end, reading saves two trips to the database.
+        self.reading: Database = sessionmaker(database.kw["bind"].execution_options(isolation_level="AUTOCOMMIT"))
+        self.stopping = threading.Event()
+        self.watcher = Watcher(self.reading, self.stopping)
 
     def user_of(self, token: str | None) -> User:
-        if not token:
-            raise RefusedError(401, "a token is needed: set KERNELGATE_TOKEN, or send Authorization: Bearer TOKEN")
-        with self.database() as session:
-            if (user := users.authenticate(session, token)) is None:
-                raise RefusedError(401, "the token is not valid")
-        return user
+        with self.reading() as session:
+            return authenticate(session, token)
+
+
+def authenticate(session: Session, token: str | None) -> User:
+    if not token:
+        raise RefusedError(401, "a token is needed: set KERNELGATE_TOKEN, or send Authorization: Bearer TOKEN")
+    if (user := users.authenticate(session, token)) is None:
+        raise RefusedError(401, "the token is not valid")
+    return user
 
 
 async def _service(request: Request) -> Service:
@@ -39,16 +46,18 @@ async def _service(request: Request) -> Service:
 
 
 TheService = Annotated[Service, Depends(_service)]
-_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+bearer_scheme = HTTPBearer(auto_error=False)
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(bearer_scheme)]
 
 
-def _caller(service: TheService, bearer: _Bearer) -> User:
+async def _caller(request: Request, bearer: _Bearer) -> User:
     """The API never reads the cookie, so another site cannot make a browser write through it."""
-    return service.user_of(bearer.credentials if bearer else None)
+    admitted: User | None = getattr(request.state, "user", None)
+    return admitted or await run_in_threadpool(request.app.state.service.user_of, bearer and bearer.credentials)
 
 
-def _reader(service: TheService, bearer: _Bearer) -> User | None:
-    return None if bearer is None and service.settings.public else _caller(service, bearer)
+async def _reader(request: Request, bearer: _Bearer) -> User | None:
+    return None if bearer is None and request.app.state.service.settings.public else await _caller(request, bearer)
 
 
 def _visitor(request: Request, service: TheService, bearer: _Bearer) -> User:

@@ -5,6 +5,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _FORM_OVERHEAD_BYTES = 2**14
+_OWN_LIMITS_MB = {"/github/webhook": 25}  # the most that GitHub sends
 
 
 class BodyLimit:
@@ -15,11 +16,12 @@ class BodyLimit:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         declared = Headers(scope=scope).get("content-length", "")
-        seen = 0
+        seen, own_mb = 0, _OWN_LIMITS_MB.get(scope["path"])
+        max_mb, setting = own_mb or self._max_mb, "" if own_mb else " (KERNELGATE_MAX_UPLOAD_MB)"
 
         def require_within(size: int) -> None:
-            if size > self._max_mb * 2**20 + _FORM_OVERHEAD_BYTES:
-                raise HTTPException(413, f"the upload is over {self._max_mb} MiB (KERNELGATE_MAX_UPLOAD_MB)")
+            if size > max_mb * 2**20 + _FORM_OVERHEAD_BYTES:
+                raise HTTPException(413, f"the upload is over {max_mb} MiB{setting}")
 
         async def counting() -> Message:
             nonlocal seen

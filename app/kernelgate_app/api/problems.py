@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
 from kernelgate.errors import BadFileError, UsageError
@@ -36,7 +37,7 @@ def _problem(error: Exception) -> Problem:
         status, detail = 422, str(error)
     elif isinstance(error, RequestValidationError):
         status, detail = 422, "; ".join(f"{item['loc'][-1]}: {item['msg']}" for item in error.errors())
-    elif isinstance(error, OperationalError):
+    elif isinstance(error, OperationalError | PoolTimeoutError):
         log.warning("the database is unavailable: %s", error)
         status, detail = 503, "the database is unavailable; try again"
     else:
@@ -54,8 +55,10 @@ def install(app: FastAPI, as_page: Callable[[Request, Problem], Response]) -> No
         response.headers.update(getattr(error, "headers", None) or {})
         if problem.status == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
+        if problem.status == 503:
+            response.headers.setdefault("Retry-After", "1")
         return response
 
     known = RefusedError, HTTPException, BadFileError, UsageError, RequestValidationError, OperationalError
-    for kind in (*known, Exception):
+    for kind in (*known, PoolTimeoutError, Exception):
         app.add_exception_handler(kind, answer)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from kernelgate.errors import KernelgateError, ServiceError, UsageError
-from kernelgate_app.cli import agents, local, output, remote, scaffolding, service
+from kernelgate_app.cli import agents, local, managing, output, remote, scaffolding, service
 
 app = typer.Typer(
     help="Check that a kernel equals its PyTorch reference, and how much faster it is.",
@@ -14,9 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-tokens = typer.Typer(help="Manage tokens.", no_args_is_help=True)
-tokens.command("create")(remote.create_token)
-app.add_typer(tokens, name="token")
+app.add_typer(managing.tokens, name="token")
+app.add_typer(managing.users, name="user")
 for command in (
     local.verify,
     scaffolding.scaffold,
@@ -24,9 +23,16 @@ for command in (
     agents.mcp,
     service.serve,
     service.worker,
+    service.migrate,
     remote.register,
     remote.submit,
     remote.leaderboard,
+    managing.submissions,
+    managing.cancel,
+    managing.workers,
+    managing.rejudge,
+    managing.disqualify,
+    managing.reinstate,
     local.doctor,
 ):
     app.command()(command)

@@ -32,17 +32,32 @@ def show_report(report: Report, as_json: bool, *, footer: str = "") -> None:
     Console(soft_wrap=True).print(text)
 
 
+def _console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 400)
+
+
+def show_table(columns: list[str], rows: list[list[str]], if_empty: str) -> None:
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    _console().print(table if rows else if_empty)
+
+
 def show_leaderboard(board: Leaderboard) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 400)
-    console.print(f"{board.name}@{board.version}" + (f" on {board.hardware}" if board.hardware else ""), style="bold")
-    table = Table("rank", "speed-up", "95% interval", "file", "user", "submission", box=None, pad_edge=False)
+    _console().print(
+        f"{board.name}@{board.version}" + (f" on {board.hardware}" if board.hardware else ""), style="bold"
+    )
+    rows = []
     for entry in board.entries:
-        speedup = entry.speedup
-        times = [f"{speedup.value:.2f}x", f"{speedup.low:.2f} to {speedup.high:.2f}"] if speedup else ["not timed", ""]
-        table.add_row(str(entry.rank or "-"), *times, Text(entry.filename), entry.user, entry.submission_id)
-    console.print(table if board.entries else "nothing has passed yet")
+        speedup, untimed = entry.speedup, "interpreted" if entry.interpreted else "not timed"
+        times = [f"{speedup.value:.2f}x", f"{speedup.low:.2f} to {speedup.high:.2f}"] if speedup else [untimed, ""]
+        shown = ", ".join(level for level in ("bitwise", "structural") if getattr(entry, level)) or "numeric"
+        rank = f"{entry.rank or '-'}{'=' if entry.tied else ''}"
+        rows.append([rank, *times, shown, entry.filename, entry.user, entry.submission_id])
+    columns = ["rank", "speed-up", "95% interval", "verified", "file", "user", "submission"]
+    show_table(columns, rows, "nothing has passed yet")
     if others := [name for name in board.all_hardware if name != board.hardware]:
-        console.print(f"other hardware: {', '.join(others)}")
+        print(f"other hardware: {', '.join(others)}")
 
 
 @contextlib.contextmanager

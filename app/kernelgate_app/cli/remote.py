@@ -1,17 +1,25 @@
 """The commands that talk to a server."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelgate.records import Role
 from kernelgate.report import Progress
 from kernelgate_app.cli import output
+
+if TYPE_CHECKING:
+    from kernelgate.client import Client
 
 Url = Annotated[str | None, typer.Option(help="The server. By default KERNELGATE_URL, or http://127.0.0.1:8000.")]
 Hardware = Annotated[str | None, typer.Option(help="The slug of a worker's device.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the upload is stored.")]
+
+
+def connect(url: str | None) -> "Client":
+    from kernelgate.client import Client  # httpx would slow down every other command
+
+    return Client(url)
 
 
 def register(
@@ -22,9 +30,7 @@ def register(
     url: Url = None,
 ) -> None:
     """Store the next version of a reference, and wait for its screening. Exits with 2 if it is unusable."""
-    from kernelgate.client import Client
-
-    with Client(url) as client:
+    with connect(url) as client:
         record = client.register(name, reference)
         title = f"{record.name}@{record.version}"
         if not no_wait:
@@ -51,18 +57,32 @@ def submit(
     entry: output.Entry = None,
     hardware: Hardware = None,
     no_bench: output.NoBench = False,
+    compiled_baseline: Annotated[
+        bool, typer.Option("--compiled-baseline", help="Also time torch.compile of the reference.")
+    ] = False,
+    against: Annotated[str | None, typer.Option(metavar="ID", help="A submission to time in the same run.")] = None,
     no_wait: NoWait = False,
     as_json: output.AsJson = False,
     url: Url = None,
 ) -> None:
     """Upload submissions and wait for their verdicts. Exits as `verify` does."""
-    from kernelgate.client import Client
-
     reports = []
-    with Client(url) as client:
+    with connect(url) as client:
         queued = []
         for path in submissions:
-            queued.append(client.submit(reference, path, entry=entry, hardware=hardware, benchmark=not no_bench))
+            queued.append(
+                client.submit(
+                    reference,
+                    path,
+                    entry=entry,
+                    hardware=hardware,
+                    benchmark=not no_bench,
+                    compiled_baseline=compiled_baseline,
+                    against=against,
+                )
+            )
+            if queued[-1].notice is not None:
+                print(f"{queued[-1].filename}: {queued[-1].notice}", file=sys.stderr)
             if no_wait:
                 print(queued[-1].model_dump_json() if as_json else queued[-1].id, flush=True)
             else:
@@ -82,27 +102,14 @@ def leaderboard(
     reference: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")],
     hardware: Hardware = None,
     limit: Annotated[int | None, typer.Option(help="The most entries to show; 100 by default.")] = None,
+    every: Annotated[bool, typer.Option("--every", help="Every passed submission, not each user's best.")] = False,
     as_json: output.AsJson = False,
     url: Url = None,
 ) -> None:
-    """Show a reference's passed submissions, fastest first."""
-    from kernelgate.client import Client
-
-    with Client(url) as client:
-        board = client.leaderboard(reference, hardware=hardware, limit=limit)
+    """Show each user's best passed submission, fastest first."""
+    with connect(url) as client:
+        board = client.leaderboard(reference, hardware=hardware, limit=limit, every=every)
     if as_json:
         print(board.model_dump_json())
     else:
         output.show_leaderboard(board)
-
-
-def create_token(
-    user: Annotated[str, typer.Argument(help="The user's name. A new name makes a new user.")],
-    role: Annotated[Role | None, typer.Option(help="A new user's role; submitter by default.")] = None,
-    url: Url = None,
-) -> None:
-    """Print a new token for a user. Admins only."""
-    from kernelgate.client import Client
-
-    with Client(url) as client:
-        print(client.create_token(user, role=role).token)

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from kernelgate.errors import UsageError
+
 DataDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="By default KERNELGATE_DATA_DIR, or .kernelgate in this folder.")
 ]
@@ -24,10 +26,36 @@ def serve(
     raise typer.Exit(serving.serve(validated(ServiceSettings, data_dir=data_dir), host, port))
 
 
-def worker(data_dir: DataDir = None) -> None:
-    """Run a worker, which judges one job at a time."""
+def worker(
+    gpu: Annotated[int | None, typer.Option(min=0, metavar="N", help="Use this GPU alone. Start one for each.")] = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Run a worker, which judges one job at a time. SIGTERM lets it finish that job; Ctrl-C hands it back."""
     from kernelgate_app.serving import worker_command
 
+    environment = os.environ | ({"KERNELGATE_DATA_DIR": str(data_dir)} if data_dir else {})
+    if gpu is not None:
+        environment |= {"CUDA_VISIBLE_DEVICES": _visible_gpu(gpu), "KERNELGATE_DEVICE": "cuda"}
     # The app never imports the worker; it hands this process over.
     command = worker_command()
-    os.execve(command[0], command, os.environ | ({"KERNELGATE_DATA_DIR": str(data_dir)} if data_dir else {}))
+    os.execve(command[0], command, environment)
+
+
+def _visible_gpu(number: int) -> str:
+    """Where a scheduler has already chosen this process's GPUs, the number counts among those."""
+    if (given := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return str(number)
+    visible = [name.strip() for name in given.split(",") if name.strip()]
+    if number >= len(visible):
+        raise UsageError(f"there is no GPU {number}: CUDA_VISIBLE_DEVICES lists {len(visible)}, counted from 0")
+    return visible[number]
+
+
+def migrate(data_dir: DataDir = None) -> None:
+    """Bring the database's tables up to date. Servers and workers also do this when they start."""
+    from kernelgate.settings import validated
+    from kernelgate_app.config import ServiceSettings
+    from kernelgate_app.store.database import open_database
+
+    open_database(validated(ServiceSettings, data_dir=data_dir))
+    print("the database is up to date")

@@ -8,7 +8,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, ColumnElement, Double, Engine, create_engine, event, literal_column, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.orm import Session, sessionmaker
 
 from kernelgate.errors import UsageError
@@ -19,9 +19,11 @@ Database = sessionmaker[Session]
 CHANGES_CHANNEL = "kernelgate_changes"
 _MIGRATION_LOCK = 0x6B67617465
 _BUSY_TIMEOUT_S = 30
+_LONGEST_STALL_S = 120.0
 
 
-def make_engine(settings: ServiceSettings) -> Engine:
+def make_engine(settings: ServiceSettings, longest_stall_s: float = _LONGEST_STALL_S) -> Engine:
+    """PostgreSQL ends a transaction that stalls for longer, so that a frozen process holds no lock for good."""
     try:
         given = settings.database_url
         url = make_url(given) if given else URL.create("sqlite", database=str(settings.folder() / "kernelgate.db"))
@@ -29,9 +31,16 @@ def make_engine(settings: ServiceSettings) -> Engine:
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgresql", "postgres"):
         url = url.set(drivername="postgresql+psycopg")
-        return create_engine(
+        engine = create_engine(
             url, pool_pre_ping=True, pool_size=10, max_overflow=35, connect_args={"connect_timeout": 10}
         )
+
+        @event.listens_for(engine, "connect")
+        def bound_stalls(connection: Any, _: object) -> None:
+            connection.execute(f"SET idle_in_transaction_session_timeout = {round(1000 * longest_stall_s)}")
+            connection.commit()
+
+        return engine
     if url.get_backend_name() != "sqlite":
         raise UsageError(
             "KERNELGATE_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH"
@@ -46,8 +55,8 @@ def make_engine(settings: ServiceSettings) -> Engine:
     return engine
 
 
-def open_database(settings: ServiceSettings) -> Database:
-    engine = make_engine(settings)
+def open_database(settings: ServiceSettings, longest_stall_s: float = _LONGEST_STALL_S) -> Database:
+    engine = make_engine(settings, longest_stall_s)
     try:
         migrate(engine)
     except DBAPIError as error:
@@ -64,10 +73,18 @@ def migrate(engine: Engine) -> None:
     config = Config()
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     with engine.begin() as connection:
-        lock = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if engine.dialect.name == "sqlite" else lock)
+        if engine.dialect.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '2min'")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the fault lies with the connection or the database's state, so that trying again may work."""
+    return isinstance(error, OperationalError) or (isinstance(error, DBAPIError) and error.connection_invalidated)
 
 
 def is_sqlite(session: Session) -> bool:

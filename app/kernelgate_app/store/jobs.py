@@ -1,7 +1,8 @@
 """The queue, which lives in the rows: claiming under a lease, renewing it, and fenced writes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 from sqlalchemy import ColumnElement, and_, func, or_, select, update
 from sqlalchemy.orm import Session
@@ -9,11 +10,12 @@ from sqlalchemy.orm import Session
 from kernelgate.records import QueueRecord
 from kernelgate.report import Progress
 from kernelgate_app.store.database import announce_change, clock, insert
-from kernelgate_app.store.models import ReferenceVersion, Submission, Turn, now
+from kernelgate_app.store.models import Document, ReferenceVersion, Submission, Turn, now
 
 JobTable = type[ReferenceVersion] | type[Submission]
 # Screenings come first: they do the work that the submissions after them need.
 TABLES: tuple[JobTable, ...] = (ReferenceVersion, Submission)
+_IDS_AT_ONCE = 5000
 UNFINISHED = ("queued", "running")
 
 
@@ -22,6 +24,15 @@ class Claim:
     table: JobTable
     id: int | str
     attempt: int
+
+    @property
+    def for_log(self) -> dict[str, object]:
+        return {"submission": self.id if self.table is Submission else None, "attempt": self.attempt}
+
+
+class State(NamedTuple):
+    status: str
+    progress: Document | None
 
 
 def claim(session: Session, hardware: str, lease_s: float) -> Claim | None:
@@ -36,6 +47,7 @@ def claim(session: Session, hardware: str, lease_s: float) -> Claim | None:
         theirs = Submission.sender_id == sender, Submission.created_at >= since
         if taken := _take_oldest(session, Submission, lease_s, *takeable, *theirs):
             _use_turn(session, hardware, sender)
+            announce_change(session)
             return taken
     return None
 
@@ -107,6 +119,15 @@ def waiting_hardware(session: Session) -> set[str | None]:
     """None stands for jobs that any worker may take."""
     queries = [select(table.hardware_wanted).where(table.status == "queued").distinct() for table in TABLES]
     return {hardware for query in queries for hardware in session.scalars(query)}
+
+
+def states(session: Session, submission_ids: Iterable[str]) -> dict[str, State]:
+    ids, found = list(submission_ids), {}
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        rows = select(Submission.id, Submission.status, Submission.progress)
+        for id, status, progress in session.execute(rows.where(Submission.id.in_(ids[start : start + _IDS_AT_ONCE]))):
+            found[id] = State(status, progress)
+    return found
 
 
 def queues(session: Session) -> list[QueueRecord]:

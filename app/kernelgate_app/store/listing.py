@@ -1,6 +1,5 @@
 """Pages of submissions, newest first. A cursor names the last row seen, so new rows never shift a page."""
 
-import re
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -48,7 +47,7 @@ def page(
     wanted = [privacy.visible_to(viewer), *_conditions(session, filters)]
     if cursor is not None:
         last = select(Submission.created_at).where(Submission.id == cursor)
-        if not re.fullmatch(submissions.ID_PATTERN, cursor) or (time := session.scalar(last)) is None:
+        if not submissions.is_id(cursor) or (time := session.scalar(last)) is None:
             raise RefusedError(422, "the cursor is not one that this service gave")
         wanted += [Submission.created_at <= time, or_(Submission.created_at < time, Submission.id < cursor)]
     order = Submission.created_at.desc(), Submission.id.desc()

@@ -1,5 +1,7 @@
 """Each user's limits on rate and on unfinished submissions. They are kept in the database, so all servers agree."""
 
+import time
+
 from sqlalchemy import case, func, select, update
 from sqlalchemy.orm import Session
 
@@ -31,9 +33,9 @@ def charge(session: Session, user: User, settings: ServiceSettings, uploads: int
 
 def foresee(session: Session, user: User, settings: ServiceSettings, jobs: int) -> None:
     """Refuse, before its body is read, an upload that `charge` would refuse."""
-    _require_rate(
-        user, settings, user.paid_until - session.scalars(select(clock(session))).one() + _cost_s(1, settings)
-    )
+    paid_until = user.paid_until + _cost_s(1, settings)
+    if paid_until - time.time() > _WINDOW_S:  # only then is it worth asking for the database's time
+        _require_rate(user, settings, paid_until - session.scalars(select(clock(session))).one())
     if jobs and user.unfinished_bound + jobs > settings.max_queued:
         _require_room(session, user, settings, jobs)
 

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from kernelgate.formats.source import MAX_NAME_CHARS, REFERENCE_FILE, Source
 from kernelgate.records import ReferenceRecord
+from kernelgate.report import Screening
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import sources
@@ -74,5 +75,8 @@ def latest_versions(session: Session) -> list[ReferenceVersion]:
     return list(session.scalars(rows.where(_LISTED).order_by(ReferenceVersion.name).limit(MOST_LISTED)))
 
 
-def record(reference: ReferenceVersion) -> ReferenceRecord:
-    return ReferenceRecord.model_validate(reference, from_attributes=True)
+def record(reference: ReferenceVersion, *, anonymous: bool = False) -> ReferenceRecord:
+    made = ReferenceRecord.model_validate(reference, from_attributes=True)
+    if anonymous and made.screening is not None:  # its text can quote the source
+        made.screening = Screening(usable=made.screening.usable)
+    return made

@@ -19,12 +19,14 @@ from kernelgate_app.store.database import announce_change
 from kernelgate_app.store.jobs import UNFINISHED
 from kernelgate_app.store.models import ReferenceVersion, Submission, User, now
 
-ID_PATTERN = "[0-9a-f]{1,32}"
-
 
 def require_hardware_name(hardware: str | None) -> None:
     if hardware is not None and not re.fullmatch(NAME_PATTERN, hardware):
         raise RefusedError(422, f"a hardware's name is {NAME_RULE}")
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{1,32}", text) is not None
 
 
 def new_id() -> str:
@@ -84,7 +86,7 @@ def find(session: Session, submission_id: str, viewer: User | None = None) -> Su
 
 def find_all(session: Session, ids: Sequence[str], viewer: User | None, *, reports: bool = False) -> list[Submission]:
     """In the order given. With `reports`, those are read at once too."""
-    well_formed = [id for id in ids if re.fullmatch(ID_PATTERN, id)]
+    well_formed = [id for id in ids if is_id(id)]
     rows = select(Submission).where(Submission.id.in_(well_formed), privacy.visible_to(viewer))
     found = {row.id: row for row in session.scalars(rows.options(undefer(Submission.report)) if reports else rows)}
     if missing := [id for id in ids if id not in found]:

@@ -8,8 +8,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from kernelgate import text
 from kernelgate_app.api.context import COOKIE, Service, TheService, Visitor
+from kernelgate_app.api.parameters import Version
 from kernelgate_app.api.problems import Problem
-from kernelgate_app.api.routes import Version
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import leaderboards, references, submissions
 
