@@ -5,28 +5,24 @@ import secrets
 import shlex
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Self
 
 from kernelgate.errors import BadFileError, SandboxError
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.judging.benchmarking import Benchmarking, rival_report
 from kernelgate.judging.cache import Cache
-from kernelgate.judging.compilation import CompileCheck
-from kernelgate.judging.counts import count_cases
-from kernelgate.judging.endings import Failed, NotJudged, Undecided
-from kernelgate.judging.evidence import save_inputs
-from kernelgate.judging.examination import Examination
+from kernelgate.judging.candidate import Candidate, Tools
+from kernelgate.judging.endings import NotJudged, concluding
 from kernelgate.judging.reference import ReferenceHandle
-from kernelgate.judging.runner import Baseline, Runner
 from kernelgate.judging.screening import screen
-from kernelgate.judging.structure import StructureCheck, capture_warnings
-from kernelgate.judging.tally import Tally
-from kernelgate.judging.trials import LARGE_BUDGET, NUMERIC_FINDINGS, Trials, finding_for
-from kernelgate.report import CaseCount, Environment, Equivalence, Finding, Progress, Report, Screening, printable
+from kernelgate.judging.structure import capture_warnings
+from kernelgate.judging.trials import NUMERIC_FINDINGS
+from kernelgate.report import Environment, Equivalence, Finding, Progress, Report, Screening
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.policy import BASELINE
 from kernelgate.settings import MIB, JudgeSettings, Options
+from kernelgate.timing.roofline import Ceilings
+from kernelgate.timing.turns import DeviceTurn
 
 # A seed's remainder picks the suite, whose reference work is cached; the whole seed picks the fresh cases.
 SUITES = 1000
@@ -49,6 +45,7 @@ class Judge:
         self.settings = settings
         self.server = ForkServer(settings)
         self._compile_server: ForkServer | None = None
+        self._tools = Tools(settings, self.server, self._compiler, Ceilings(self.server, settings.threads))
         self._cache = Cache(settings.cache_mb * MIB)
 
     def __enter__(self) -> Self:
@@ -62,13 +59,10 @@ class Judge:
             if server is not None:
                 server.close()
 
-    def environment(self, isolation: list[str] | None = None) -> Environment:
-        """Without `isolation`, this starts an empty sandbox to see which layers hold."""
-        if isolation is None:
-            with contextlib.closing(self.server.spawn("runner")) as sandbox:
-                isolation = sandbox.isolation
-        machine = self.server.machine.model_dump(exclude={"namespaces"})
-        return Environment(**machine, threads=self.settings.threads, isolation=isolation)
+    def environment(self) -> Environment:
+        """This starts an empty sandbox to see which layers hold."""
+        with contextlib.closing(self.server.spawn("runner")) as sandbox:
+            return self._tools.environment(sandbox.isolation)
 
     def screen(self, reference: Source, progress: OnProgress = _silently) -> Screening:
         """Raises `SandboxError` when the fault is ours."""
@@ -90,19 +84,11 @@ class Judge:
         seed = options.seed if options.seed is not None else usual_suite(reference) + SUITES * secrets.randbelow(10**6)
         report = Report(verdict="error", reference=reference.name, submission=submission.name, seed=seed)
         report.replay = replay_command(reference.name, submission.name, seed, options)
-        try:
-            with contextlib.ExitStack() as cleanup:
-                progress(Progress(stage="starting"))
-                self._examine(self.handle(reference), submission, options, report, progress, cleanup)
-            report.verdict = "passed"
-        except Failed as ending:
-            report.verdict, report.at_fault, report.findings = "failed", "submission", [ending.finding]
-        except Undecided as ending:
-            report.verdict, report.reason = "inconclusive", str(printable(str(ending)))
-        except NotJudged as ending:
-            report.at_fault, report.reason = ending.party, str(printable(str(ending)))
-        except SandboxError as error:
-            report.at_fault, report.reason = "service", str(error)
+        with concluding(report), contextlib.ExitStack() as cleanup:
+            progress(Progress(stage="starting"))
+            self._examine(self.handle(reference), submission, options, report, progress, cleanup)
+        if report.environment and (missing := missing_layers(report.environment)):
+            report.warnings.append(f"uploaded code ran without {', '.join(missing)}, which this machine lacks")
         report.duration_s = time.monotonic() - started
         return Report.model_validate(_with_standings(report).model_dump())  # validation cleans the text
 
@@ -122,58 +108,40 @@ class Judge:
         progress: OnProgress,
         cleanup: contextlib.ExitStack,
     ) -> None:
+        def while_waiting() -> None:
+            for candidate in candidates:
+                candidate.runner.pause()
+            progress(Progress(stage="waiting for the device"))
+
+        def between_steps(step: Progress) -> None:
+            turn.give_way()
+            progress(step)
+
+        def enter(source: Source, entry: str | None, report: Report) -> Candidate:
+            candidates.append(Candidate(reference, suite, source, entry, options, self._tools, report, between_steps))
+            return cleanup.enter_context(contextlib.closing(candidates[-1]))
+
+        candidates: list[Candidate] = []
+        suite = report.seed % SUITES
         cleanup.callback(reference.close)
-        report.warnings += screen(reference, report.seed % SUITES, progress)
-        spec, plan, threads = reference.spec, reference.plan(report.seed % SUITES), self.settings.threads
-        report.rule = spec.rule.model_copy(update={"equivalence": options.equivalence or spec.rule.equivalence})
-        loading = {"entry": options.entry, "wants_module": spec.is_module, "threads": threads}
-        is_structural = report.rule.equivalence == "structural"
-        submission = Runner(self.server, source, options.timeout, **loading, budget=LARGE_BUDGET, follow=is_structural)
-        compile_check = CompileCheck(self._compiler, source, options.entry, spec.is_module, self.settings.triton_target)
-        tally = Tally(spec)
-        counts: list[CaseCount] = []
-
-        @cleanup.callback
-        def write_up() -> None:
-            submission.close()
-            report.log, report.kernels = submission.log, compile_check.kernels
-            gaps, report.coverage = report.coverage.not_checked, tally.coverage()
-            report.coverage.not_checked += [*gaps, *plan.not_checked, *plan.unaffordable_benchmarks]
-            report.coverage.not_checked += [compile_check.gap] if compile_check.gap else []
-            report.coverage.counts = counts
-            report.notes += sorted(tally.notes)
-            report.warnings += compile_check.warnings
-            report.equivalence.bitwise = "differs" if tally.bits_differ else "not_checked"
-            report.environment = self.environment(submission.isolation)
-            report.environment.triton_interpreted = tally.interpreted or submission.has_interpreted
-            if missing := missing_layers(report.environment):
-                report.warnings.append(f"uploaded code ran without {', '.join(missing)}, which this machine lacks")
-
-        progress(Progress(stage="loading the submission"))
-        try:
-            entry = submission.start()
-        except ProblemError as error:
-            raise Failed(finding_for(error.problem, None, submission)) from None
-        trials = Trials(reference, submission, report.rule, entry.step)
-        cleanup.callback(lambda: counts.extend(count_cases(spec, trials.endings.values())))
-        examination = Examination(trials, plan, tally, compile_check, report, progress)
-        try:
-            if is_structural:
-                structure = StructureCheck(
-                    trials, source, self.server, self.settings, loading, options.resolve, report, progress
-                )
-                structure.examine(examination, report.seed % SUITES)
-            else:
-                examination.check()
-            if options.benchmark and spec.benchmarks and not tally.interpreted:
-                baseline = Baseline(self.server, reference.source, self.settings.reference_timeout, threads=threads)
-                examination.time(cleanup.enter_context(contextlib.closing(baseline)))
-        except Failed as ending:
-            if options.save_inputs is not None and (case := ending.finding.case) is not None:
-                call = reference.call(case, trials.variant)
-                report.notes.append(save_inputs(call, case, options.save_inputs, Path(source.name).stem))
-            raise
-        report.equivalence.numeric = "holds"
+        turn = DeviceTurn(self.settings.lock_dir, self.server.machine.device_id, while_waiting)
+        cleanup.callback(turn.close)
+        report.warnings += screen(reference, suite, between_steps)
+        rule = reference.spec.rule
+        report.rule = rule.model_copy(update={"equivalence": options.equivalence or rule.equivalence})
+        submission = enter(source, options.entry, report)
+        submission.check()
+        if not (options.benchmark and reference.spec.benchmarks) or submission.tally.interpreted:
+            report.notes += [f"not compared with {options.rival.name}: nothing was timed"] if options.rival else []
+            return
+        benchmarking = Benchmarking(submission, self._tools, progress)
+        if options.rival is not None:
+            submission.runner.pause()
+            benchmarking.admit(enter(options.rival, options.rival_entry, rival_report(report, options.rival)))
+        with turn.alone():
+            benchmarking.run(compiled=options.compiled_baseline)
+        if turn.trouble and report.timings:
+            report.warnings.append(f"other jobs may have used the device while it was timed: {turn.trouble}")
 
 
 def missing_layers(environment: Environment) -> list[str]:
@@ -202,7 +170,7 @@ def refusal(reference: str, submission: str, error: BadFileError, *, of_referenc
 
 def _with_standings(report: Report) -> Report:
     so_far = report.equivalence
-    if so_far.numeric == "holds":
+    if so_far.numeric == "holds" and not report.findings:
         bitwise = "differs" if so_far.bitwise == "differs" else "holds"
         report.equivalence = Equivalence.model_validate({"numeric": "holds", "bitwise": bitwise})
     elif any(finding.kind in NUMERIC_FINDINGS for finding in report.findings):

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from kernelgate.errors import BadFileError
+from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats.source import Source
 from kernelgate.judge import Judge, refusal
 from kernelgate.named import resolver
@@ -30,6 +30,9 @@ def verify(
     device: Literal["cpu", "cuda"] | None = None,
     equivalence: Level | None = None,
     entry: str | None = None,
+    compiled_baseline: bool = False,
+    against: PathLike | None = None,
+    against_entry: str | None = None,
     save_inputs: PathLike | None = None,
     references: PathLike | None = None,
     progress: Callable[[Progress], None] | None = None,
@@ -47,6 +50,9 @@ def verify(
         timeout=timeout,
         equivalence=equivalence,
         entry=entry,
+        compiled_baseline=compiled_baseline,
+        rival=None if against is None else _rival(against),
+        rival_entry=against_entry,
         save_inputs=save_inputs,
         resolve=resolver(references),
         references=references and os.fspath(references),
@@ -62,6 +68,13 @@ def verify(
         return refusal(*names, error, of_reference=False)
     with shared_judge(settings) as judge:
         return judge.verify(specification, source, options, progress or (lambda _: None))
+
+
+def _rival(path: PathLike) -> Source:
+    try:
+        return Source.from_path(path)
+    except BadFileError as error:
+        raise UsageError(f"against: {error}") from None
 
 
 @contextlib.contextmanager

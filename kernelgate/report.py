@@ -262,6 +262,7 @@ class Report(BaseModel):
     rival: Rival | None = None
     timings: list[Timing] = []
     load_s: float | None = None  # importing the submission, and building what it builds then
+    first_call_s: float | None = None  # its very first call, with what it compiles then
     rule: Rule | None = None
     coverage: Coverage = Coverage()
     kernels: list[CompiledKernel] = []

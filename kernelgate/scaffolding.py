@@ -70,7 +70,7 @@ def write_draft(judge: Judge, source: Source, suite: int) -> tuple[Spec, Draft]:
     spec, cases = _plan(judge, source, suite)
     with contextlib.closing(judge.server.spawn("scaffolder", source)) as sandbox:
         try:
-            memory_bytes = settings.memory_mb * MIB
+            memory_bytes = judge.server.memory_mb * MIB
             sandbox.call("load", Spec, settings.reference_timeout, threads=settings.threads, memory_bytes=memory_bytes)
             return spec, sandbox.call("draft", Draft, settings.reference_timeout, cases=cases)
         except ProblemError as error:

@@ -26,13 +26,15 @@ class JudgeSettings(BaseSettings):
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: int = Field(1, ge=1, le=1024)
-    memory_mb: int = Field(8192, ge=512)
+    memory_mb: int | None = Field(None, ge=512)
     disk_mb: int = Field(1024, ge=1)
     cache_mb: int = Field(1024, ge=0)
     reference_timeout: Timeout = DEFAULT_TIMEOUT_S
+    timing_seconds: float = Field(10.0, ge=0, le=3600)
     triton_target: Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "none"] = "sm_90"
     sandbox_read: str = ""  # further folders that uploaded code may read and import from, joined by ":"
     sandbox_namespaces: bool = True
+    lock_dir: Path = Path("/tmp")  # not TMPDIR, which may differ between the judges that share a device
 
     @property
     def extra_folders(self) -> list[str]:

@@ -1,9 +1,11 @@
 """Reports in words. The terminal and the pages use the same phrases."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, PLAIN, VALUES
-from kernelgate.report import Case, CompiledKernel, Finding, Point, Report, Rule, Speedup, Structure
+from kernelgate.report import Case, CompiledKernel, Finding, Point, Report, Roofline, Rule, Speedup, Structure, Timing
 
 MARGIN = 1.05  # two runs of the same code differ by less
 _DTYPE_PREFIXES = ("float", "bfloat", "int", "uint", "complex")
@@ -40,6 +42,25 @@ def describe_speedup(speedup: Speedup) -> str:
     return f"{speedup.value:.2f}x ({speedup.low:.2f} to {speedup.high:.2f}), {word}"
 
 
+def describe_time(ms: float) -> str:
+    value, unit = (ms / 1000, "s") if ms >= 999.5 else (ms, "ms") if ms >= 0.1 else (1000 * ms, "µs")
+    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def describe_bytes(size: int) -> str:
+    power = min(3, max(0, size.bit_length() - 1) // 10)
+    value = size / 1024**power
+    return f"{value:.{0 if value >= 10 or not power else 1}f} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def describe_roofline(roofline: Roofline) -> str:
+    if roofline.bound == "compute":
+        work = f"{roofline.operations / 1e9:.3g} GFLOP at {roofline.operations_per_s / 1e9:.0f} GFLOP/s"
+    else:
+        work = f"{describe_bytes(roofline.bytes)} at {roofline.bytes_per_s / 1e9:.0f} GB/s"
+    return f"{roofline.share:.0%} of the {roofline.bound} limit ({work})"
+
+
 def describe_rule(rule: Rule) -> str:
     tolerance = f", TOLERANCE atol={rule.atol:g} rtol={rule.rtol:g}" if rule.atol or rule.rtol else ""
     return f"{rule.equivalence}, PRECISION {rule.precision}{tolerance}"
@@ -69,12 +90,8 @@ def summary_rows(report: Report) -> list[Row]:
         rows.append(("worst error", f"at most {coverage.worst_ratio:.0%} of its allowance"))
     if report.rule and report.rule != Rule():
         rows.append(("rule", describe_rule(report.rule)))
-    rows += _claim_rows(report.structure) if report.structure else []
-    if report.speedup:
-        rows.append(("speed-up", describe_speedup(report.speedup)))
-    for timing in report.timings:
-        times = f"{timing.submission_median_ms:.3g} ms against {timing.reference_median_ms:.3g} ms"
-        rows.append(("benchmark", f"{describe_point(timing.point)}: {times}"))
+    rows += claim_rows(report.structure) if report.structure else []
+    rows += _timing_rows(report)
     rows += _kernel_rows(report.kernels)
     rows += [("warning", warning) for warning in report.warnings]
     rows += [("note", note) for note in report.notes]
@@ -85,6 +102,46 @@ def summary_rows(report: Report) -> list[Row]:
             rows.append(("ran on", f"{environment.hardware}{how}"))
             rows.append(("isolation", ", ".join(environment.isolation) or "none"))
     return rows
+
+
+def _timing_rows(report: Report) -> list[Row]:
+    rows = [("speed-up", describe_speedup(report.speedup))] if report.speedup else []
+    if report.speedup_over_compiled:
+        rows.append(("over torch.compile", describe_speedup(report.speedup_over_compiled)))
+    if (rival := report.rival) and rival.speedup:
+        rows.append(("head to head", f"against {rival.name}: {describe_speedup(rival.speedup)}"))
+    elif rival and rival.reason:
+        rows.append(("head to head", f"{rival.name} ({rival.verdict}) was not timed: {rival.reason}"))
+    for timing in report.timings:
+        times = f"{describe_time(timing.submission_median_ms)} against {describe_time(timing.reference_median_ms)}"
+        rows.append(("benchmark", "\n".join([f"{describe_point(timing.point)}: {times}", *_benchmark_lines(timing)])))
+    if report.timings and report.load_s is not None and report.first_call_s is not None:
+        loading, first = (describe_time(1000 * seconds) for seconds in (report.load_s, report.first_call_s))
+        rows.append(("start-up", f"import {loading}, first call {first}"))
+    return rows
+
+
+def _benchmark_lines(timing: Timing) -> list[str]:
+    ours, theirs = timing.costs.get("submission"), timing.costs.get("reference")
+    parts = [
+        f"{name} {describe(mine)} against {describe(other)}"
+        for name, field, describe in _COMPARED_COSTS
+        if (mine := getattr(ours, field, None)) is not None and (other := getattr(theirs, field, None)) is not None
+    ]
+    parts += [
+        f"{name} {describe_time(cost.median_ms)}"
+        for side, cost in timing.costs.items()
+        if (name := {"compiled": "torch.compile", "rival": "the other submission"}.get(side))
+    ]
+    return parts + ([describe_roofline(timing.roofline)] if timing.roofline else [])
+
+
+_COMPARED_COSTS: list[tuple[str, str, Callable[[Any], str]]] = [
+    ("forward", "forward_ms", describe_time),
+    ("backward", "backward_ms", describe_time),
+    ("first call", "first_call_ms", describe_time),
+    ("peak memory", "peak_bytes", describe_bytes),
+]
 
 
 def _divergence_rows(structure: Structure) -> list[Row]:
@@ -99,7 +156,7 @@ def _divergence_rows(structure: Structure) -> list[Row]:
     return rows
 
 
-def _claim_rows(structure: Structure) -> list[Row]:
+def claim_rows(structure: Structure) -> list[Row]:
     unknown = f"{', '.join(structure.unknown_ops)}: each equals only the same call on the same values"
     rows = [("unknown operators", unknown)] if structure.unknown_ops else []
     if structure.claim is None:

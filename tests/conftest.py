@@ -1,4 +1,6 @@
 import os
+import shutil
+import tempfile
 import textwrap
 
 import pytest
@@ -14,11 +16,15 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
-def pytest_configure():
+def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("KERNELGATE_")]:
         del os.environ[name]
     os.environ["KERNELGATE_DEVICE"] = "cpu"
     os.environ["KERNELGATE_REFERENCE_TIMEOUT"] = "1500"  # the Llama example needs half of the default on a fast machine
+    # No test holds a speed goal, so none needs narrow intervals, or to wait for another's timing.
+    os.environ["KERNELGATE_TIMING_SECONDS"] = "0"
+    os.environ["KERNELGATE_LOCK_DIR"] = locks = tempfile.mkdtemp(prefix="kernelgate-locks-")
+    config.add_cleanup(lambda: shutil.rmtree(locks))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -108,6 +108,7 @@ class Invocation:
         if call.module is not None:
             self._adopt_state(build_module(target, call.module).to(device), call.module)
         self._differentiated = [name for name in call.differentiated if name in self.inputs]
+        self.has_backward = bool(not target.step and call.upstream and self._differentiated)
 
     def _adopt_state(self, module: torch.nn.Module, setup: ModuleSetup) -> None:
         own = module.state_dict()
@@ -161,7 +162,7 @@ class Invocation:
         return {"output": result[0]} | self._labelled(gradients)
 
     def backward(self, outputs: dict[str, Any]) -> dict[str, Tensor]:
-        if self._target.step or not self.call.upstream or not self._differentiated:
+        if not self.has_backward:
             return {}
         for name, upstream in self.call.upstream.items():
             output = outputs.get(name)

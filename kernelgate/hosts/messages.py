@@ -1,9 +1,9 @@
 """What the judge and the sandboxes say to each other. Tensors are numpy arrays here."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from kernelgate.report import Case, CompiledKernel, Place, Point, Text
 
@@ -16,6 +16,9 @@ ProblemKind = Literal[
     # Ours.
     "internal",
 ]  # fmt: skip
+Activity = Literal["interpreting", "compiling"]  # slow, and not the submission's fault
+Seconds = Annotated[float, Field(ge=0, le=1e6)]
+Bytes = Annotated[int, Field(ge=0, le=2**53)]
 
 
 def gradient_label(name: str) -> str:
@@ -118,7 +121,7 @@ class Variant(Message):
 
 
 class Launches(Message):
-    """What the Triton interpreter saw during one call."""
+    """What Triton's launches showed during one call."""
 
     variants: list[Text] = []  # one for each thing that a GPU would compile
     block_sizes: list[int] = []
@@ -150,11 +153,25 @@ class Outcome(Message):
     lacks_parameters: bool = False  # it has too little state of its own to be holding them under other names
     launches: Launches = Launches()
     new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
+    call_s: Seconds = 0.0
 
     def excuses(self, label: str) -> bool:
         """Whether the tensor belongs to module state that the submission does not have."""
         name = label.rpartition(" ")[2]
         return not is_output(label) and name.startswith("self.") and name in self.unshared
+
+
+class Laps(Message):
+    """A batch's time by the process's own clock."""
+
+    forward_s: Seconds = 0.0
+    backward_s: Seconds = 0.0
+
+
+class Workload(Message):
+    operations: int
+    bytes: int
+    dtype: str  # the narrowest in which it computes
 
 
 class Ties(Message):

@@ -21,12 +21,13 @@ from kernelgate.formats.reference import load_reference
 from kernelgate.formats.spec import Spec
 from kernelgate.hosts import inputs, nesting
 from kernelgate.hosts.invocation import Invocation, same_bits, split_leaves
-from kernelgate.hosts.messages import Call, Expectation, Outcome, Plan, ProblemError, Variant, upstream_label
+from kernelgate.hosts.messages import Call, Expectation, Outcome, Plan, ProblemError, Variant, Workload, upstream_label
 from kernelgate.numeric import oracle, tape
 from kernelgate.report import Case, Point, Precision
 from kernelgate.runtimes import device, tensors
 from kernelgate.sandbox.channel import Channel
 from kernelgate.text import describe_point
+from kernelgate.timing import workload
 
 _with_arrays = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 
@@ -41,6 +42,7 @@ class ReferenceHost:
         self._memory_bytes = memory_bytes
         device.configure(self._device, threads)
         self._reference = load_reference(self._root)
+        device.set_precision(self._device, self._reference.spec.rule.precision)
         return self._reference.spec
 
     def plan(self, seed: int) -> Plan:
@@ -80,10 +82,18 @@ class ReferenceHost:
         with self._reference_code(case):
             expectation = oracle.expect(functools.partial(self._record, call), native, rule, case.seed, thorough)
         expectation.constants = constants
+        device.release_memory()
         if self._reference.check is not None:
             arrays = {label: expected.native for label, expected in expectation.tensors.items()}
             self._require_own_check_passes(case, variant, arrays)
         return expectation
+
+    @validate_call
+    def workload(self, case: Case, variant: Variant) -> Workload:
+        with self._reference_code(case):
+            work = workload.count(self._record(self._call_as_made(case, variant), []))
+        device.release_memory()
+        return work
 
     @validate_call
     def rerun(self, case: Case, variant: Variant, reseed: int, replace: str | None) -> Outcome:

@@ -1,24 +1,29 @@
 """The host that runs a submission, and also the reference when it is the baseline of a timing."""
 
 import contextlib
+import dataclasses
+import functools
 import gc
-import time
 from collections.abc import Iterator
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import validate_call
 from torch import Tensor
 
 from kernelgate import fusions
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import load_reference
-from kernelgate.formats.submission import load_submission
+from kernelgate.formats.submission import is_module_class, load_submission
 from kernelgate.hosts.invocation import Invocation, same_bits, split_leaves
-from kernelgate.hosts.messages import Call, Damage, Entry, Outcome
+from kernelgate.hosts.messages import Activity, Call, Damage, Entry, Laps, Outcome
 from kernelgate.hosts.paths import Paths, unfollowed
-from kernelgate.runtimes import device, tensors
+from kernelgate.report import Precision
+from kernelgate.runtimes import device, dynamo, tensors
+from kernelgate.runtimes.triton import native
 from kernelgate.runtimes.triton.watch import Watch, watching
 from kernelgate.sandbox.channel import Channel
 
@@ -32,11 +37,14 @@ class RunnerHost:
         self._earlier: list[tuple[str, Tensor, np.ndarray]] = []
         self._staged: list[Invocation] = []
         self._results: list[dict[str, Any]] = []
-        self._last_progress = 0.0
+        self._last_progress: dict[Activity, float] = {}
+        self._compilations = dynamo.Compilations(functools.partial(self._tell_progress, "compiling"))
         self._paths: Paths | None = None
 
-    def load(self, entry: str | None, wants_module: bool, threads: int, budget: int, follow: bool) -> Entry:
-        device.configure(self._device, threads)
+    def load(
+        self, entry: str | None, wants_module: bool, threads: int, precision: Precision, budget: int, follow: bool
+    ) -> Entry:
+        device.configure(self._device, threads, precision)
         if follow:
             self._paths = Paths(self._root)
             fusions.on_declaration = lambda declared: unfollowed(declared.body)
@@ -46,8 +54,23 @@ class RunnerHost:
 
     def load_baseline(self, threads: int) -> Entry:
         device.configure(self._device, threads)
-        self._target = load_reference(self._root).target
+        reference = load_reference(self._root)
+        device.set_precision(self._device, reference.spec.rule.precision)
+        self._target = reference.target
         return Entry(step=False)
+
+    def load_compiled_baseline(self, threads: int) -> Entry:
+        entry = self.load_baseline(threads)
+        eager = self._target.function
+
+        def build(*args: Any, **kwargs: Any) -> Any:
+            module = eager(*args, **kwargs)
+            module.compile(dynamic=False)  # in place, which keeps the names of its state
+            return module
+
+        compiled = build if is_module_class(eager) else torch.compile(eager, dynamic=False)
+        self._target = dataclasses.replace(self._target, function=compiled)
+        return entry
 
     @validate_call
     def run(self, call: Call, turn: int, budget: int, poison: bool) -> Outcome:
@@ -59,9 +82,11 @@ class RunnerHost:
             invocation = Invocation(self._target, call, self._device, guarded=True, recycle=recycle)
             watch.extents = {placed.buffer.data_ptr(): placed.extent for placed in invocation.placed.values()}
             with self._paths.following() if self._paths else contextlib.nullcontext():
+                started = perf_counter()
                 leaves = invocation.forward()
                 outcome, returned = self._snapshot(leaves)
                 later, gradients = self._snapshot(invocation.backward(leaves))
+                outcome.call_s = perf_counter() - started
             outcome.tensors |= later.tensors
             self._finish(invocation, outcome)
         outcome.damage += self._overwritten(self._earlier, "the next call")
@@ -70,8 +95,12 @@ class RunnerHost:
             [kept for kept in self._earlier if kept[0] in returned], "the backward pass"
         )
         outcome.launches = watch.summary()
+        outcome.launches.notes += [dynamo.NOTE] if self._compilations.were_limited else []
         outcome.new_instructions = self._paths.news() if self._paths else []
         return outcome
+
+    def forget_compiled(self) -> None:
+        self._compilations.forget()
 
     @validate_call
     def stage(self, calls: list[Call], recycle: bool) -> None:
@@ -84,17 +113,35 @@ class RunnerHost:
                 self._staged.append(Invocation(self._target, call, self._device, guarded=False, recycle=used))
         device.synchronize(self._device)
 
-    def go(self) -> None:
-        """Run the staged batch. The judge holds the clock."""
+    def go(self) -> Laps:
+        """Run the staged batch. The judge's own clock bounds what this one says."""
+        watch, marks = device.Stopwatch(self._device), []
         gc.disable()
         try:
-            with user_code(self._root, f"`{self._target.name}`"):
+            with user_code(self._root, f"`{self._target.name}`"), self._compilations.counted():
                 for invocation in self._staged:
+                    start = watch.start()
                     leaves = invocation.forward()
-                    self._results.append(leaves | invocation.backward(leaves))
-                device.synchronize(self._device)
+                    turn = watch.lap() if invocation.has_backward else None
+                    gradients = invocation.backward(leaves)
+                    end = watch.stop()
+                    marks.append((start, end if turn is None else turn, end))
+                    self._results.append(leaves | gradients)
+                return Laps(
+                    forward_s=sum(watch.seconds(start, turn) for start, turn, _ in marks),
+                    backward_s=sum(watch.seconds(turn, end) for _, turn, end in marks if turn is not end),
+                )
         finally:
             gc.enable()
+
+    @validate_call
+    def peak_bytes(self, call: Call) -> int | None:
+        self.stage([call], recycle=False)
+        invocation = self._staged.pop()
+        try:
+            return device.peak_bytes(self._device, lambda: invocation.backward(invocation.forward()))
+        except Exception:  # such as a submission that runs the profiler itself
+            return None
 
     def collect(self, index: int) -> Outcome:
         with user_code(self._root, "reading its results"):
@@ -103,17 +150,19 @@ class RunnerHost:
         return outcome
 
     def _watch(self, budget: int, turn: int = 0) -> Watch:
-        return Watch(self._root, budget, turn, on_progress=self._tell_progress)
+        return Watch(self._root, budget, turn, on_progress=functools.partial(self._tell_progress, "interpreting"))
 
     @contextlib.contextmanager
     def _running(self, watch: Watch) -> Iterator[None]:
-        with watching(watch), user_code(self._root, f"`{self._target.name}`"):
+        compiling = functools.partial(self._tell_progress, "compiling")
+        launches = native.observed(compiling) if self._device == "cuda" else contextlib.nullcontext()
+        with watching(watch), user_code(self._root, f"`{self._target.name}`"), launches, self._compilations.counted():
             yield
 
-    def _tell_progress(self) -> None:
-        if time.monotonic() - self._last_progress > PROGRESS_INTERVAL_S:
-            self._last_progress = time.monotonic()
-            self._channel.send({"progress": True})
+    def _tell_progress(self, activity: Activity) -> None:
+        if perf_counter() - self._last_progress.get(activity, 0.0) > PROGRESS_INTERVAL_S:
+            self._last_progress[activity] = perf_counter()
+            self._channel.send({"progress": activity})
 
     def _snapshot(self, leaves: dict[str, Any]) -> tuple[Outcome, dict[str, Tensor]]:
         """Take the bytes at once: work that is still going on in the background does not count."""

@@ -4,12 +4,14 @@ import traceback
 from typing import Any
 
 from kernelgate.hosts.capture import CaptureHost
+from kernelgate.hosts.ceilings import CeilingHost
 from kernelgate.hosts.compiler import CompilerHost
 from kernelgate.hosts.fusions import FusionReferenceHost, FusionRunnerHost
-from kernelgate.hosts.messages import Problem, ProblemError
+from kernelgate.hosts.messages import Problem, ProblemError, ProblemKind
 from kernelgate.hosts.reference import ReferenceHost
 from kernelgate.hosts.runner import RunnerHost
 from kernelgate.hosts.scaffolder import ScaffolderHost
+from kernelgate.runtimes import device
 from kernelgate.sandbox.channel import Channel, ChannelClosedError
 
 HOSTS: dict[str, type] = {
@@ -19,6 +21,7 @@ HOSTS: dict[str, type] = {
     "capture": CaptureHost,
     "fusion references": FusionReferenceHost,
     "fusion bodies": FusionRunnerHost,
+    "ceilings": CeilingHost,
     "scaffolder": ScaffolderHost,
 }
 
@@ -35,7 +38,16 @@ def _answer(host: object, request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"result": getattr(host, request["method"])(**request["arguments"])}
     except ProblemError as error:
-        return {"problem": error.problem}
+        problem = error.problem
     except Exception as error:
         traceback.print_exc()
-        return {"problem": Problem(kind="internal", message=f"met a fault in kernelgate: {error!r}")}
+        problem = Problem(kind="internal", message=f"met a fault in kernelgate: {error!r}")
+    return {"problem": _after_gpu_fault(problem, fault) if (fault := device.fault()) else problem}
+
+
+def _after_gpu_fault(problem: Problem, fault: str) -> Problem:
+    """Every later call would fail too, so the process ends. Such a fault is never a way to decline a case."""
+    if problem.kind == "skipped":
+        return problem.model_copy(update={"ended_process": True})
+    kind: ProblemKind = "out_of_bounds" if "illegal memory access" in fault else "crashed"
+    return Problem(kind=kind, message=f"was stopped by the GPU: {fault}", ended_process=True)

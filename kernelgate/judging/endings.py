@@ -1,8 +1,11 @@
 """The ways in which an examination ends before it has seen every case."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Literal
 
-from kernelgate.report import Finding
+from kernelgate.errors import SandboxError
+from kernelgate.report import Finding, Report, printable
 
 
 class Failed(Exception):
@@ -25,3 +28,19 @@ class NotJudged(Exception):
 
 class Skipped(Exception):
     """Only this case ends: the reference cannot judge it."""
+
+
+@contextlib.contextmanager
+def concluding(report: Report) -> Iterator[None]:
+    """Gives the report the verdict that the way in which the block ends stands for."""
+    try:
+        yield
+        report.verdict = "passed"
+    except Failed as ending:
+        report.verdict, report.at_fault, report.findings = "failed", "submission", [ending.finding]
+    except Undecided as ending:
+        report.verdict, report.reason = "inconclusive", str(printable(str(ending)))
+    except NotJudged as ending:
+        report.verdict, report.at_fault, report.reason = "error", ending.party, str(printable(str(ending)))
+    except SandboxError as error:
+        report.verdict, report.at_fault, report.reason = "error", "service", str(error)

@@ -1,4 +1,4 @@
-"""One submission against one screened reference: every case, then compilation or timing."""
+"""One submission against one screened reference: every case, and then what a GPU's tools say."""
 
 import contextlib
 import random
@@ -11,15 +11,12 @@ from kernelgate.hosts.messages import Call, Plan, ProblemError
 from kernelgate.judging.compilation import CompileCheck
 from kernelgate.judging.endings import Failed, Skipped, Undecided
 from kernelgate.judging.explain import Explainer
-from kernelgate.judging.runner import Runner
 from kernelgate.judging.screening import needed_cases
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
 from kernelgate.numeric.compare import differing_bits
 from kernelgate.report import Case, Progress, Report
 from kernelgate.text import describe_case, describe_point
-from kernelgate.timing.paired import PairedTimer
-from kernelgate.timing.statistics import geometric_mean
 
 MOST_COMPILED_CASES = 8
 MOST_WORK_PER_ELEMENT = 100  # interpreted operations; even a scalar loop needs far fewer
@@ -62,6 +59,8 @@ class Examination:
             if tally.interpreted and case.point in plan.beyond_interpreting:
                 tally.too_large.setdefault(repr(case.point), case)
                 continue
+            if case in plan.benchmarks[::2]:
+                self._forget_compiled(case)
             # Many large points must not make the interpreter run out of time.
             is_late = tally.interpreted and submission.spent_s > submission.limit_s / 2
             self._check(case, ORDINARY_BUDGET if is_late else LARGE_BUDGET)
@@ -97,6 +96,12 @@ class Examination:
         if self.tally.interpreted and self.compile_check.target != "none":
             self.compile_check.server()  # warms up while the cases run
         return trial
+
+    def _forget_compiled(self, case: Case) -> None:
+        try:
+            self.trials.submission.forget_compiled()
+        except ProblemError as error:
+            raise Failed(self.trials.finding(error.problem, case)) from None
 
     def _require_termination(self) -> None:
         """A loop that never ends also spends the interpreter's budget, and must not pass as a large point."""
@@ -176,37 +181,3 @@ class Examination:
         for point in self._spec.benchmarks:
             if all(case.point != point for case in self.tally.passed):
                 raise Undecided(f"the benchmark {describe_point(point)} cannot be judged: {self._last_skip}")
-
-    def time(self, baseline: Runner) -> None:
-        submission, points = self.trials.submission, self._spec.benchmarks
-        submission.pause()
-        baseline.start()
-        timer = PairedTimer(
-            baseline, submission, lambda cases: self._reference.batch(cases, self.trials.variant), self._rng
-        )
-        timings = []
-        for done, point in enumerate(points):
-            self.progress(Progress(stage="timing", done=done, total=len(points)))
-            # Half of what is left stays in reserve: being slow is not being wrong.
-            allowed_s = (submission.limit_s - submission.spent_s) / 2 / (len(points) - done)
-            try:
-                measurement = timer.measure(point, allowed_s)
-                if measurement.suspect is not None:
-                    self._check_timed(self.trials.assess(*measurement.suspect, self.trials.rule.precision))
-            except ProblemError as error:
-                raise Failed(self.trials.finding(error.problem, Case(point=point, seed=0))) from None
-            except Skipped as reason:
-                self.report.notes.append(f"not timed: at {describe_point(point)}, {reason}")
-                return
-            if measurement.timing is None:
-                self.report.notes.append(f"not timed: {describe_point(point)} takes too long for the timeout")
-                return
-            timings.append(measurement.timing)
-        self.report.timings, self.report.speedup = timings, geometric_mean([timing.speedup for timing in timings])
-
-    def _check_timed(self, trial: Trial) -> None:
-        self.tally.add(trial)
-        if trial.finding is not None:
-            raise Failed(
-                trial.finding.model_copy(update={"patterns": ["right when checked, wrong while it was timed"]})
-            )

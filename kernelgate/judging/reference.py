@@ -8,10 +8,10 @@ import numpy as np
 
 from kernelgate.formats.source import Source
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts.messages import Call, Expectation, Outcome, Plan, Problem, ProblemError, Variant
+from kernelgate.hosts.messages import Call, Expectation, Outcome, Plan, Problem, ProblemError, Variant, Workload
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.endings import Failed, NotJudged, Skipped, Undecided
-from kernelgate.report import Case, Finding, Precision
+from kernelgate.report import Case, Finding, Point, Precision
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
 from kernelgate.settings import MIB, JudgeSettings
@@ -50,6 +50,9 @@ class ReferenceHandle:
         case = case.but(turn=0)
         return self._cached("expect", Expectation, case=case, variant=variant, precision=precision, thorough=thorough)
 
+    def workload(self, point: Point, variant: Variant) -> Workload:
+        return self._cached("workload", Workload, case=Case(point=point, seed=0), variant=variant)
+
     def rerun(self, case: Case, reseed: int, replace: str | None = None) -> Outcome:
         return self._ask("rerun", Outcome, case=case.but(turn=0), variant=Variant(), reseed=reseed, replace=replace)
 
@@ -80,7 +83,7 @@ class ReferenceHandle:
         self.close()
         self._sandbox = self._server.spawn("reference", self.source)
         return self._sandbox, self._ask(
-            "load", Spec, threads=self._settings.threads, memory_bytes=self._settings.memory_mb * MIB
+            "load", Spec, threads=self._settings.threads, memory_bytes=self._server.memory_mb * MIB
         )
 
     def _ask(self, method: str, reply: type[Answer], **arguments: Any) -> Answer:
@@ -97,7 +100,7 @@ class ReferenceHandle:
         if problem.kind == "skipped":
             return Skipped(problem.message)
         if problem.kind == "over_limit" and case is not None:
-            return Skipped(f"the reference needs more than KERNELGATE_MEMORY_MB={self._settings.memory_mb}")
+            return Skipped(f"the reference needs more than KERNELGATE_MEMORY_MB={self._server.memory_mb}")
         if problem.kind == "no_entry_point":
             return Failed(Finding(kind=problem.kind, message=problem.message))
         where = f", with {describe_case(case)}" if case else ""

@@ -2,16 +2,31 @@
 
 import math
 import time
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import Call, Entry, Outcome, ProblemError
+from kernelgate.hosts.messages import Activity, Bytes, Call, Entry, Laps, Outcome, ProblemError
 from kernelgate.judging.reference import blame_reference
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
 
-STALLED_S = 5.0
+STALLED_S, LONGEST_COMPILATION_S = 5.0, 60.0
 Reply = TypeVar("Reply")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Seconds for each call of one timed batch."""
+
+    judged_s: float  # by the judge's clock
+    whole_s: float  # also by the judge's, from sending the inputs to holding a result
+    forward_s: float  # by the process's own
+    backward_s: float
+
+    @property
+    def claimed_s(self) -> float:
+        return self.forward_s + self.backward_s
 
 
 class Runner:
@@ -29,6 +44,7 @@ class Runner:
         self._sandbox: Sandbox | None = None
         self._first_log = ""
         self._call_started = 0.0
+        self._is_paused = False
 
     def start(self) -> Entry:
         """Also after a crash, or to forget earlier calls."""
@@ -55,15 +71,23 @@ class Runner:
 
     @property
     def has_interpreted(self) -> bool:
-        return self._sandbox is not None and self._sandbox.last_progress > -math.inf
+        return self._sandbox is not None and "interpreting" in self._sandbox.last_progress
 
     @property
-    def is_interpreting(self) -> bool:
-        """Whether Triton's interpreter is in use, and the present call has not gone quiet."""
-        if self._sandbox is None or not self.has_interpreted:
-            return False
-        quiet_s = time.monotonic() - max(self._sandbox.last_progress, self._call_started)
-        return quiet_s < min(STALLED_S, self.limit_s / 2)
+    def activity(self) -> Activity | None:
+        """What was taking the time, unless the present call has gone quiet."""
+        last = self._sandbox.last_progress if self._sandbox else {}
+        now = time.monotonic()
+        if self.has_interpreted and now - max(last["interpreting"], self._call_started) < min(
+            STALLED_S, self.limit_s / 2
+        ):
+            return "interpreting"
+        is_compiling = now - last.get("compiling", -math.inf) < min(LONGEST_COMPILATION_S, self.limit_s / 2)
+        return "compiling" if is_compiling else None
+
+    @property
+    def has_compiled(self) -> bool:
+        return self._sandbox is not None and "compiling" in self._sandbox.last_progress
 
     def run(self, call: Call, turn: int, budget: int, *, poison: bool = True) -> Outcome:
         before = self.spent_s
@@ -71,21 +95,34 @@ class Runner:
         self.longest_call_s = max(self.longest_call_s, self.spent_s - before)
         return outcome
 
-    def time_batch(self, calls: list[Call], checked: int, *, recycle: bool) -> tuple[float, Outcome]:
-        """The batch's time by our own clock, and one of its results. The process is stopped between batches."""
-        assert self._sandbox is not None
-        self._sandbox.resume()
+    def forget_compiled(self) -> None:
+        if self.has_compiled:
+            self._call("forget_compiled", type(None))
+
+    def time_batch(self, calls: list[Call], checked: int, *, recycle: bool, is_first: bool) -> tuple[Batch, Outcome]:
+        """The batch's times, and one of its results. The process is stopped between batches."""
+        if is_first:
+            self.forget_compiled()
+        sent = time.perf_counter()
         self._call("stage", type(None), calls=calls, recycle=recycle)
         started = time.perf_counter()
-        self._call("go", type(None))
-        elapsed = time.perf_counter() - started
+        laps = self._call("go", Laps)
+        stopped = time.perf_counter()
         outcome = self._call("collect", Outcome, index=checked)
-        self._sandbox.pause()
-        return elapsed, outcome
+        times = stopped - started, time.perf_counter() - sent, laps.forward_s, laps.backward_s
+        self.pause()
+        return Batch(*(seconds / len(calls) for seconds in times)), outcome
+
+    def peak_bytes(self, call: Call) -> int | None:
+        peak = self._call("peak_bytes", cast(type[int | None], Bytes | None), call=call)
+        self.pause()
+        return peak
 
     def pause(self) -> None:
+        """Until the next call."""
         if self._sandbox is not None:
             self._sandbox.pause()
+            self._is_paused = True
 
     def close(self) -> None:
         if self._sandbox is not None:
@@ -93,11 +130,20 @@ class Runner:
 
     def _call(self, method: str, reply: type[Reply], **arguments: Any) -> Reply:
         assert self._sandbox is not None
+        if self._is_paused:
+            self._sandbox.resume()
+            self._is_paused = False
         self._call_started = time.monotonic()
         try:
             return self._sandbox.call(method, reply, self.limit_s - self.spent_s, **arguments)
         finally:
             self.spent_s += time.monotonic() - self._call_started
+
+
+class CompiledBaseline(Runner):
+    """`torch.compile` of the reference."""
+
+    _loader = "load_compiled_baseline"
 
 
 class Baseline(Runner):

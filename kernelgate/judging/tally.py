@@ -13,8 +13,9 @@ MOST_NOTES = 20
 
 
 class Tally:
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+    def __init__(self, spec: Spec, on_gpu: bool) -> None:
+        self._spec, self._on_gpu = spec, on_gpu
+        self.first_call_s: dict[str, float] = {}  # by point
         self.passed: list[Case] = []
         self.informative = 0
         self.worst_ratio = 0.0
@@ -26,7 +27,7 @@ class Tally:
         self.lacks_parameters = False
         self.notes: set[str] = set()
         self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
-        # From Triton's interpreter.
+        # From Triton's launches.
         self.variants: dict[str, Case] = {}  # the largest case that launched each
         self.block_sizes: Counter[int] = Counter()
         self.configs = 0
@@ -35,7 +36,7 @@ class Tally:
 
     @property
     def interpreted(self) -> bool:
-        return bool(self.variants or self.too_large)
+        return not self._on_gpu and bool(self.variants or self.too_large)
 
     def add(self, trial: Trial) -> None:
         self.bits_differ |= bool(trial.other_bits)
@@ -44,6 +45,7 @@ class Tally:
         if trial.outcome is None:
             return
         case, launches = trial.case, trial.outcome.launches
+        self.first_call_s.setdefault(repr(case.point), trial.outcome.call_s)
         self.unshared.update(trial.outcome.unshared[:MOST_NOTES])
         self.instructions |= dict.fromkeys(trial.outcome.new_instructions, case)
         self.lacks_parameters |= trial.outcome.lacks_parameters

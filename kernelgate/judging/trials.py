@@ -133,8 +133,9 @@ def finding_for(problem: Problem, case: Case | None, submission: Runner) -> Find
         raise Undecided(str(problem))
     message = f"its process {problem.message}" if problem.ended_process else problem.message
     if problem.kind == "timeout":
-        if submission.is_interpreting:
-            raise Undecided(f"Triton's interpreter was still at work after {submission.limit_s:g} s; raise the timeout")
+        if activity := submission.activity:
+            worker = "Triton's interpreter" if activity == "interpreting" else "a compiler"
+            raise Undecided(f"{worker} was still at work after {submission.limit_s:g} s; raise the timeout")
         message = f"it was still running after {submission.limit_s:g} s"
     return Finding(kind=problem.kind, message=message, case=case, file=problem.file, line=problem.line)
 

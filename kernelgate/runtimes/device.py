@@ -1,16 +1,21 @@
 """All that differs between a CPU and a CUDA device."""
 
 import contextlib
+import itertools
 import os
 import platform
 import re
-import subprocess
 import warnings
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import torch
+
+from kernelgate.report import Precision
+from kernelgate.runtimes import cuda
 
 
 def describe(wanted: str) -> dict[str, Any]:
@@ -23,8 +28,8 @@ def describe(wanted: str) -> dict[str, Any]:
     for package in ("kernelgate", "torch", "triton"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    model = _gpu_model() if device == "cuda" else _cpu_model()
-    return {"device": device, "hardware": slug(model), "versions": versions}
+    found = cuda.describe() if device == "cuda" else {"model": _cpu_model(), "device_id": "cpu"}
+    return {"device": device, "hardware": slug(found.pop("model")), "versions": versions} | found
 
 
 def slug(model: str) -> str:
@@ -37,20 +42,16 @@ def _cpu_model() -> str:
     return found[1] if found else f"cpu {platform.machine()}"
 
 
-def _gpu_model() -> str:
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", f"--id={first}"]
-    try:
-        return subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return "cuda"
-
-
-def configure(device: str, threads: int) -> None:
+def configure(device: str, threads: int, precision: Precision = "full") -> None:
     torch.set_num_threads(threads)
     if device == "cuda":
-        torch.cuda.init()
-        torch.backends.cudnn.allow_tf32 = False  # on by default, which would make the reference inexact
+        cuda.start()
+    set_precision(device, precision)
+
+
+def set_precision(device: str, precision: Precision) -> None:
+    if device == "cuda":
+        cuda.set_precision(precision)
 
 
 def seed(value: int) -> None:
@@ -70,3 +71,58 @@ def poison_empty_tensors(on: bool) -> None:
 def synchronize(device: str) -> None:
     if device == "cuda":
         torch.cuda.synchronize()
+
+
+def fault() -> str | None:
+    return cuda.fault() if torch.cuda.is_initialized() else None
+
+
+def release_memory() -> None:
+    """Torch keeps the GPU memory that it has freed, and the job's other processes need it."""
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
+class Stopwatch:
+    """The process's own clock. On a GPU, a call starts on an idle device with a cold L2 cache."""
+
+    def __init__(self, device: str) -> None:
+        self._on_gpu = device == "cuda"
+
+    def start(self) -> Any:
+        if self._on_gpu:
+            cuda.flush_cache()
+        return self.lap()
+
+    def lap(self) -> Any:
+        return cuda.mark(wait=False) if self._on_gpu else perf_counter()
+
+    def stop(self) -> Any:
+        return cuda.mark(wait=True) if self._on_gpu else perf_counter()
+
+    def seconds(self, earlier: Any, later: Any) -> float:
+        return max(0.0, cuda.seconds_between(earlier, later) if self._on_gpu else later - earlier)
+
+
+def peak_bytes(device: str, call: Callable[[], object]) -> int:
+    """The most that torch's allocator holds during the call, beyond what it held before."""
+    if device == "cuda":
+        return cuda.peak_bytes(call)
+    with _without_stderr(), torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        call()
+    events = profile.kineto_results.events() if profile.kineto_results else []
+    changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
+    return max(itertools.accumulate((size for _, size in changes), initial=0))
+
+
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The profiler would write into the submission's log."""
+    log = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(log, 2)
+        os.close(log)

@@ -19,8 +19,11 @@ from kernelgate.sandbox.process import Sandbox
 from kernelgate.settings import MIB, JudgeSettings
 
 START_TIMEOUT_S = 300
+DEFAULT_MEMORY_MB = 8192
 # Collecting garbage while torch is imported takes a quarter of the start, and finds none.
-_MAIN = "import gc; gc.disable(); from kernelgate.sandbox.server import main; main()"
+_MAIN = (
+    "import gc, sys; gc.disable(); sys.path.append(sys.argv.pop()); from kernelgate.sandbox.server import main; main()"
+)
 # Children inherit the server's memory and variables, so it gets only those that say where software and devices are.
 _PASSED_ON = ("CUDA_VISIBLE_DEVICES", "CUDA_HOME", "LD_LIBRARY_PATH", "CC", "CXX", "OPENBLAS_CORETYPE", "PYTHONPATH")
 
@@ -30,6 +33,8 @@ class Machine(BaseModel):
     hardware: str
     versions: dict[str, str]
     namespaces: bool
+    device_id: str  # which one of this machine's
+    device_memory_mb: int = 0  # what one process may use of a GPU's
 
 
 class ForkServer:
@@ -45,6 +50,7 @@ class ForkServer:
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
         arguments = [str(theirs.fileno()), self._settings.device, self._purpose]
+        arguments.append(str(Path(__file__).parents[2]))  # for a checkout that is not installed
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", _MAIN, *arguments],
@@ -73,11 +79,17 @@ class ForkServer:
                 raise SandboxError(f"the fork server did not start: {lines[-1] if lines else 'no output'}") from None
         return self._machine
 
+    @property
+    def memory_mb(self) -> int:
+        """What each side may use. On a GPU, the default grows to what the card and the host can both give."""
+        host_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
+        return self._settings.memory_mb or max(DEFAULT_MEMORY_MB, min(self.machine.device_memory_mb, host_mb // 3))
+
     def spawn(self, host: str, source: Source | None = None) -> Sandbox:
         machine = self.machine
         policy = Policy(
             folder=str(Path(tempfile.mkdtemp(prefix="kernelgate-")).resolve()),
-            memory_bytes=self._settings.memory_mb * MIB,
+            memory_bytes=self.memory_mb * MIB,
             disk_bytes=self._settings.disk_mb * MIB,
             extra_folders=self._settings.extra_folders,
             namespaces=machine.namespaces and self._settings.sandbox_namespaces,
@@ -98,7 +110,14 @@ class ForkServer:
 
 
 def _environment() -> dict[str, str]:
-    tools = [sysconfig.get_path("scripts"), "/usr/local/cuda/bin", "/usr/local/bin", "/usr/bin", "/bin"]
+    tools = [
+        sysconfig.get_path("scripts"),
+        "/usr/local/cuda/bin",
+        "/usr/local/nvidia/bin",
+        "/usr/local/bin",
+        "/usr/bin",
+        "/bin",
+    ]
     return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
         "PATH": ":".join(tools),
         "HOME": str(Path.home()),  # only to find packages installed with --user
@@ -111,5 +130,6 @@ def _environment() -> dict[str, str]:
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "MAX_JOBS": "2",
         "TRITON_DISABLE_LINE_INFO": "1",  # ptxas refuses file names that are not ASCII
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # numbers the GPUs as nvidia-smi does
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # the other check breaks CUDA in forked children
     }

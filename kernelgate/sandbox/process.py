@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from kernelgate.errors import SandboxError
-from kernelgate.hosts.messages import Problem, ProblemError
+from kernelgate.hosts.messages import Activity, Problem, ProblemError
 from kernelgate.sandbox.channel import Channel, ChannelClosedError, GarbledMessageError
 from kernelgate.sandbox.policy import Policy
 
@@ -43,7 +43,7 @@ class Sandbox:
         self._head, self._tail, self._log_bytes = b"", b"", 0
         self._output_open = True
         self._deadline = time.monotonic() + _KEEPER_TIMEOUT_S
-        self.last_progress = -float("inf")
+        self.last_progress: dict[str, float] = {}  # by activity
         self.alive = True
         try:
             try:
@@ -65,11 +65,14 @@ class Sandbox:
         try:
             self._channel.send({"method": method, "arguments": arguments})
             while "progress" in (message := self._channel.receive()):
-                self.last_progress = time.monotonic()
-                if self.last_progress > self._deadline:
+                self.last_progress[_adapter(Activity).validate_python(message["progress"])] = time.monotonic()
+                if time.monotonic() > self._deadline:
                     raise TimeoutError
             if "problem" in message:
-                raise ProblemError.of(Problem.model_validate(message["problem"]))
+                problem = Problem.model_validate(message["problem"])
+                if problem.ended_process:
+                    self.close()
+                raise ProblemError.of(problem)
             result: Reply = _adapter(reply).validate_python(message.get("result"))
             return result
         except TimeoutError:

@@ -1,31 +1,37 @@
-"""Timing a submission against its reference: paired rounds in random order, new values in every call."""
+"""Timing several sides at one point: rounds in random order, with new values in every call."""
 
 import math
 import random
-import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
-from kernelgate.hosts.messages import Call, Outcome
-from kernelgate.judging.runner import Runner
+from kernelgate.hosts.messages import Call, Outcome, ProblemError
+from kernelgate.judging.runner import Batch, Runner
 from kernelgate.numeric.compare import widened
-from kernelgate.report import Case, Point, Timing
-from kernelgate.timing.statistics import FEWEST_PAIRS, paired_speedup
+from kernelgate.report import Case, Point, Side
+from kernelgate.timing.statistics import paired_speedup
 
-WARM_UP_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 3, 20, 50
-POINT_BUDGET_S = 4.0  # after USUAL_ROUNDS, stop once this has gone by
+WARM_UP_ROUNDS, FEWEST_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 3, 20, 50, 200
+USUAL_S = 3.0  # for the rounds between the fewest and the usual; more follow only while an interval is too wide
+WANTED_WIDTH = 1.06
 SHORTEST_BATCH_S = 0.005  # the round trip to the sandbox must be small beside a batch
 LONGEST_BATCH_S = 0.1
 MOST_CALLS, MOST_BATCH_BYTES = 256, 128 * 2**20
+JUDGED: tuple[Side, ...] = ("submission", "rival")
+
+Round = dict[Side, Batch]
+Answer = TypeVar("Answer")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measurement:
-    timing: Timing | None  # None when the submission's time would not last for enough rounds
-    suspect: tuple[Case, Outcome] | None  # the timed result furthest from the baseline's, for the judge to check
+    rounds: list[Round] = field(default_factory=list)  # too few when the submission's time would not last
+    first: Round = field(default_factory=dict)  # of one call, which pays for compiling
+    calls: int = 1
 
 
 def timed_seeds(rng: random.Random) -> Iterator[int]:
@@ -39,66 +45,91 @@ def timed_seeds(rng: random.Random) -> Iterator[int]:
 
 
 class PairedTimer:
+    """Raises `ProblemError` for the submission. A rival or a compiled baseline that meets one drops out."""
+
     def __init__(
-        self, baseline: Runner, submission: Runner, prepare: Callable[[list[Case]], list[Call]], rng: random.Random
+        self, sides: dict[Side, Runner], prepare: Callable[[list[Case]], list[Call]], rng: random.Random
     ) -> None:
-        self._sides, self._prepare, self._rng = (baseline, submission), prepare, rng
-        self._suspect: tuple[Case, Outcome] | None = None
-        self._suspicion = 0.0
+        self.sides, self._prepare, self._rng = sides, prepare, rng
+        self.dropped: dict[Side, ProblemError] = {}
+        self._suspects: dict[Side, tuple[float, Case, Outcome]] = {}
         self._call_bytes = 1
         self._rounds = 0
         self._seeds = timed_seeds(rng)
 
-    def measure(self, point: Point, allowed_s: float) -> Measurement:
-        """`allowed_s` is how much of the submission's own time this point may use."""
-        submission = self._sides[1]
-        self._suspect, self._suspicion = None, 0.0
-        spent_before, started = submission.spent_s, time.monotonic()
-        pairs: list[tuple[float, float]] = []
-        calls, cost_s = 1, submission.longest_call_s
+    def measure(self, point: Point, allowed_s: float, budget_s: float, on_round: Callable[[], None]) -> Measurement:
+        """`allowed_s` bounds the submission's own time at this point, and `budget_s` the optional rounds."""
+        submission, measurement = self.sides["submission"], Measurement()
+        spent_before, cost_s = submission.spent_s, submission.longest_call_s
+        started = time.monotonic()
         for index in range(-WARM_UP_ROUNDS, MOST_ROUNDS):
             out_of_time = submission.spent_s - spent_before + 2 * cost_s > allowed_s
-            if out_of_time or (index >= USUAL_ROUNDS and time.monotonic() - started > POINT_BUDGET_S):
+            if out_of_time or _is_enough(measurement.rounds, time.monotonic() - started, budget_s):
                 break
+            on_round()
             spent = submission.spent_s
-            pair = self._round(point, calls)
+            batches = self.round(point, measurement.calls, is_first=index == -WARM_UP_ROUNDS)
             cost_s = submission.spent_s - spent
             if index >= 0:
-                pairs.append(pair)
-            elif index > -WARM_UP_ROUNDS:  # the very first call pays for compilation
-                calls = self._batch_size(pair)
-        if len(pairs) < FEWEST_PAIRS:
-            return Measurement(None, self._suspect)
-        reference_s, submission_s = zip(*pairs, strict=True)
-        timing = Timing(
-            point=point,
-            reference_median_ms=1000 * statistics.median(reference_s),
-            submission_median_ms=1000 * statistics.median(submission_s),
-            speedup=paired_speedup(reference_s, submission_s),
-            rounds=len(pairs),
-            calls_per_round=calls,
-        )
-        return Measurement(timing, self._suspect)
+                measurement.rounds.append(batches)
+            elif index > -WARM_UP_ROUNDS:
+                measurement.calls = self._batch_size([batch.judged_s for batch in batches.values()])
+            else:
+                measurement.first, cost_s, started = batches, 0.0, time.monotonic()
+        return measurement
 
-    def _batch_size(self, pair: tuple[float, float]) -> int:
-        """The same for both sides, so that both find the same share of their inputs in the cache."""
-        wanted = math.ceil(SHORTEST_BATCH_S / min(pair))
-        return max(1, min(wanted, int(LONGEST_BATCH_S / max(pair)), MOST_CALLS, MOST_BATCH_BYTES // self._call_bytes))
+    def take_suspects(self) -> dict[Side, tuple[Case, Outcome]]:
+        """Each side's timed result that was furthest from the reference's, for the judge to check."""
+        suspects, self._suspects = self._suspects, {}
+        return {side: (case, outcome) for side, (_, case, outcome) in suspects.items() if side in self.sides}
 
-    def _round(self, point: Point, count: int) -> tuple[float, float]:
-        """Seconds per call of the baseline and of the submission."""
+    def peak_bytes(self, point: Point) -> dict[Side, int | None]:
+        (call,) = self._prepare([Case(point=point, seed=next(self._seeds))])
+        return self._on_each_side(lambda runner: runner.peak_bytes(call))
+
+    def _on_each_side(self, act: Callable[[Runner], Answer]) -> dict[Side, Answer]:
+        answers = {}
+        for side in self._rng.sample(list(self.sides), len(self.sides)):
+            try:
+                answers[side] = act(self.sides[side])
+            except ProblemError as error:
+                if side == "submission":
+                    raise
+                self.dropped[side] = error
+                self.sides.pop(side).close()
+        return answers
+
+    def round(self, point: Point, count: int, *, is_first: bool = False) -> Round:
         cases = [Case(point=point, seed=next(self._seeds)) for _ in range(count)]
         calls = self._prepare(cases)
         self._call_bytes = max(1, sum(array.nbytes for array in calls[0].arrays().values()))
         self._rounds += 1
         # Unknown to the submission until the clock has stopped. The last call is the one to leave unfinished.
         checked = self._rng.choice([self._rng.randrange(count), count - 1])
-        results = {}
-        for side in self._rng.sample([0, 1], 2):
-            results[side] = self._sides[side].time_batch(calls, checked, recycle=self._rounds % 2 == 1)
-        if (suspicion := _difference(results[0][1], results[1][1])) > self._suspicion:
-            self._suspect, self._suspicion = (cases[checked], results[1][1]), suspicion
-        return results[0][0] / count, results[1][0] / count
+        recycle = self._rounds % 2 == 1
+        results = self._on_each_side(
+            lambda runner: runner.time_batch(calls, checked, recycle=recycle, is_first=is_first)
+        )
+        outcomes = {side: outcome for side, (_, outcome) in results.items()}
+        for side in JUDGED:
+            suspicion = _difference(outcomes["reference"], outcomes[side]) if side in outcomes else 0.0
+            if suspicion > self._suspects.get(side, (0.0,))[0]:
+                self._suspects[side] = suspicion, cases[checked], outcomes[side]
+        return {side: batch for side, (batch, _) in results.items()}
+
+    def _batch_size(self, call_s: list[float]) -> int:
+        """The same for all sides, so that all find the same share of their inputs in the cache."""
+        wanted = math.ceil(SHORTEST_BATCH_S / min(call_s))
+        return max(1, min(wanted, int(LONGEST_BATCH_S / max(call_s)), MOST_CALLS, MOST_BATCH_BYTES // self._call_bytes))
+
+
+def _is_enough(rounds: list[Round], elapsed_s: float, budget_s: float) -> bool:
+    if len(rounds) < FEWEST_ROUNDS or (len(rounds) < USUAL_ROUNDS and elapsed_s < min(USUAL_S, budget_s)):
+        return False
+    ours = [batches["submission"].judged_s for batches in rounds]
+    others = [[batches[side].judged_s for batches in rounds] for side in rounds[-1] if side != "submission"]
+    intervals = [paired_speedup(theirs, ours) for theirs in others]
+    return elapsed_s > budget_s or all(interval.high / interval.low < WANTED_WIDTH for interval in intervals)
 
 
 def _difference(baseline: Outcome, submission: Outcome) -> float:

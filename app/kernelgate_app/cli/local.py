@@ -29,6 +29,11 @@ def verify(
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="By default, cuda if there is a GPU.")] = None,
     equivalence: Annotated[Level | None, typer.Option(help="Replaces the reference's EQUIVALENCE.")] = None,
     entry: output.Entry = None,
+    compiled_baseline: Annotated[
+        bool, typer.Option("--compiled-baseline", help="Also time torch.compile of the reference.")
+    ] = False,
+    against: Annotated[str | None, typer.Option(metavar="FILE", help="Another submission, to time head to head.")] = None,
+    against_entry: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="That one's entry point.")] = None,
     save_inputs: Annotated[Path | None, typer.Option(metavar="DIR", help="Save failing inputs as safetensors.")] = None,
     references: Annotated[
         str | None, typer.Option(metavar="DIR|URL", help="Where to find the references that fusions name.")
@@ -55,6 +60,9 @@ def verify(
                 device=device,
                 equivalence=equivalence,
                 entry=entry,
+                compiled_baseline=compiled_baseline,
+                against=against,
+                against_entry=against_entry,
                 save_inputs=save_inputs,
                 references=references,
                 progress=progress,

@@ -1,17 +1,20 @@
-"""`triton.autotune` without a GPU. The case's turn picks the winner, so every config gets checked, repeatably.
+"""`triton.autotune` without timing. The case's turn picks the winner, so every config gets checked, repeatably.
 
 On a GPU the first call for a key tries the configs on the caller's own buffers, and later calls do not. Kernels can
 be wrong in either (no `reset_to_zero`, or relying on it), so even turns behave as first calls and odd turns as later.
 """
 
+import functools
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernelgate.runtimes.triton import watch
 
 MAX_TRIALS = 4  # more would show nothing new: each config is the winner of some case
+DROPPED_BY_THE_TUNER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
 
 def launch_config(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -26,7 +29,7 @@ def candidates(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lis
     return list(tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs)
 
 
-def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
+def run_in_turn(self: Any, trials: int, /, *args: Any, **kwargs: Any) -> Any:
     now = watch.current
     configs = candidates(self, args, kwargs)
     now.configs = max(now.configs, len(configs))
@@ -35,16 +38,19 @@ def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
     if len(self.configs) > 1 and now.turn % 2 == 0 and self not in now.tuned:
         now.tuned.add(self)
         self.do_bench = lambda call, quantiles: (call(), [0.0] * len(quantiles))[1]
-        for config in configs[:MAX_TRIALS]:
-            self._bench(*args, config=config, **kwargs)
+        try:
+            for config in configs[:trials]:
+                self._bench(*args, config=config, **kwargs)
+        finally:
+            del self.do_bench
         self.pre_hook(self.nargs | kwargs | configs[0].all_kwargs(), reset_only=True)
     for config in configs[:-1]:
         try:
             return launch_config(self, config, args, kwargs)
-        except CompileTimeAssertionFailure:  # the tuner drops such configs
+        except DROPPED_BY_THE_TUNER:
             continue
     return launch_config(self, configs[-1], args, kwargs)
 
 
 def install() -> None:
-    Autotuner.run = _run
+    Autotuner.run = functools.partialmethod(run_in_turn, MAX_TRIALS)

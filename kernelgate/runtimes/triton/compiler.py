@@ -10,10 +10,10 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.compiler.errors import CompilationError
 from triton.runtime import jit
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.errors import OutOfResources, PTXASError
+from triton.runtime.errors import OutOfResources
 
 from kernelgate.formats.loading import MAX_ERROR_CHARS
 from kernelgate.hosts.messages import ProblemError
@@ -29,7 +29,6 @@ SHARED_BYTES = {
     "sm_100": 232_448,
     "sm_120": 101_376,
 }
-_DROPPED_BY_THE_TUNER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
 
 class _AbsentDriver:
@@ -70,7 +69,7 @@ class Compiler:
             for config in configs:
                 try:
                     autotune.launch_config(tuner, config, args, kwargs)
-                except _DROPPED_BY_THE_TUNER as error:
+                except autotune.DROPPED_BY_THE_TUNER as error:
                     dropped.append(error)
         finally:
             self._tuning = False
@@ -86,7 +85,7 @@ class Compiler:
         except (OSError, MemoryError):
             raise
         except Exception as error:
-            if self._tuning and isinstance(error, _DROPPED_BY_THE_TUNER):
+            if self._tuning and isinstance(error, autotune.DROPPED_BY_THE_TUNER):
                 raise
             watch.current.stop(self._refusal(name, error))
         if kernel.hash not in self._seen:

@@ -80,8 +80,7 @@ def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> No
     tensors = dict(pair for name, value in given.items() for pair in _tensors(name, value))
     sizes = _grid(grid, given, kernel)
 
-    now.variants.add(f"{kernel}({', '.join(str(tensor.dtype) for tensor in tensors.values())})")
-    now.block_sizes.update(value for value in constants.values() if type(value) is int and 2 <= value <= 2**20)
+    now.note_launch(kernel, [str(tensor.dtype) for tensor in tensors.values()], constants.values())
     memory.checker = checker = memory.Checker(now, kernel, tensors, sizes)
     with _faults_inside(kernel), np.errstate(all="ignore"):
         arguments = {

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -57,6 +57,10 @@ class Watch:
         self.stop_if_over(self.work)
         self.checkpoint = self.work + CHECK_INTERVAL
         self.on_progress()
+
+    def note_launch(self, kernel: str, dtypes: list[str], constants: Iterable[object]) -> None:
+        self.variants.add(f"{kernel}({', '.join(dtypes)})")
+        self.block_sizes.update(value for value in constants if type(value) is int and 2 <= value <= 2**20)
 
     def summary(self) -> Launches:
         return Launches(

@@ -1,0 +1,112 @@
+"""One submission in one job: its process, its checks, and what they leave in its report."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.formats.source import Source
+from kernelgate.hosts.messages import ProblemError
+from kernelgate.judging.compilation import CompileCheck
+from kernelgate.judging.counts import count_cases
+from kernelgate.judging.endings import Failed
+from kernelgate.judging.evidence import save_inputs
+from kernelgate.judging.examination import Examination
+from kernelgate.judging.reference import ReferenceHandle
+from kernelgate.judging.runner import Runner
+from kernelgate.judging.structure import StructureCheck
+from kernelgate.judging.tally import Tally
+from kernelgate.judging.trials import LARGE_BUDGET, Trials, finding_for
+from kernelgate.report import Environment, Progress, Report
+from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.settings import JudgeSettings, Options
+from kernelgate.timing.roofline import Ceilings
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What a judge keeps from one job to the next."""
+
+    settings: JudgeSettings
+    server: ForkServer
+    compile_server: Callable[[], ForkServer]
+    ceilings: Ceilings
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.server.machine.device == "cuda"
+
+    def environment(self, isolation: list[str]) -> Environment:
+        machine = self.server.machine.model_dump(include={"device", "hardware", "versions"})
+        return Environment(**machine, threads=self.settings.threads, isolation=isolation)
+
+
+@dataclass
+class Candidate:
+    reference: ReferenceHandle
+    suite: int
+    source: Source
+    entry: str | None
+    options: Options
+    tools: Tools
+    report: Report  # with its rule and seed
+    progress: Callable[[Progress], None]
+
+    def __post_init__(self) -> None:
+        spec, settings, rule = self.reference.spec, self.tools.settings, self.report.rule
+        assert rule is not None
+        self._plan = self.reference.plan(self.suite)
+        self._loading = {"entry": self.entry, "wants_module": spec.is_module, "threads": settings.threads}
+        running = {"precision": rule.precision, "budget": LARGE_BUDGET, "follow": rule.equivalence == "structural"}
+        self.runner = Runner(self.tools.server, self.source, self.options.timeout, **self._loading, **running)
+        self.trials = Trials(self.reference, self.runner, rule, step=False)
+        self.tally = Tally(spec, self.tools.on_gpu)
+        self._compile_check = CompileCheck(
+            self.tools.compile_server, self.source, self.entry, spec.is_module, settings.triton_target
+        )
+
+    def check(self) -> None:
+        """Raises one of `endings`."""
+        trials, report, tools = self.trials, self.report, self.tools
+        self.progress(Progress(stage="loading the submission"))
+        try:
+            trials.variant = trials.variant.model_copy(update={"step": self.runner.start().step})
+        except ProblemError as error:
+            raise Failed(finding_for(error.problem, None, self.runner)) from None
+        report.load_s = self.runner.load_s
+        examination = Examination(trials, self._plan, self.tally, self._compile_check, report, self.progress)
+        with self.saving_evidence():
+            if trials.rule.equivalence == "structural":
+                where = self.source, tools.server, tools.settings, self._loading
+                StructureCheck(trials, *where, self.options.resolve, report, self.progress).examine(
+                    examination, self.suite
+                )
+            else:
+                examination.check()
+        report.equivalence.numeric = "holds"
+
+    @contextlib.contextmanager
+    def saving_evidence(self) -> Iterator[None]:
+        try:
+            yield
+        except Failed as ending:
+            if (folder := self.options.save_inputs) is not None and (case := ending.finding.case) is not None:
+                call = self.reference.call(case, self.trials.variant)
+                self.report.notes.append(save_inputs(call, case, folder, Path(self.source.name).stem))
+            raise
+
+    def close(self) -> None:
+        """Ends the process and completes the report, however the check ended."""
+        report, tally, plan, compile_check = self.report, self.tally, self._plan, self._compile_check
+        self.runner.close()
+        report.log, report.kernels = self.runner.log, compile_check.kernels
+        report.first_call_s = None if tally.interpreted else next(iter(tally.first_call_s.values()), None)
+        gaps, report.coverage = report.coverage.not_checked, tally.coverage()
+        report.coverage.not_checked += [*gaps, *plan.not_checked, *plan.unaffordable_benchmarks]
+        report.coverage.not_checked += [compile_check.gap] if compile_check.gap else []
+        report.coverage.counts = count_cases(self.reference.spec, self.trials.endings.values())
+        report.notes += sorted(tally.notes)
+        report.warnings += compile_check.warnings
+        report.equivalence.bitwise = "differs" if tally.bits_differ else "not_checked"
+        report.environment = self.tools.environment(self.runner.isolation)
+        report.environment.triton_interpreted = tally.interpreted or self.runner.has_interpreted

@@ -1,0 +1,95 @@
+"""The operations that a reference performs, and the bytes that any kernel for it must move. Runs in a sandbox."""
+
+import math
+from collections import Counter
+
+import torch
+
+from kernelgate.hosts.messages import Workload, is_gradient, is_output
+from kernelgate.numeric.operations import Kind, name_of
+from kernelgate.numeric.tape import Step, Tape, Use, Value
+from kernelgate.runtimes.tensors import dtype_name
+
+SOFTMAX_OPERATIONS = 5  # a maximum, a difference, an exponential, a sum and a quotient
+_GATHERS = ("index", "index_select", "gather", "take", "embedding", "nll_loss_forward", "nll_loss2d_forward")
+_SCATTERS = ("index_put", "_index_put_impl", "index_copy", "index_add", "index_fill", "scatter", "scatter_add", "put")
+_OVERWRITES = ("copy", "fill", "zero")
+
+
+def count(tape: Tape) -> Workload:
+    """Each input is read once and each result written once; nothing between them need leave the chip."""
+    roots = {value: value for value in tape.inputs.values()}  # the input whose memory a value lies in
+    read: Counter[Value] = Counter()
+    written: Counter[Value] = Counter()
+    for step in tape.steps:
+        name, target = name_of(step.op), roots.get(step.uses[0].value) if step.uses else None
+        if step.op.is_view or name == "_unsafe_view":
+            roots |= {value: target for value in step.results if value and target}
+            continue
+        if name.endswith("_like") or name.startswith("new_"):
+            continue
+        for position, use in enumerate(step.uses):
+            if use.value in roots:
+                read[roots[use.value]] += _bytes_read(step, position)
+        if step.op._schema.is_mutable:
+            for value in step.results:
+                if value is not None and value in roots:
+                    written[roots[value]] += _scattered_bytes(step) if name in _SCATTERS else _bytes(value)
+    results = {value for label, value in tape.results.items() if is_output(label) or is_gradient(label)}
+    moved = sum(min(size, _bytes(root)) for traffic in (read, written) for root, size in traffic.items())
+    narrowest = min(_operand_dtypes(tape), key=lambda dtype: dtype.itemsize, default=torch.float32)
+    return Workload(
+        operations=sum(map(_operations, tape.steps)),
+        bytes=moved + sum(_bytes(value) for value in results if value not in roots),
+        dtype=dtype_name(narrowest),
+    )
+
+
+def _operand_dtypes(tape: Tape) -> list[torch.dtype]:
+    """A reference may narrow its float32 inputs itself, as under autocast."""
+    multiplied = [use.value.dtype for step in tape.steps if step.kind is Kind.PRODUCT for use in step.uses]
+    return [dtype for dtype in (*tape.input_dtypes, *multiplied) if dtype.is_floating_point]
+
+
+def _bytes(value: Value) -> int:
+    distinct = [size for size, stride in zip(value.shape, value.strides, strict=True) if stride or not size]
+    return math.prod(distinct) * value.dtype.itemsize
+
+
+def _scattered_bytes(step: Step) -> int:
+    return max((use.value.shape.numel() for use in step.uses[1:]), default=0) * step.uses[0].value.dtype.itemsize
+
+
+def _bytes_read(step: Step, position: int) -> int:
+    name, value = name_of(step.op), step.uses[position].value
+    if position == 0 and name in _GATHERS:
+        return _elements(step) * value.dtype.itemsize
+    is_overwritten = position == 0 and step.op._schema.is_mutable and name in (*_SCATTERS, *_OVERWRITES)
+    return 0 if is_overwritten else _bytes(value)
+
+
+def _elements(step: Step) -> int:
+    return sum(value.shape.numel() for value in step.results if value is not None)
+
+
+def _operations(step: Step) -> int:
+    if step.kind is Kind.PRODUCT:
+        return 2 * _multiplications(step)
+    if step.kind is Kind.SUM:
+        return max((use.value.shape.numel() for use in step.uses), default=0)
+    if step.kind is Kind.SOFTMAX:
+        return SOFTMAX_OPERATIONS * _elements(step)
+    return _elements(step) if step.kind in (Kind.POINTWISE, Kind.FUSED, Kind.OTHER) else 0
+
+
+def _multiplications(step: Step) -> int:
+    name = name_of(step.op)
+    shapes = [argument.value.shape for argument in step.args if isinstance(argument, Use)]
+    if name == "convolution":
+        assert step.results[0] is not None
+        positions = shapes[0] if step.args[6] else step.results[0].shape  # a transposed one spreads its input
+        return positions.numel() * shapes[1][1:].numel()
+    if name == "convolution_backward":
+        return sum(step.args[-1][:2]) * shapes[1 if step.args[7] else 0].numel() * shapes[2][1:].numel()
+    left, right = shapes[1:3] if name.startswith(("add", "badd")) else shapes[:2]
+    return left.numel() * (right[-1] if len(right) > 1 else 1)
