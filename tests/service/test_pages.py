@@ -1,60 +1,51 @@
-import shutil
+"""The dashboard in Chromium, with a real worker. tests/web holds the rest."""
 
-import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import browser, page  # noqa: F401
 from tests.support.servers import TOKEN
-from tests.support.snippets import DOUBLE, RIGHT
+from tests.support.snippets import DOUBLE
 
 pytestmark = pytest.mark.xdist_group("service")
-MARKUP = "<img src=x onerror=alert(1)>"
+JUDGING_MS = 180_000
+WRONG_TAIL = "def kernel(x):\n    y = x * 2\n    y[32:] += 1\n    return y\n"
 
 
-@pytest.fixture
-def page():
-    if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic", "--disable-sync"])
-        yield browser.new_page()
-        browser.close()
-
-
-def test_from_signing_in_to_a_leaderboard_and_a_counterexample(service, page, write):
-    service.client.register("pages", write("reference.py", DOUBLE))
-    service.judge("pages", write("right.py", RIGHT))
-    service.judge("pages", write(f"{MARKUP}.py", f"print({MARKUP!r})\ndef kernel(x):\n    return x * 3"))
-
-    assert page.goto(service.url).status == 401
+def test_from_signing_in_through_uploads_to_verdicts_and_the_leaderboard(service, page, tmp_path):  # noqa: F811
+    assert page.goto(f"{service.url}/register").status == 401
     page.get_by_label("Token").fill("wrong")
     page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_text("That token is not valid")).to_be_visible()
-    errors = []
-    page.on("console", lambda message: errors.append(message.text))
+    expect(page.get_by_role("alert")).to_have_text("That token is not valid.")
     page.get_by_label("Token").fill(TOKEN)
-    page.get_by_role("button", name="Sign in").click()
+    page.keyboard.press("Enter")
 
-    page.get_by_role("link", name="pages", exact=True).click()
-    expect(page.locator("tbody tr")).to_have_count(1)
-    expect(page.locator("tbody td").first).to_have_text("1")
-    page.get_by_role("link", name="right.py").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("passed right.py")
+    page.get_by_label("Name").fill("pages")
+    page.get_by_label("Or paste the code").fill("import torch\n" + DOUBLE)
+    page.get_by_role("button", name="Register").click()
+    expect(page.locator("#domain")).to_contain_text("1 to 99")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Starter file").click()
+    download.value.save_as(tmp_path / "starter.py")
 
-    page.goto(service.url)
-    page.get_by_role("link", name=f"{MARKUP}.py").click()
-    expect(page.get_by_text("n=1, plain values, contiguous")).to_be_visible()
-    expect(page.locator("details pre")).to_have_text(MARKUP)
-    assert page.locator("img").count() == 0
-    assert errors == []
+    page.get_by_role("link", name="Upload").click()
+    page.get_by_label("File").set_input_files(tmp_path / "starter.py")
+    page.get_by_role("button", name="Check this kernel").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("passed starter.py", timeout=JUDGING_MS)
+    expect(page.locator(".sentence")).to_contain_text("bit for bit")
 
+    page.get_by_role("link", name="Leaderboard").click()
+    expect(page.locator(".board tbody tr")).to_have_count(1)
+    expect(page.locator(".rank")).to_have_text("1")
+    expect(page.locator(".board .level")).to_have_text(["numeric", "bitwise"])
 
-def test_pages_take_a_header_or_the_cookie_from_the_link(service, write):
-    path = f"/submissions/{service.judge('double', write('right.py', RIGHT), benchmark=False).id}"
-    assert "passed" in service.http.get(path).text
-    with httpx.Client(base_url=service.url) as browser:
-        assert browser.get(path).status_code == 401
-        signed_in = browser.get("/signin", params={"token": TOKEN})
-        assert (signed_in.status_code, "HttpOnly" in signed_in.headers["set-cookie"]) == (303, True)
-        assert "default-src 'none'" in browser.get(path).headers["content-security-policy"]
-        assert browser.get("/references/nothing", headers={"accept": "text/html"}).status_code == 404
+    page.get_by_role("link", name="Upload").click()
+    page.get_by_label("Or paste the code").fill(WRONG_TAIL)
+    page.get_by_role("button", name="Check this kernel").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("failed kernel.py", timeout=JUDGING_MS)
+    expect(page.locator(".finding")).to_contain_text("n=33, plain values, contiguous")
+    expect(page.locator(".heat figcaption")).to_contain_text("32")
+    expect(page.locator(".case.failed").first).to_be_visible()
+
+    page.get_by_role("button", name="Sign out").click()
+    assert page.goto(service.url).status == 401

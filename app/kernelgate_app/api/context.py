@@ -16,8 +16,6 @@ from kernelgate_app.store.database import Database
 from kernelgate_app.store.models import User
 from kernelgate_app.watcher import Watcher
 
-COOKIE = "kernelgate_session"
-
 
 class Service:
     def __init__(self, settings: ServiceSettings, database: Database, waker: Waker) -> None:
@@ -60,10 +58,5 @@ async def _reader(request: Request, bearer: _Bearer) -> User | None:
     return None if bearer is None and request.app.state.service.settings.public else await _caller(request, bearer)
 
 
-def _visitor(request: Request, service: TheService, bearer: _Bearer) -> User:
-    return service.user_of(bearer.credentials if bearer else request.cookies.get(COOKIE))
-
-
 Caller = Annotated[User, Depends(_caller)]
 Reader = Annotated[User | None, Depends(_reader)]  # None: anyone, on a public service
-Visitor = Annotated[User, Depends(_visitor)]

@@ -1,15 +1,17 @@
 """Mounting the pages on the application."""
 
-from pathlib import Path
-
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from kernelgate_app.api import problems
-from kernelgate_app.web import pages
+from kernelgate_app.web import rendering, responses
+from kernelgate_app.web.pages import accounts, api_docs, comparison, overview, references, submissions, uploads
+
+PAGES = (overview, references, submissions, comparison, uploads, accounts, api_docs)
 
 
 def install(app: FastAPI) -> None:
-    problems.install(app, pages.problem_page)
-    app.include_router(pages.router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    problems.install(app, responses.problem_page)
+    for pages in PAGES:
+        app.include_router(pages.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=rendering.STATIC))

@@ -1,0 +1,124 @@
+"""What a reference's text says of its domain, and a first submission made from it. Nothing is run."""
+
+import ast
+import functools
+import re
+import threading
+import warnings
+from dataclasses import dataclass, field
+
+MOST_BYTES = 256 * 1024
+_MOST_SHOWN_CHARS = 300
+_SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE", "FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE")
+_VERIFIER_NAMES = {*_SETTINGS, "DOMAIN", "BENCHMARKS", "make_inputs", "make_module_args", "valid", "check"}
+_HEADER = '"""A submission for {title}. It starts as the reference\'s own code: make `kernel` faster."""\n\n'
+_parsing = threading.Lock()  # neither the warning filters nor Python 3.11's parser can be shared by threads
+
+
+@dataclass(frozen=True)
+class Outline:
+    domain: list[tuple[str, str]] = field(default_factory=list)
+    benchmarks: list[str] = field(default_factory=list)
+    settings: list[tuple[str, str]] = field(default_factory=list)
+    starter: str | None = None
+
+
+@functools.lru_cache(maxsize=32)
+def outline(title: str, source: bytes) -> Outline:
+    """Empty for a file that is too long, or that does not parse."""
+    if len(source) > MOST_BYTES:
+        return Outline()
+    try:
+        code = source.decode()
+        with _parsing, warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(code).body
+        values = {
+            name: statement.value
+            for statement in statements
+            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
+            for name in _bound(statement)
+        }
+        return Outline(
+            domain=_domain(values["DOMAIN"]) if "DOMAIN" in values else [],
+            benchmarks=_benchmarks(values["BENCHMARKS"]) if "BENCHMARKS" in values else [],
+            settings=[(name, _shown(values[name])) for name in _SETTINGS if name in values],
+            starter=_starter(title, code, statements),
+        )
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the parser's own stack overflows as MemoryError
+        return Outline()
+
+
+def _bound(statement: ast.stmt) -> set[str]:
+    match statement:
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.AnnAssign(target=ast.Name(id=name)):
+            return {name}
+        case ast.Assign(targets=[ast.Name(id=name)]):
+            return {name}
+    return set()
+
+
+def _shown(node: ast.expr) -> str:
+    match node:
+        case ast.Constant(value=str(text)):
+            pass
+        case ast.Call(func=ast.Name(id="range"), args=[ast.Constant(value=int(low)), ast.Constant(value=int(high))]):
+            text = f"{low} to {high - 1}"
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            text = ", ".join(map(_shown, items))
+        case ast.Attribute(value=ast.Name(id="torch"), attr=text):
+            pass
+        case _:
+            text = ast.unparse(node)
+    text = text.encode(errors="replace").decode()
+    return text[:_MOST_SHOWN_CHARS] + "…" if text[_MOST_SHOWN_CHARS:] else text
+
+
+def _pairs(node: ast.expr) -> list[tuple[str, str]]:
+    match node:
+        case ast.Dict(keys=keys, values=values):
+            return [(_shown(key) if key else "…", _shown(value)) for key, value in zip(keys, values, strict=True)]
+        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
+            return [(keyword.arg or "…", _shown(keyword.value)) for keyword in keywords]
+    return []
+
+
+def _domain(node: ast.expr) -> list[tuple[str, str]]:
+    return _pairs(node) or [("DOMAIN", _shown(node))]
+
+
+def _benchmarks(node: ast.expr) -> list[str]:
+    points = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
+    return [" ".join(f"{key}={value}" for key, value in _pairs(point)) or _shown(point) for point in points]
+
+
+def _mentioned(statements: list[ast.stmt]) -> set[str]:
+    return {node.id for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)}
+
+
+def _starter(title: str, code: str, statements: list[ast.stmt]) -> str | None:
+    """The reference without what only the verifier reads, under the name that a submission needs."""
+    defined = {name for statement in statements for name in _bound(statement)}
+    if "reference" not in defined or "kernel" in defined:
+        return None
+    unwanted = _VERIFIER_NAMES
+    while needed := unwanted & _mentioned(kept := [each for each in statements if not _bound(each) & unwanted]):
+        unwanted = unwanted - needed
+    if isinstance(first := kept[0], ast.Expr) and isinstance(first.value, ast.Constant):
+        kept = kept[1:]  # the docstring
+    lines = code.split("\n")
+    is_used_by_name = "reference" in _mentioned(kept)
+    for statement in kept:
+        if _bound(statement) == {"reference"} and not is_used_by_name:
+            lines[statement.lineno - 1] = lines[statement.lineno - 1].replace("reference", "kernel", 1)
+    dropped = _line_numbers(statements) - _line_numbers(kept)
+    body = "\n".join(line for number, line in enumerate(lines, 1) if number not in dropped).strip()
+    ending = "\n\n\nkernel = reference\n" if is_used_by_name else "\n"
+    return _HEADER.format(title=title) + re.sub(r"(?<!\n)\n{4,}(?=def |class |@)", "\n\n\n", body) + ending
+
+
+def _line_numbers(statements: list[ast.stmt]) -> set[int]:
+    numbers: set[int] = set()
+    for statement in statements:
+        first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
+        numbers.update(range(first, (statement.end_lineno or first) + 1))
+    return numbers

@@ -1,0 +1,107 @@
+"""Signing in and out, and tokens."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel
+from sqlalchemy import select
+
+from kernelgate.records import NewToken, Role
+from kernelgate.settings import validated
+from kernelgate_app.errors import RefusedError
+from kernelgate_app.store import users
+from kernelgate_app.store.models import Token
+from kernelgate_app.web import sessions
+from kernelgate_app.web.access import (
+    COOKIE,
+    Actor,
+    Anyone,
+    Member,
+    Posted,
+    Visit,
+    field,
+    is_from_elsewhere,
+    local_address,
+)
+from kernelgate_app.web.responses import page, see
+
+router = APIRouter()
+
+
+class _Choice(BaseModel):
+    role: Role | None = None
+
+
+@router.get("/signin")
+def sign_in_by_link(visit: Anyone, token: str = "", destination: Annotated[str, Query(alias="next")] = "/") -> Response:
+    if not token:
+        return page(visit, "signin.html", destination=local_address(destination), mistake=None, offered=None)
+    # Another site could sign a visitor in as a user of its own, and so collect what they upload next.
+    return _sign_in(visit, token, destination, ask_first=is_from_elsewhere(visit.request))
+
+
+@router.post("/signin")
+def sign_in_by_form(visit: Anyone, form: Posted) -> Response:
+    return _sign_in(visit, field(form, "token").strip(), field(form, "next"))
+
+
+def _sign_in(visit: Visit, secret: str, destination: str, ask_first: bool = False) -> Response:
+    destination = local_address(destination)
+    with visit.service.database.begin() as session:
+        try:
+            token = sessions.token_of(session, secret)
+        except RefusedError as error:
+            return page(visit, "signin.html", error.status, destination=destination, mistake=str(error), offered=None)
+        if ask_first:
+            return page(visit, "signin.html", destination=destination, mistake=None, offered=(token.user.name, secret))
+        if visit.secret:
+            sessions.end(session, visit.secret)
+        cookie = sessions.begin(session, token)
+    response, lifetime_s = see(destination), int(sessions.LIFETIME.total_seconds())
+    secure = visit.request.url.scheme == "https"
+    response.set_cookie(COOKIE, cookie, lifetime_s, httponly=True, samesite="lax", secure=secure)
+    return response
+
+
+@router.post("/signout")
+def sign_out(visit: Actor) -> Response:
+    with visit.service.database.begin() as session:
+        sessions.end(session, visit.secret or "")
+    response = see("/" if visit.service.settings.public else "/signin")
+    response.delete_cookie(COOKIE, httponly=True, samesite="lax")
+    return response
+
+
+@router.get("/tokens")
+def tokens(visit: Member) -> Response:
+    return _tokens_page(visit)
+
+
+def _tokens_page(
+    visit: Visit, made: NewToken | None = None, refusal: RefusedError | None = None, **typed: str
+) -> Response:
+    with visit.service.reading() as session:
+        listed = users.list_tokens(session, visit.member)
+        permanent = session.scalars(select(Token.id).where(Token.is_first)).all()
+    status = refusal.status if refusal else 201 if made else 200
+    outcome = {"made": made, "mistake": refusal and str(refusal), "typed": typed}
+    return page(visit, "tokens.html", status, tokens=listed, permanent=permanent, **outcome)
+
+
+@router.post("/tokens")
+def create_token(visit: Actor, form: Posted) -> Response:
+    typed = {name: field(form, name).strip() for name in ("user", "role", "label")}
+    role = validated(_Choice, role=typed["role"] or None).role
+    try:
+        with visit.service.database.begin() as session:
+            made = users.create_token(session, visit.member, typed["user"] or None, role, typed["label"])
+    except RefusedError as error:
+        return _tokens_page(visit, None, error, **typed)
+    return _tokens_page(visit, made)
+
+
+@router.post("/tokens/{token_id}/revoke")
+def revoke_token(visit: Actor, token_id: int) -> Response:
+    with visit.service.database.begin() as session:
+        users.revoke_token(session, visit.member, token_id)
+    return see("/tokens")

@@ -1,0 +1,100 @@
+"""Numbers, times and verdicts as the pages word them."""
+
+from datetime import UTC, datetime
+
+from kernelgate import text
+from kernelgate.cases.regimes import PLAIN
+from kernelgate.report import Finding, Report, Speedup
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+_FAULTS = {
+    "wrong_value": "gives a wrong value",
+    "wrong_bits": "gives other bits than the reference",
+    "check_failed": "gives outputs that the reference's check refuses",
+    "wrong_shape": "returns the wrong shape",
+    "wrong_dtype": "returns the wrong dtype",
+    "bad_output": "returns the wrong kind of thing",
+    "not_differentiable": "returns a result that has no gradient",
+    "input_changed": "overwrites a tensor that it was given",
+    "output_changed": "overwrites a result that it returned earlier",
+    "out_of_bounds": "reaches outside a tensor",
+    "race": "has a race between programs",
+    "bad_launch": "makes a launch that a GPU would refuse",
+    "compile_error": "does not compile",
+    "bad_file": "cannot be read as source code",
+    "syntax_error": "has a syntax error",
+    "no_entry_point": "has no entry point",
+    "raised": "raises an exception",
+    "crashed": "kills its process",
+    "timeout": "runs out of time",
+    "over_limit": "exceeds a limit",
+}
+_LONGEST_REASON_CHARS = 240
+
+
+def times(value: float) -> str:
+    return f"{value:.2f}{TIMES}" if value < 100 else f"{value:,.0f}{TIMES}"
+
+
+def interval(speedup: Speedup) -> str:
+    return f"{speedup.low:.2f} to {speedup.high:.2f}"
+
+
+def pace(speedup: Speedup) -> str:
+    return "faster" if speedup.low > text.MARGIN else "slower" if speedup.high < 1 / text.MARGIN else "even"
+
+
+def si(value: float) -> str:
+    for prefix in ("", " k", " M", " G", " T"):
+        if value < 999.5:
+            return f"{value:.3g}{prefix}"
+        value /= 1000
+    return f"{value:.3g} P"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ago(moment: datetime) -> str:
+    minutes = int((datetime.now(UTC) - moment).total_seconds() // 60)
+    if minutes < 60:
+        return f"{minutes} min ago" if minutes > 0 else "just now"
+    if minutes < 48 * 60:
+        return f"{minutes // 60} h ago"
+    return f"{minutes // 1440} days ago" if minutes < 14 * 1440 else f"{moment:%Y-%m-%d}"
+
+
+def verdict_sentence(report: Report) -> str:
+    if report.verdict == "passed":
+        return _passed(report)
+    if report.findings:
+        return _failed(report.findings[0])
+    opening = "Not shown either way" if report.verdict == "inconclusive" else "Not judged"
+    opening += f", through the {report.at_fault}'s fault" if report.at_fault else ""
+    reason = (report.reason or "no reason was recorded").partition("\n")[0].rstrip(".:")
+    return f"{opening}: {reason[:_LONGEST_REASON_CHARS]}{'…' if reason[_LONGEST_REASON_CHARS:] else '.'}"
+
+
+def _passed(report: Report) -> str:
+    how = "bit for bit" if report.equivalence.bitwise == "holds" else "within its allowance"
+    matches = f"atches the reference {how} in {count(report.coverage.cases_checked, 'case')}"
+    opening = "Computes the same function over the reals, m" if report.equivalence.structural == "holds" else "M"
+    if (speedup := report.speedup) is None:
+        return f"{opening}{matches}, and was not timed."
+    endings = {
+        "faster": f"is {times(speedup.value)} as fast",
+        "slower": f"is slower, at {times(speedup.value)} its speed",
+        "even": "is not measurably faster or slower",
+    }
+    return f"{opening}{matches}, and {endings[pace(speedup)]}."
+
+
+def _failed(finding: Finding) -> str:
+    fault = _FAULTS.get(finding.kind, f"fails with {finding.kind}")
+    name = finding.mismatch.tensor if finding.mismatch else ""
+    tensor = name and f" in {'the ' if name.startswith(('output', 'gradient', 'loss')) else ''}{name}"
+    line = f" on line {finding.line}" if finding.line else ""
+    case = f" at {text.describe_point(finding.case.point)}" if finding.case and finding.case.point else ""
+    values = f", with {text.describe_values(finding.case)}" if finding.case and finding.case.values != PLAIN else ""
+    return f"It {fault}{tensor}{line}{case}{values}."
