@@ -1,0 +1,147 @@
+"""`kernelgate check`. What it needs is imported inside it, so that `--help` stays quick."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from kernelgate.errors import UsageError
+from kernelgate_app.cli import output
+
+if TYPE_CHECKING:
+    from kernelgate_app.gate.results import Outcome
+    from kernelgate_app.gate.selection import Selection
+    from kernelgate_app.gate.trees import Change
+
+File = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results to this file too.")]
+
+
+def check(
+    names: Annotated[list[str] | None, typer.Argument(help="Run only these checks, affected or not.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="COMMIT", help="Judge the change from this branch, by that branch's rules.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="With a base, also run checks not affected.")] = False,
+    ci: Annotated[bool, typer.Option("--ci", help="Take the base from GitHub Actions or GitLab CI, and post.")] = False,
+    label: Annotated[str | None, typer.Option(help="With --ci, keeps one job's comment apart from another's.")] = None,
+    url: Annotated[str | None, typer.Option(help="Judge on this server, with KERNELGATE_TOKEN.")] = None,
+    junit: File = None,
+    markdown: File = None,
+    as_json: output.AsJson = False,
+    no_bench: output.NoBench = False,
+    seed: Annotated[int | None, typer.Option(help="Replay the cases of an earlier report.")] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="One submission's own running time.")] = None,
+    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="By default, cuda if there is a GPU.")] = None,
+    references: Annotated[
+        str | None, typer.Option(metavar="DIR|URL", help="Where to find registered references.")
+    ] = None,
+) -> None:
+    """Run the checks in ./kernelgate.toml.
+
+    Exit status: 0 all passed, 1 any failed, 2 bad usage, a bad kernelgate.toml or an unusable reference, 3 otherwise.
+    """
+    from kernelgate.settings import JudgeSettings, Options, validated
+    from kernelgate_app.config import NAME_PATTERN, NAME_RULE
+    from kernelgate_app.gate import loading, running
+    from kernelgate_app.gate.ci import current_job
+    from kernelgate_app.gate.git import Repository
+    from kernelgate_app.gate.results import Outcome
+    from kernelgate_app.gate.trees import Change, Commit, Folder
+
+    if url and (seed, timeout, device, references) != (None,) * 4:
+        raise UsageError("--seed, --timeout, --device and --references are for this machine, and --url for a server")
+    if label and not re.fullmatch(NAME_PATTERN, label):
+        raise UsageError(f"--label must be {NAME_RULE}")
+    settings, repository = validated(JudgeSettings, device=device), Repository(Path.cwd())
+    for path in (junit, markdown):
+        _write(path, "")  # a bad path shows now, and no earlier run's results outlive a crash
+    job = current_job(repository, label) if ci else None
+    base = base or (job.fetch_base() if job else None)
+    change = repository.change(base, committed=ci) if base else Change(Folder(repository.folder))
+    resolve = running.resolver(references, change, repository.folder)
+    options = validated(Options, seed=seed, timeout=timeout, resolve=resolve)
+
+    head = (job and job.head) or (change.head.sha if isinstance(change.head, Commit) else None)
+    outcome = Outcome.of(change, _select(change, names or [], everything, no_bench), head)
+    prepared = [loading.prepare(task, change) for task in outcome.selection.tasks]
+    if url:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job then cancels what it queued
+        results = running.on_server(prepared, url, output.showing_progress)
+    else:
+        if ci and prepared and os.environ.get("KERNELGATE_ALLOW_UNSANDBOXED", "").lower() not in ("1", "true"):
+            running.require_sandbox(settings)
+        results = running.here(prepared, settings, options, output.showing_progress)
+    with job.printing_reports() if job else contextlib.nullcontext():
+        for result in results:
+            outcome.results.append(result)
+            _show_latest(outcome, as_json)
+        _sum_up(outcome, as_json)
+    _write_files(outcome, junit, markdown)
+    if job:
+        job.publish(outcome)
+    raise typer.Exit(_exit_status(outcome))
+
+
+def _select(change: "Change", names: list[str], everything: bool, no_bench: bool) -> "Selection":
+    from kernelgate_app.gate.selection import select
+
+    selection = select(change, everything=everything or bool(names))
+    if not selection.is_configured:
+        raise UsageError(f"there is no kernelgate.toml in {Path.cwd()}")
+    known = list(dict.fromkeys(task.check.name for task in selection.tasks))
+    if not selection.problems and (unknown := [name for name in names if name not in known]):
+        raise UsageError(f"no check is named {unknown[0]}; there are {', '.join(known)}")
+    selection.tasks = [task for task in selection.tasks if not names or task.check.name in names]
+    for task in selection.tasks if no_bench else []:
+        task.check = task.check.model_copy(update={"benchmark": False, "max_slowdown_percent": None})
+    return selection
+
+
+def _show_latest(outcome: "Outcome", as_json: bool) -> None:
+    import json
+
+    from kernelgate_app.gate import wording
+
+    result = outcome.results[-1]
+    if as_json:
+        report = result.report and result.report.model_dump(mode="json")
+        facts = {"check": result.task.check.name, "proposed": result.task.proposed, "result": result.state}
+        print(json.dumps(facts | {"remark": result.speed_remark, "report": report}), flush=True)
+    else:
+        link = f"\n  {'report':<23}{result.link}" if result.link else ""
+        print(f"{wording.describe(outcome, result)}{link}\n", flush=True)
+
+
+def _sum_up(outcome: "Outcome", as_json: bool) -> None:
+    selection = outcome.selection
+    lines = [*selection.problems, *(f"{notice.subject} {notice.text}" for notice in selection.notices)]
+    print(*lines, f"kernelgate: {outcome.headline}", sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
+
+
+def _write_files(outcome: "Outcome", junit_path: Path | None, markdown_path: Path | None) -> None:
+    from kernelgate_app.gate import junit, markdown
+
+    _write(junit_path, junit.render(outcome))
+    _write(markdown_path, markdown.render(outcome))
+
+
+def _write(path: Path | None, text: str) -> None:
+    if path is None:
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _exit_status(outcome: "Outcome") -> int:
+    reports = [result.report for result in outcome.results if result.report]
+    if outcome.selection.problems or output.exit_status(reports) == output.BAD_USAGE:
+        return output.BAD_USAGE
+    return {"passed": output.PASSED, "failed": output.FAILED}.get(outcome.state, output.OTHERWISE)

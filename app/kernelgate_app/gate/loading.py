@@ -1,0 +1,99 @@
+"""From a task to the files that a judge needs."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgate.errors import BadFileError
+from kernelgate.formats.source import Source
+from kernelgate.report import Finding, Report
+from kernelgate_app.gate import trees
+from kernelgate_app.gate.config import CONFIG_FILE, Check
+from kernelgate_app.gate.results import Result, Spot
+from kernelgate_app.gate.selection import Task
+from kernelgate_app.gate.trees import Change
+
+
+@dataclass(frozen=True)
+class Job:
+    check: Check
+    reference: Source | str  # a registered one goes by its name
+    submission: Source
+    rival: Source | None
+    rival_entry: str | None
+
+    @property
+    def size(self) -> int:
+        sources = (source for source in (self.reference, self.submission, self.rival) if isinstance(source, Source))
+        return sum(len(data) for source in sources for data in source.files.values())
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Under the names that the judge, the client and the store all use."""
+        asked = self.check.model_dump(include={"entry", "equivalence", "benchmark"})
+        return asked | {"rival": self.rival, "rival_entry": self.rival_entry}
+
+
+def not_judged(check: Check, reason: str, at_fault: str = "service") -> Report:
+    names = {"reference": check.reference, "submission": check.submission}
+    return Report.model_validate({"verdict": "error", "seed": 0, "at_fault": at_fault, "reason": reason, **names})
+
+
+def prepare(task: Task, change: Change) -> tuple[Result, Job | None]:
+    """With no job, the result already has its report."""
+    check, result = task.check, Result(task=task)
+    reference: Source | str = check.reference
+    try:
+        if check.reference_path is not None:
+            rules = change.base if change.base and task.source == "base" else change.head
+            reference = trees.load(rules, check.reference_path)[0].as_reference()
+    except BadFileError as error:
+        result.report = not_judged(check, str(error), "reference")
+        return result, None
+    try:
+        submission, result.origins = trees.load(change.head, check.submission)
+    except BadFileError as error:
+        result.report = _unreadable(check, error, change)
+        return result, None
+    result.entry_point = _entry_point(submission, check.entry, result.origins)
+    was, rival = task.moved_from or check, None
+    if change.start is not None:
+        try:
+            rival = trees.load(change.start, was.submission)[0]
+            is_same = rival.digest == submission.digest and was.entry == check.entry
+            result.earlier = "same" if is_same else "different"
+        except BadFileError:
+            result.earlier = "absent"
+    if result.earlier != "different" or not check.benchmark:
+        return result, Job(check, reference, submission, None, None)
+    return result, Job(check, reference, submission, rival, was.entry)
+
+
+def _unreadable(check: Check, error: BadFileError, change: Change) -> Report:
+    message = str(error)
+    if change.start and change.start.under(check.submission) and not change.head.under(check.submission):
+        message += (
+            f". If it has moved, give the check its new path in {CONFIG_FILE}."
+            " To delete it, first merge a change that removes only the check."
+        )
+    return Report(
+        verdict="failed",
+        reference=check.reference,
+        submission=check.submission,
+        seed=0,
+        at_fault="submission",
+        findings=[Finding(kind="bad_file", message=message)],
+    )
+
+
+def _entry_point(submission: Source, entry: str | None, origins: dict[str, str]) -> Spot | None:
+    """Where to show a finding that has no line of its own, as a wrong value has none."""
+    module, _, name = (entry or "").partition(":")
+    names = re.escape(name) or "kernel|forward_backward"
+    definition = re.compile(rf"^(?:(?:def|class) +(?:{names})\b|(?:{names}) *=)".encode(), re.MULTILINE)
+    likeliest = (f"{module.replace('.', '/')}.py",) if module else ("submission.py", "kernel.py")
+    files = sorted((file for file in origins if file.endswith(".py")), key=lambda file: not file.endswith(likeliest))
+    for file in files:
+        if found := definition.search(text := submission.files.get(file, b"")):
+            return Spot(path=origins[file], line=text.count(b"\n", 0, found.start()) + 1)
+    return Spot(path=origins[files[0]]) if files else None

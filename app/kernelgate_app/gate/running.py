@@ -1,0 +1,114 @@
+"""Judging a change's checks on this machine, or on a server."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from kernelgate import named
+from kernelgate.client import Client
+from kernelgate.errors import BadFileError, KernelgateError, ServiceError, UsageError
+from kernelgate.formats.source import Source
+from kernelgate.judge import missing_layers
+from kernelgate.local import shared_judge
+from kernelgate.report import Progress
+from kernelgate.settings import JudgeSettings, Options
+from kernelgate_app.gate import trees
+from kernelgate_app.gate.loading import Job, not_judged
+from kernelgate_app.gate.results import Result
+from kernelgate_app.gate.trees import Change
+
+Prepared = list[tuple[Result, Job | None]]
+ShowProgress = Callable[[str], AbstractContextManager[Callable[[Progress], None]]]
+
+
+def resolver(where: str | None, change: Change, root: Path) -> named.Resolver:
+    """For registered names. A folder inside the repository is read from the base, like every other reference."""
+    where = where or os.environ.get("KERNELGATE_REFERENCES")
+    base, folder = change.base, Path(os.path.abspath(where or "/"))  # noqa: PTH100 (a link must not decide it)
+    if base is None or not where or "://" in where or not folder.is_relative_to(root):
+        return named.resolver(where)
+
+    def from_the_base(title: str) -> Source:
+        with tempfile.TemporaryDirectory() as copy:
+            top = folder.relative_to(root).as_posix()
+            try:
+                source, origins = trees.load(base, top)
+            except BadFileError as error:
+                raise UsageError(f"references, on the base branch: {error}") from None
+            files = {os.path.relpath(origins[name], top): data for name, data in source.files.items()}
+            Source(top, files).write_to(Path(copy))
+            try:
+                found = named.resolver(copy)(title)
+            except KernelgateError as error:
+                raise UsageError(str(error).replace(copy, top)) from None
+            return Source(found.name.replace(copy, top), found.files)
+
+    return from_the_base
+
+
+def require_sandbox(settings: JudgeSettings) -> None:
+    """A runner holds tokens, and only the sandbox keeps a change's code from them."""
+    with shared_judge(settings) as judge:
+        missing = missing_layers(judge.environment())
+    if missing:
+        raise UsageError(
+            f"this runner's sandbox lacks {', '.join(missing)}, so a change's code could read the job's tokens; "
+            "use --url, or set KERNELGATE_ALLOW_UNSANDBOXED=1"
+        )
+
+
+def here(prepared: Prepared, settings: JudgeSettings, options: Options, showing: ShowProgress) -> Iterator[Result]:
+    for result, job in prepared:
+        if job is not None:
+            try:
+                reference = options.resolve(job.reference) if isinstance(job.reference, str) else job.reference
+            except KernelgateError as error:
+                result.report = not_judged(job.check, f"{job.check.reference}: {error}", _culprit(error))
+            else:
+                with showing(result.task.title) as progress, shared_judge(settings) as judge:
+                    asked = options.model_copy(update=job.options)
+                    result.report = judge.verify(reference, job.submission, asked, progress)
+        yield result
+
+
+def _culprit(error: KernelgateError) -> str:
+    return "service" if isinstance(error, ServiceError) and error.status != 404 else "reference"
+
+
+def on_server(prepared: Prepared, url: str, showing: ShowProgress) -> Iterator[Result]:
+    """All are queued at once. What is unfinished when this ends, for whatever reason, is cancelled."""
+    with Client(url) as client:
+        try:
+            for result, job in prepared:
+                if job is not None:
+                    _submit(client, result, job)
+            for result, _ in prepared:
+                if result.report is None:
+                    _wait(client, result, showing)
+                yield result
+        finally:
+            for result, _ in prepared:
+                if result.submission_id is not None and result.report is None:
+                    with contextlib.suppress(ServiceError):
+                        client.cancel(result.submission_id)
+
+
+def _submit(client: Client, result: Result, job: Job) -> None:
+    try:
+        record = client.submit(job.reference, job.submission, hardware=job.check.hardware, private=True, **job.options)
+    except ServiceError as error:
+        result.report = not_judged(job.check, str(error), _culprit(error))
+    else:
+        result.submission_id, result.link = record.id, f"{client.url}/submissions/{record.id}"
+
+
+def _wait(client: Client, result: Result, showing: ShowProgress) -> None:
+    try:
+        with showing(result.task.title) as progress:
+            report = client.wait(str(result.submission_id), progress=progress).report
+        result.report = report or not_judged(result.task.check, "it was cancelled on the server")
+    except ServiceError as error:
+        result.report = not_judged(result.task.check, str(error))
