@@ -2,6 +2,7 @@
 
 from alembic import context
 
+import kernelgate_app.github.tables  # noqa: F401 (they join the metadata)
 from kernelgate_app.store.models import Base
 
 # Batch mode lets a migration alter a table on SQLite too.

@@ -13,6 +13,7 @@ from kernelgate_app.api.context import Service
 from kernelgate_app.api.limits import BodyLimit
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
+from kernelgate_app.github import mounting
 from kernelgate_app.store import users
 from kernelgate_app.store.database import open_database
 from kernelgate_app.web import site
@@ -33,7 +34,8 @@ def create_app(settings: ServiceSettings, admin_token: str) -> FastAPI:
         ]
         for thread in threads:
             thread.start()
-        yield
+        with github_app:
+            yield
         service.stopping.set()
         threads[0].join(5)
         service.waker.close()
@@ -55,5 +57,6 @@ def create_app(settings: ServiceSettings, admin_token: str) -> FastAPI:
         app.include_router(part.router)
     app.include_router(references.uploads)
     app.include_router(operations.probes)
+    github_app = mounting.mount(app, service)
     site.install(app)
     return app
