@@ -51,7 +51,7 @@ def test_every_check_runs_and_the_replay_repeats_a_failure(check, repo, tmp_path
 
     replay = re.search(r"replay +kernelgate check (.*)", done.stdout)[1]
     (line,) = check(*shlex.split(replay), "--json").stdout.splitlines()
-    assert json.loads(line)["report"]["findings"][0]["message"] in done.stdout
+    assert json.loads(line)["findings"][0]["message"] in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,8 @@ def test_every_check_runs_and_the_replay_repeats_a_failure(check, repo, tmp_path
         ({TOML: CHECK + "hardwear = 'x'"}, [], 2, "unknown key 'hardwear'"),
         ({"refs/double.py": None}, [], 2, "refs/double.py does not exist"),
         ({TOML: CHECK.replace("refs/double.py", "double@3")}, [], 2, "--references"),
-        ({KERNEL: None}, [], 1, "kernels/double.py does not exist"),
+        ({KERNEL: None}, [], 2, "kernels/double.py does not exist"),
+        ({KERNEL: None}, ["--base", "main"], 1, "kernels/double.py does not exist"),
         ({KERNEL: "import not_installed"}, [], 3, "INCONCLUSIVE"),
         ({}, ["triple"], 2, "no check is named triple"),
         ({}, ["--base", "absent"], 2, "absent is not a commit"),
@@ -100,8 +101,9 @@ def test_a_looser_reference_does_not_let_its_own_change_pass(check, repo):
 def test_a_right_kernel_must_also_show_that_it_is_not_slower(check, repo, kernel, status, words):
     repo.commit_on_main({TOML: CHECK + "max_slowdown_percent = 100"})
     repo.write({KERNEL: kernel})
-    done = check("--base", "main")
-    assert done.returncode == status and words in done.stdout
+    done = check("--base", "main", "--json")
+    report = json.loads(done.stdout)
+    assert done.returncode == status and report["verdict"] != "passed" and words in report["remark"]
 
 
 @pytest.mark.slow
@@ -151,6 +153,15 @@ def test_in_actions_a_checkout_of_the_base_is_refused(check, repo, github, tmp_p
     folder, variables = github_job(github, tmp_path, ref="main")
     done = check("--ci", folder=folder, variables=variables)
     assert done.returncode == 2 and "nor a merge of it" in done.stderr
+
+
+@pytest.mark.parametrize(("event", "status"), [({"merge_group": {"base_ref": "refs/heads/main"}}, 1), ({}, 2)])
+def test_in_actions_a_merge_queue_has_a_base_and_a_push_has_none(check, repo, github, tmp_path, event, status):
+    repo.commit({KERNEL: None, TOML: None})
+    github.open()
+    folder, variables = github_job(github, tmp_path)
+    (tmp_path / "event.json").write_text(json.dumps(event))
+    assert check("--ci", folder=folder, variables=variables).returncode == status and github.requests == []
 
 
 def test_in_ci_nothing_runs_without_a_sandbox(check, repo, github, tmp_path, monkeypatch):

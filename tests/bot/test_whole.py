@@ -18,7 +18,7 @@ from kernelgate_app.gate import config
 from tests.bot.github import WORKFLOW_TOKEN
 from tests.bot.repositories import ALSO_RIGHT, CHECK
 from tests.bot.runners import github_job, run_action
-from tests.support.servers import TOKEN, serving, wait_for
+from tests.support.servers import KERNELGATE, TOKEN, running, serving, wait_for
 from tests.support.snippets import ROOT, WRONG
 
 KERNEL = "kernels/double.py"
@@ -107,3 +107,12 @@ def test_a_server_that_is_restarted_gates_a_pull_request_and_serves_the_action(r
         assert done.returncode == 0, done.stderr
         assert len(re.findall(speeds, github.comment)) == 2 and f"{service.url}/submissions/" in github.comment
         assert service.client.leaderboard("named").entries == []
+
+        def newest():
+            return service.http.get("/api/v1/submissions").json()["submissions"][0]
+
+        repo.write({"kernelgate.toml": CHECK + "hardware = 'absent'"})
+        command = [KERNELGATE, "check", "--url", service.url]
+        with running(command, cwd=repo.folder, env=service.environment, stderr=subprocess.PIPE) as job:
+            assert job.stderr.readline().startswith(b"double: ") and newest()["status"] == "queued"
+        assert job.returncode != 0 and newest()["status"] == "cancelled"

@@ -68,6 +68,7 @@ def check(
 
     head = (job and job.head) or (change.head.sha if isinstance(change.head, Commit) else None)
     outcome = Outcome.of(change, _select(change, names or [], everything, no_bench), head)
+    outcome.references = references
     prepared = [loading.prepare(task, change) for task in outcome.selection.tasks]
     if url:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job then cancels what it queued
@@ -84,7 +85,7 @@ def check(
     _write_files(outcome, junit, markdown)
     if job:
         job.publish(outcome)
-    raise typer.Exit(_exit_status(outcome))
+    raise typer.Exit(_exit_status(outcome, change))
 
 
 def _select(change: "Change", names: list[str], everything: bool, no_bench: bool) -> "Selection":
@@ -108,10 +109,9 @@ def _show_latest(outcome: "Outcome", as_json: bool) -> None:
     from kernelgate_app.gate import wording
 
     result = outcome.results[-1]
-    if as_json:
-        report = result.report and result.report.model_dump(mode="json")
-        facts = {"check": result.task.check.name, "proposed": result.task.proposed, "result": result.state}
-        print(json.dumps(facts | {"remark": result.speed_remark, "report": report}), flush=True)
+    if as_json and result.report:
+        facts = {"check": result.task.check.name, "proposed": result.task.proposed, "remark": result.speed_remark}
+        print(json.dumps(result.report.model_dump(mode="json") | facts | {"verdict": result.state}), flush=True)
     else:
         link = f"\n  {'report':<23}{result.link}" if result.link else ""
         print(f"{wording.describe(outcome, result)}{link}\n", flush=True)
@@ -140,8 +140,10 @@ def _write(path: Path | None, text: str) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _exit_status(outcome: "Outcome") -> int:
+def _exit_status(outcome: "Outcome", change: "Change") -> int:
     reports = [result.report for result in outcome.results if result.report]
-    if outcome.selection.problems or output.exit_status(reports) == output.BAD_USAGE:
+    # With no base, a path that is not there is a slip, as it is for `verify`. With one, the change has deleted it.
+    is_mistyped = not change.base and not all(change.head.under(r.task.check.submission) for r in outcome.results)
+    if outcome.selection.problems or is_mistyped or output.exit_status(reports) == output.BAD_USAGE:
         return output.BAD_USAGE
     return {"passed": output.PASSED, "failed": output.FAILED}.get(outcome.state, output.OTHERWISE)

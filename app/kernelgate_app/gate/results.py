@@ -89,6 +89,7 @@ class Outcome(BaseModel):
     head: str | None = None  # commits
     base: str | None = None
     start: str | None = None
+    references: str | None = None  # where the command was told to look for registered ones
     fault: Text | None = None  # why nothing could be run
 
     @classmethod
@@ -124,4 +125,5 @@ class Outcome(BaseModel):
     def replay(self, result: Result, seed: int) -> str:
         """Unlike `verify`, this takes the reference from the same commit as the run did."""
         base = ["--base", self.base[:12]] if self.base else []
-        return shlex.join(["kernelgate", "check", result.task.check.name, *base, "--seed", str(seed)])
+        references = ["--references", self.references] if self.references else []
+        return shlex.join(["kernelgate", "check", result.task.check.name, *base, *references, "--seed", str(seed)])

@@ -12,7 +12,7 @@ from kernelgate_app.github.tables import Delivery, Pull, Run
 from kernelgate_app.store.database import clock, insert_if_new
 from kernelgate_app.store.models import now
 
-KEPT = timedelta(days=30)  # GitHub can repeat a delivery for three
+KEPT = timedelta(days=30)  # GitHub can repeat a delivery for up to seven
 _COMMAND = re.compile(r"/kernelgate[ \t]+run(?:[ \t]+([0-9a-f]{7,64}))?", re.IGNORECASE)
 _CHANGES = ("opened", "reopened", "synchronize", "closed")
 

@@ -109,9 +109,9 @@ class Repository(Api):
         try:
             answer = self.json("GET", f"{self.path}/collaborators/{quote(login, safe='')}/permission")
         except ForgeError as error:
-            if error.status != 404:
+            if error.is_passing:
                 raise
-            return False
+            return False  # one comment that cannot be traced must not hold up the pushes behind it
         return answer["permission"] in ("admin", "write")
 
     def change(self, base_branch: str, head_sha: str) -> Change:
