@@ -1,14 +1,18 @@
+import importlib.util
 import os
 import shutil
 import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 
 import kernelgate
 from tests.support.snippets import DOUBLE
 
-pytest_plugins = ["tests.support.servers"]
+# `-m gpu` needs the library's own dependencies alone.
+pytest_plugins = ["tests.support.servers"] if importlib.util.find_spec("psycopg") else []
+GPU_TESTS = Path(__file__).parent / "gpu"
 
 
 def pytest_addoption(parser):
@@ -19,12 +23,19 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("KERNELGATE_")]:
         del os.environ[name]
-    os.environ["KERNELGATE_DEVICE"] = "cpu"
+    os.environ["KERNELGATE_DEVICE"] = "cuda" if config.getoption("markexpr") == "gpu" else "cpu"
     os.environ["KERNELGATE_REFERENCE_TIMEOUT"] = "1500"  # the Llama example needs half of the default on a fast machine
     # No test holds a speed goal, so none needs narrow intervals, or to wait for another's timing.
     os.environ["KERNELGATE_TIMING_SECONDS"] = "0"
     os.environ["KERNELGATE_LOCK_DIR"] = locks = tempfile.mkdtemp(prefix="kernelgate-locks-")
     config.add_cleanup(lambda: shutil.rmtree(locks))
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The GPU's tests run with `-m gpu`, and then no others do."""
+    if collection_path.name.startswith("test_"):
+        return (collection_path.parent == GPU_TESTS) != (config.getoption("markexpr") == "gpu") or None
+    return None
 
 
 def pytest_collection_modifyitems(config, items):

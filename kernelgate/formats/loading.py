@@ -58,6 +58,8 @@ def describe_error(error: BaseException, root: Path, doing: str) -> ProblemError
         kind, raised = "missing_package", f"it imports {package}, which is neither installed here nor uploaded with it"
     elif _lacked_a_compiler(error):
         kind, raised = "missing_package", "it builds C++ code, and no C++ compiler is installed here"
+    elif _lacked_nvcc(error):
+        kind, raised = "missing_package", "it builds CUDA code, and nvcc is not installed here"
     elif _wanted_a_gpu(error, root):
         kind, raised = "needs_gpu", f"it needs a GPU, and this check ran on a CPU: {raised}"
     elif isinstance(error, MemoryError) or "can't allocate memory" in text or "out of memory" in text:
@@ -76,6 +78,11 @@ def _lacked_a_compiler(error: BaseException) -> bool:
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
     was_building = any(file.endswith("/cpp_extension.py") or "/_inductor/" in file for file in files)
     return was_building and shutil.which(os.environ.get("CXX", "c++")) is None
+
+
+def _lacked_nvcc(error: BaseException) -> bool:
+    names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return sys.modules["torch"].cuda.is_initialized() and names[-1:] == ["_join_cuda_home"]
 
 
 def _wanted_a_gpu(error: BaseException, root: Path) -> bool:

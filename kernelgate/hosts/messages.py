@@ -208,6 +208,15 @@ class Compilation(Message):
     kernels: list[CompiledKernel]
 
 
+class Sanitized(Message):
+    """What compute-sanitizer said. With neither a fault nor a gap, it saw every call and found nothing."""
+
+    fault: Text | None = None
+    kernel: Text = ""
+    call: int = 0
+    gap: Text | None = None
+
+
 class Declaration(Message):
     """Of a fusion."""
 

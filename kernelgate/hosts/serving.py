@@ -10,6 +10,7 @@ from kernelgate.hosts.fusions import FusionReferenceHost, FusionRunnerHost
 from kernelgate.hosts.messages import Problem, ProblemError, ProblemKind
 from kernelgate.hosts.reference import ReferenceHost
 from kernelgate.hosts.runner import RunnerHost
+from kernelgate.hosts.sanitizer import SanitizerHost
 from kernelgate.hosts.scaffolder import ScaffolderHost
 from kernelgate.runtimes import device
 from kernelgate.sandbox.channel import Channel, ChannelClosedError
@@ -22,6 +23,7 @@ HOSTS: dict[str, type] = {
     "fusion references": FusionReferenceHost,
     "fusion bodies": FusionRunnerHost,
     "ceilings": CeilingHost,
+    "sanitizer": SanitizerHost,
     "scaffolder": ScaffolderHost,
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelgate.formats.source import Source
 from kernelgate.hosts.messages import ProblemError
+from kernelgate.judging import sanitizing
 from kernelgate.judging.compilation import CompileCheck
 from kernelgate.judging.counts import count_cases
 from kernelgate.judging.endings import Failed
@@ -83,7 +84,18 @@ class Candidate:
                 )
             else:
                 examination.check()
+            self._sanitize(examination)
         report.equivalence.numeric = "holds"
+
+    def _sanitize(self, examination: Examination) -> None:
+        if program := sanitizing.find_sanitizer(self.tools.settings, self.tools.on_gpu):
+            self.progress(Progress(stage="running compute-sanitizer"))
+            calls, loading = examination.sample(sanitizing.MOST_CASES), {"wants_module": self.reference.spec.is_module}
+            sanitizing.sanitize(
+                program, self.tools.server, self.source, calls, self.report, entry=self.entry, **loading
+            )
+        elif self.tools.on_gpu:
+            self.report.coverage.not_checked.append("accesses beside tensors, which need compute-sanitizer")
 
     @contextlib.contextmanager
     def saving_evidence(self) -> Iterator[None]:

@@ -145,6 +145,14 @@ class Examination:
             with contextlib.suppress(Skipped):
                 yield plain, self._reference.call(plain, self.trials.variant)
 
+    def sample(self, count: int) -> list[tuple[Case, Call]]:
+        """Plain calls at points that passed: the largest of each Triton variant, and others from small to large."""
+        ordinary = [case for case in self.tally.passed if case not in (*self.plan.large, *self.plan.benchmarks)]
+        ordinary = ordinary or self.tally.passed[:1]
+        cases = [case for case in self.tally.variants.values() if case in ordinary][: count // 2]
+        cases += ordinary[:: 1 + len(ordinary) // (count - len(cases))]
+        return list(self._calls(list({repr(case.point): case for case in cases}.values())))
+
     def _compile(self) -> None:
         self.progress(Progress(stage=f"compiling for {self.compile_check.target}"))
         # The smallest case matters too: the compiler turns an argument that equals 1 into a constant.

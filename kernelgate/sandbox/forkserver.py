@@ -85,14 +85,18 @@ class ForkServer:
         host_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
         return self._settings.memory_mb or max(DEFAULT_MEMORY_MB, min(self.machine.device_memory_mb, host_mb // 3))
 
-    def spawn(self, host: str, source: Source | None = None) -> Sandbox:
+    def spawn(self, host: str, source: Source | None = None, *, tool: str | None = None) -> Sandbox:
         machine = self.machine
+        namespaces = machine.namespaces and self._settings.sandbox_namespaces
+        if tool is not None and not namespaces:
+            raise SandboxError("it needs local sockets, which are safe only with the sandbox's namespaces")
         policy = Policy(
             folder=str(Path(tempfile.mkdtemp(prefix="kernelgate-")).resolve()),
             memory_bytes=self.memory_mb * MIB,
             disk_bytes=self._settings.disk_mb * MIB,
             extra_folders=self._settings.extra_folders,
-            namespaces=machine.namespaces and self._settings.sandbox_namespaces,
+            namespaces=namespaces,
+            tool=tool,
             cuda=machine.device == "cuda",
         )
         policy.source.mkdir()
@@ -109,17 +113,14 @@ class ForkServer:
         self._errors.close()
 
 
+def search_path() -> str:
+    cuda = [os.environ.get("CUDA_HOME", "/usr/local/cuda"), "/usr/local/nvidia"]
+    return ":".join([sysconfig.get_path("scripts"), *(f"{folder}/bin" for folder in (*cuda, "/usr/local", "/usr", ""))])
+
+
 def _environment() -> dict[str, str]:
-    tools = [
-        sysconfig.get_path("scripts"),
-        "/usr/local/cuda/bin",
-        "/usr/local/nvidia/bin",
-        "/usr/local/bin",
-        "/usr/bin",
-        "/bin",
-    ]
     return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
-        "PATH": ":".join(tools),
+        "PATH": search_path(),
         "HOME": str(Path.home()),  # only to find packages installed with --user
         "USER": "kernelgate",
         "LANG": "C.UTF-8",

@@ -23,7 +23,11 @@ _SYSTEM_FILES = [
     *("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu", "/sys/devices/system/node"),
     *("/dev/urandom", "/dev/random", "/dev/zero", "/usr/local/cuda"),
 ]
-_CUDA_READABLE = ["/proc/driver", "/proc/devices", "/proc/sys/vm", "/sys/bus/pci", "/sys/devices", "/sys/module"]
+_CUDA_READABLE = [
+    *("/proc/driver", "/proc/devices", "/proc/modules", "/proc/filesystems", "/proc/sys/vm"),
+    *("/sys/bus/pci", "/sys/devices", "/sys/module", "/usr/local/nvidia"),
+    *("/sbin/ldconfig", "/sbin/ldconfig.real"),  # Triton asks it where the driver is
+]
 
 
 class Policy(BaseModel):
@@ -33,6 +37,7 @@ class Policy(BaseModel):
     extra_folders: list[str]
     namespaces: bool
     cuda: bool
+    tool: str | None = None  # a program whose processes talk over local sockets; it needs `namespaces`
 
     @property
     def source(self) -> Path:
@@ -53,6 +58,11 @@ def software_folders(extra: list[str]) -> list[str]:
 
 def confine(policy: Policy) -> list[str]:
     """Apply every layer that this machine has, and name them. Call it before any thread starts."""
+    readable, writable = _reachable(policy)
+    if policy.tool is not None:
+        # Landlock does not guard sockets that have a path, so those of the machine's services must be out of sight.
+        assert policy.namespaces
+        linux.enter_private_root(Path(policy.folder, "root"), [*readable, *writable])
     _move_into(policy.scratch)
     sys.path += policy.extra_folders
     layers = []
@@ -62,20 +72,28 @@ def confine(policy: Policy) -> list[str]:
     with contextlib.suppress(OSError):
         linux.drop_privileges()
         layers.append("no-privileges")
-
-    readable = [*software_folders(policy.extra_folders), *_SYSTEM_FILES, str(policy.source)]
-    writable = [str(policy.scratch), "/dev/null"]
-    if policy.cuda:
-        readable += _CUDA_READABLE
-        writable += ["/proc/self/task", *map(str, Path("/dev").glob("nvidia*"))]
     with contextlib.suppress(OSError):
         landlock.restrict(readable, writable)
         layers.append("landlock")
     with contextlib.suppress(OSError):
         signals_are_scoped = policy.namespaces or landlock.version() >= landlock.FIRST_VERSION_WITH_SCOPES
-        seccomp.install(guard_signals=not signals_are_scoped, allow_memory_files=policy.cuda)
+        seccomp.install(guard_signals=not signals_are_scoped, for_cuda=policy.cuda, may_connect=policy.tool is not None)
         layers.append("seccomp")
     return layers + (["namespaces"] if policy.namespaces else [])
+
+
+def _reachable(policy: Policy) -> tuple[list[str], list[str]]:
+    readable = [*software_folders(policy.extra_folders), *_SYSTEM_FILES, str(policy.source)]
+    writable = [str(policy.scratch), "/dev/null"]
+    if policy.cuda:
+        readable += [*_CUDA_READABLE, os.environ.get("CUDA_HOME", "/usr/local/cuda")]
+        writable += ["/proc/self/task", *map(str, Path("/dev").glob("nvidia*"))]
+    if policy.tool is not None:
+        program = Path(policy.tool).resolve()
+        # The program in bin/ is a script that starts the real one, in a folder of the same name.
+        readable += [policy.tool, str(program), str(program.parents[1] / program.name)]
+        writable.append("/proc")  # which there shows only this sandbox's processes
+    return readable, writable
 
 
 def _move_into(scratch: Path) -> None:

@@ -13,7 +13,7 @@ _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}  # colu
 
 # fmt: off
 _DENIED = {
-    "socket": (41, 198), "connect": (42, 203), "bind": (49, 200), "io_uring_setup": (425, 425),
+    "io_uring_setup": (425, 425),
     "ptrace": (101, 117), "process_vm_readv": (310, 270), "process_vm_writev": (311, 271),
     "pidfd_getfd": (438, 438), "pidfd_send_signal": (424, 424), "process_madvise": (440, 440),
     "setpriority": (141, 140), "ioprio_set": (251, 30), "perf_event_open": (298, 241),
@@ -42,6 +42,7 @@ _ON_ANY_PROCESS = {
 }
 # fmt: on
 _CLONE, _CLONE3, _SOCKETPAIR, _MEMFD_CREATE = (56, 220), (435, 435), (53, 199), (319, 279)
+_SOCKET, _CONNECT, _BIND = (41, 198), (42, 203), (49, 200)
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _ALLOW, _ERRNO = 0x7FFF0000, 0x50000
@@ -50,7 +51,7 @@ _X32_CALLS, _NEW_USER_NAMESPACE = 0x40000000, 0x10000000
 Instruction = tuple[int, int, int, int]  # code, jump if true, jump if false, operand
 
 
-def install(*, guard_signals: bool, allow_memory_files: bool) -> None:
+def install(*, guard_signals: bool, for_cuda: bool, may_connect: bool) -> None:
     if platform.machine() not in _ARCHITECTURES:
         raise OSError(f"no seccomp filter for {platform.machine()}")
     column, audit_code = _ARCHITECTURES[platform.machine()]
@@ -66,8 +67,13 @@ def install(*, guard_signals: bool, allow_memory_files: bool) -> None:
     ]
     if guard_signals:
         rules += [(numbers, _only_if(0, this_process)) for numbers in _SIGNALLING.values()]
-    if not allow_memory_files:
-        rules.append((_MEMFD_CREATE, [_fail(errno.EPERM)]))
+    if for_cuda or may_connect:
+        # The driver listens on a local socket, and looks for a control daemon that need not be there.
+        is_local = _only_if(0, [socket.AF_UNIX])[:-1]
+        rules.append((_SOCKET, is_local + _only_if(1, [socket.SOCK_STREAM, socket.SOCK_SEQPACKET], mask=0xF)))
+        rules += [] if may_connect else [(_CONNECT, [_fail(errno.ENOENT)])]
+    else:
+        rules += [(numbers, [_fail(errno.EPERM)]) for numbers in (_SOCKET, _CONNECT, _BIND, _MEMFD_CREATE)]
 
     program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, audit_code), _fail(errno.ENOSYS)]
     program += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32_CALLS), _fail(errno.ENOSYS)]
