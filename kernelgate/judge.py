@@ -3,12 +3,14 @@
 import contextlib
 import secrets
 import shlex
+import sys
 import time
 from collections.abc import Callable
 from typing import Self
 
 from kernelgate.errors import BadFileError, SandboxError
 from kernelgate.formats.source import Source
+from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.benchmarking import Benchmarking, rival_report
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.candidate import Candidate, Tools
@@ -63,6 +65,14 @@ class Judge:
         """This starts an empty sandbox to see which layers hold."""
         with contextlib.closing(self.server.spawn("runner")) as sandbox:
             return self._tools.environment(sandbox.isolation)
+
+    def ceilings(self) -> tuple[float, float]:
+        """Operations in float32, and bytes from the device's main memory, in a second. This starts CUDA on a GPU."""
+        try:
+            ceilings = self._tools.ceilings
+            return ceilings.operations_per_s("float32", "full"), ceilings.bytes_per_s(sys.maxsize)
+        except ProblemError as error:
+            raise SandboxError(f"a sandbox cannot use the device: its process {error}") from None
 
     def screen(self, reference: Source, progress: OnProgress = _silently) -> Screening:
         """Raises `SandboxError` when the fault is ours."""

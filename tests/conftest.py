@@ -33,8 +33,8 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     """The GPU's tests run with `-m gpu`, and then no others do."""
-    if collection_path.name.startswith("test_"):
-        return (collection_path.parent == GPU_TESTS) != (config.getoption("markexpr") == "gpu") or None
+    if GPU_TESTS.parent in collection_path.parents:
+        return collection_path.is_relative_to(GPU_TESTS) != (config.getoption("markexpr") == "gpu") or None
     return None
 
 

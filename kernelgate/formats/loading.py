@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+from kernelgate.errors import is_out_of_memory
 from kernelgate.hosts.messages import ProblemError, ProblemKind
 
 MAX_ERROR_CHARS = 1_500
@@ -62,7 +63,7 @@ def describe_error(error: BaseException, root: Path, doing: str) -> ProblemError
         kind, raised = "missing_package", "it builds CUDA code, and nvcc is not installed here"
     elif _wanted_a_gpu(error, root):
         kind, raised = "needs_gpu", f"it needs a GPU, and this check ran on a CPU: {raised}"
-    elif isinstance(error, MemoryError) or "can't allocate memory" in text or "out of memory" in text:
+    elif is_out_of_memory(error):
         kind = "over_limit"
     return ProblemError(kind, raised, file, line)
 

@@ -50,6 +50,11 @@ def make_inputs(reference: Reference, point: Point, seed: int, numbers: dict[str
     return _made(reference, reference.make_inputs, "make_inputs", point, callee, numbers)
 
 
+def make_module_args(reference: Reference, point: Point) -> Made:
+    maker = reference.make_module_args or (lambda **_: ())
+    return _made(reference, maker, "make_module_args", point, reference.target.function.__init__)
+
+
 def _made(
     reference: Reference,
     maker: Callable[..., Any],
@@ -137,8 +142,7 @@ def as_operand(tensor: Tensor, strides: list[int], offset: int = 0, requires_gra
 
 
 def _module_setup(reference: Reference, case: Case, variant: Variant) -> ModuleSetup:
-    constructor = reference.target.function.__init__
-    made = _made(reference, reference.make_module_args or (lambda **_: ()), "make_module_args", case.point, constructor)
+    made = make_module_args(reference, case.point)
     given = {name: tensors.to_array(tensor) for name, tensor in made.tensors.items()}
     setup = ModuleSetup(arguments=made.arguments, tensors=given, seed=case.seed + 1, state={})
     with user_code(reference.target.root, "building the module"):

@@ -19,7 +19,7 @@ from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.formats.loading import describe_error, user_code
 from kernelgate.formats.reference import load_reference
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts import inputs, nesting
+from kernelgate.hosts import footprint, inputs, nesting
 from kernelgate.hosts.invocation import Invocation, same_bits, split_leaves
 from kernelgate.hosts.messages import Call, Expectation, Outcome, Plan, ProblemError, Variant, Workload, upstream_label
 from kernelgate.numeric import oracle, tape
@@ -87,6 +87,12 @@ class ReferenceHost:
             arrays = {label: expected.native for label, expected in expectation.tensors.items()}
             self._require_own_check_passes(case, variant, arrays)
         return expectation
+
+    def needed_mb(self, point: Point) -> int | None:
+        try:
+            return footprint.needed_bytes(self._reference, point) // 2**20 + 1
+        except Exception:
+            return None
 
     @validate_call
     def workload(self, case: Case, variant: Variant) -> Workload:

@@ -96,11 +96,16 @@ class ReferenceHandle:
         finally:
             self._left_s -= time.monotonic() - started
 
+    def _lack_of_memory(self, point: Point) -> str:
+        lack = f"the reference needs more than KERNELGATE_MEMORY_MB={self._server.memory_mb}"
+        needed_mb = self._ask("needed_mb", cast(type[int | None], int | None), point=point) or 0
+        return f"{lack}; about {needed_mb} would do" if needed_mb > self._server.memory_mb else lack
+
     def _ending(self, method: str, problem: Problem, case: Case | None) -> Exception:
         if problem.kind == "skipped":
             return Skipped(problem.message)
         if problem.kind == "over_limit" and case is not None:
-            return Skipped(f"the reference needs more than KERNELGATE_MEMORY_MB={self._server.memory_mb}")
+            return Skipped(self._lack_of_memory(case.point))
         if problem.kind == "no_entry_point":
             return Failed(Finding(kind=problem.kind, message=problem.message))
         where = f", with {describe_case(case)}" if case else ""

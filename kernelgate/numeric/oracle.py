@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from kernelgate.errors import is_out_of_memory
 from kernelgate.hosts.messages import Expectation, Expected, ProblemError, Ties, gradient_label, is_gradient
 from kernelgate.numeric.noise import FLOAT32_UNIT, Noise, finite, is_double
 from kernelgate.numeric.operations import Kind
@@ -65,7 +66,9 @@ class _Simulation:
         noise = partial(Noise, self.tape.input_dtypes, self._rule.precision, self._seed * 64 + run, gain)
         try:
             results = self._run(noise if gain else lambda: None, nudge)
-        except (RuntimeError, IndexError, ValueError):
+        except (RuntimeError, IndexError, ValueError) as error:
+            if is_out_of_memory(error):
+                raise
             results = {}
         if any(label not in results or results[label].shape != truth.shape for label, truth in self.truth.items()):
             raise ProblemError("skipped", "rounding changes the shapes of the reference's tensors")

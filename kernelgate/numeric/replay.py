@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.errors import is_out_of_memory
 from kernelgate.numeric import softmax
 from kernelgate.numeric.noise import TF32_UNIT, Noise, is_double, is_narrow, narrow_unit
 from kernelgate.numeric.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
@@ -79,7 +80,9 @@ class Replay:
         else:
             try:
                 result = self._compute(step, *(map_leaves(torch.dtype, _wide_dtype, part) for part in (args, kwargs)))
-            except (RuntimeError, NotImplementedError):
+            except (RuntimeError, NotImplementedError) as error:
+                if is_out_of_memory(error):
+                    raise
                 result = self._natively(step, operands)
 
         for value, tensor in zip(step.results, flat(args[0] if result is None else result), strict=True):

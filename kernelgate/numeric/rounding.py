@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelgate.errors import is_out_of_memory
 from kernelgate.numeric.noise import Noise, finite
 from kernelgate.numeric.operations import Kind, classify, name_of
 from kernelgate.numeric.tape import flat, map_leaves
@@ -86,7 +87,9 @@ class Rounder(TorchDispatchMode):
         try:
             with self:
                 return _OWN_DECOMPOSITIONS.get(op, decomposition_table[op])(*args, **kwargs)
-        except Exception:
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
             return NotImplemented
         finally:
             self._decomposing.pop()

@@ -58,7 +58,7 @@ class ForkServer:
                 stdout=self._errors,
                 stderr=self._errors,
                 pass_fds=[theirs.fileno()],
-                env=_environment(),
+                env=_environment() | ({"CUDA_VISIBLE_DEVICES": ""} if self._settings.device == "cpu" else {}),
                 cwd="/",
                 start_new_session=True,
             )

@@ -78,13 +78,20 @@ def _last_output(log: str) -> str:
 
 
 def doctor() -> None:
-    """Show the device, the versions and the sandbox's layers. Exits with 1 if a worker would refuse to start."""
+    """Show the device, its ceilings, the versions and the sandbox's layers. Exits with 1 if a worker would refuse to start."""
     from kernelgate.judge import Judge, missing_layers
+    from kernelgate.judging.sanitizing import find_sanitizer
     from kernelgate.settings import JudgeSettings, validated
 
     with Judge(validated(JudgeSettings)) as judge:
-        environment = judge.environment()
+        environment, (operations, moved) = judge.environment(), judge.ceilings()
+        sanitizer = find_sanitizer(judge.settings, environment.device == "cuda")
+        memory_mb = judge.server.memory_mb
     print(f"device     {environment.device} ({environment.hardware})")
+    print(f"ceilings   {operations / 1e9:.0f} GFLOP/s in float32, {moved / 1e9:.0f} GB/s")
+    print(f"memory     {memory_mb} MiB for each side")
+    if environment.device == "cuda":
+        print(f"sanitizer  {sanitizer or 'not in use'}")
     print(f"versions   {', '.join(f'{name} {version}' for name, version in environment.versions.items())}")
     print("sandbox")
     for layer, meaning in _LAYERS.items():
