@@ -1,7 +1,9 @@
 """The same code on PostgreSQL and Redis, with the worker as a process of its own."""
 
+import pytest
 import redis
 
+from tests.support.faults import run_through_faults
 from tests.support.servers import KERNELGATE, running, serving
 from tests.support.snippets import DOUBLE, RIGHT, WRONG, triton_double
 
@@ -28,3 +30,11 @@ def test_the_round_trip(tmp_path, write, postgres_url, redis_url):
     assert board.hardware == "rack-7"
     assert [(entry.rank, entry.filename) for entry in board.entries] == [(1, "right.py"), (None, "triton.py")]
     assert [*servers.iterdir(), *workers.iterdir()] == []  # they share no disk, and need none
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("postgres", "redis_url")  # for their skips
+def test_every_submission_has_one_result_through_each_kind_of_fault(tmp_path):
+    counts = run_through_faults(tmp_path, submissions=50, rounds=1)
+    assert set(counts["problems"].values()) == {0}, counts
+    assert counts["run again"] >= 1

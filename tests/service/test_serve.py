@@ -1,9 +1,11 @@
 """Starting, stopping and killing the embedded service."""
 
+import contextlib
 import os
 import re
 import signal
 import socket
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -18,7 +20,12 @@ from kernelgate_worker.__main__ import require_isolation
 from tests.support.servers import KERNELGATE, descendants, is_running, running, serving, wait_for
 from tests.support.snippets import DOUBLE, RIGHT
 
-SLOW = "import time\ndef kernel(x):\n    time.sleep(0.02)\n    return x * 2"
+SLOW = "import time\ndef kernel(x):\n    time.sleep(0.05)\n    return x * 2"
+
+
+def statuses(folder):
+    with contextlib.closing(sqlite3.connect(folder / ".kernelgate" / "kernelgate.db")) as database:
+        return [status for (status,) in database.execute("SELECT status FROM submissions ORDER BY created_at")]
 
 
 def worker_of(service):
@@ -31,24 +38,43 @@ def test_stopping_leaves_no_process_and_loses_no_job(tmp_path, write, number):
     # The lease is long, so the job comes back only if the worker hands it back.
     with serving(tmp_path, lease_seconds=3600) as service:
         service.client.register("double", write("reference.py", DOUBLE))
-        job = service.client.submit("double", write("slow.py", SLOW), benchmark=False)
-        service.wait_until_checking(job.id)
+        jobs = service.client.submit_many("double", [write("slow.py", SLOW), write("right.py", RIGHT)], benchmark=False)
+        service.wait_until_checking(jobs[0].id)
         family = descendants(service.process.pid)
         service.process.send_signal(number)
         assert service.process.wait(30) == (0 if number == signal.SIGINT else -9)
         wait_for(lambda: not any(map(is_running, family)), "the worker and its sandboxes to end", 30)
+    assert statuses(tmp_path) == ["queued", "queued"]
     with serving(tmp_path) as service:
-        assert service.client.wait(job.id, timeout=120).report.verdict == "passed"
+        ended = service.client.wait_many([job.id for job in jobs], timeout=120)
+        assert [record.verdict for record in ended] == ["passed", "passed"]
+        assert re.findall(r"kernelgate_reports_total.* (\S+)", service.http.get("/metrics").text) == ["2.0"]
 
 
 @pytest.mark.slow
-def test_a_killed_worker_is_replaced_and_its_job_runs_again(tmp_path, write):
-    with serving(tmp_path, lease_seconds=2) as service:
+@pytest.mark.parametrize(("seconds", "expected"), [(300, ["done", "queued"]), (0, ["queued", "queued"])])
+def test_sigterm_lets_the_job_in_hand_finish_within_the_time_allowed(tmp_path, write, seconds, expected):
+    with serving(tmp_path, drain_seconds=seconds, lease_seconds=3600) as service:
         service.client.register("double", write("reference.py", DOUBLE))
-        job = service.client.submit("double", write("slow.py", SLOW), benchmark=False)
-        service.wait_until_checking(job.id)
-        os.kill(worker_of(service), signal.SIGKILL)
-        assert service.client.wait(job.id, timeout=120).report.verdict == "passed"
+        jobs = service.client.submit_many("double", [write("slow.py", SLOW)] * 2, benchmark=False)
+        service.wait_until_checking(jobs[0].id)
+        service.process.terminate()
+        assert service.process.wait(120) == 0
+    assert statuses(tmp_path) == expected
+
+
+@pytest.mark.slow
+def test_a_killed_worker_is_replaced_and_a_job_that_keeps_killing_it_ends_as_an_error(tmp_path, write):
+    with serving(tmp_path, lease_seconds=2, max_attempts=2) as service:
+        service.client.register("double", write("reference.py", DOUBLE))
+        deadly, other = service.client.submit_many("double", [write("slow.py", SLOW)] * 2, benchmark=False)
+        for _ in range(2):
+            service.wait_until_checking(deadly.id)
+            os.kill(worker_of(service), signal.SIGKILL)
+            wait_for(lambda: service.client.submission(deadly.id).status != "running", "its lease to run out")
+        deadly, other = service.client.wait_many([deadly.id, other.id], timeout=120)
+    assert (deadly.verdict, deadly.report.reason) == ("error", "its worker died or froze 2 times")
+    assert other.verdict == "passed"
 
 
 @pytest.mark.slow
@@ -101,3 +127,15 @@ def test_a_worker_without_the_baseline_refuses_unless_told_otherwise(tmp_path):
     with pytest.raises(UsageError, match=r"cannot apply landlock.*KERNELGATE_ALLOW_UNSANDBOXED"):
         require_isolation(ServiceSettings(data_dir=tmp_path), environment, [])
     require_isolation(ServiceSettings(data_dir=tmp_path, allow_unsandboxed=True), environment, [])
+
+
+@pytest.mark.parametrize(("visible", "chosen"), [(None, "1"), ("4, GPU-7f", "GPU-7f")])
+def test_a_gpu_worker_sees_only_its_own_gpu(tmp_path, monkeypatch, visible, chosen):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with running([KERNELGATE, "worker", "--gpu", "1"], cwd=tmp_path) as worker:
+        process = Path(f"/proc/{worker.pid}")
+        wait_for(lambda: b"kernelgate_worker" in (process / "cmdline").read_bytes(), "the worker")
+        given = wait_for((process / "environ").read_bytes, "its variables").decode().split("\0")
+    assert {f"CUDA_VISIBLE_DEVICES={chosen}", "KERNELGATE_DEVICE=cuda"} <= set(given)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -95,54 +96,103 @@ class Service:
         wait_for(is_checking, "the job to start")
 
 
+def variables(**settings):
+    return os.environ | {f"KERNELGATE_{name.upper()}": str(value) for name, value in settings.items()}
+
+
 @contextlib.contextmanager
-def serving(folder, **settings):
-    settings = {"admin_token": TOKEN} | settings
-    environment = os.environ | {f"KERNELGATE_{name.upper()}": str(value) for name, value in settings.items()}
-    command = [KERNELGATE, "serve", "--port", "0"]
+def serving(folder, port=0, **settings):
+    environment = variables(**{"admin_token": TOKEN} | settings)
+    command = [KERNELGATE, "serve", "--port", str(port)]
     with running(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as process:
         service = Service(process, environment)
         with service.client, contextlib.closing(service.http):
             yield service
 
 
+class Postgres:
+    """A server of its own, whose `url` lacks a database's name. Unless `durable`, it does not wait for the disk."""
+
+    def __init__(self, folder, durable):
+        self._programs, self._folder, self._port = Path(find_initdb()).resolve().parent, folder, free_port()
+        self._options = [
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(self._port),
+            "-k",
+            folder,
+        ]
+        self._options += [] if durable else ["-F"]
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+        if user:
+            shutil.chown(folder, **user)
+        self._quietly = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **user}
+        setup = ["-D", "data", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([self._programs / "initdb", *setup], check=True, **self._quietly)
+        self.url = f"postgresql://tests@127.0.0.1:{self._port}"
+
+    def start(self):
+        self.process = subprocess.Popen([self._programs / "postgres", *self._options], **self._quietly)
+        ready = [self._programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self._port)]
+        wait_for(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
+
+    def stop(self, number=signal.SIGINT):
+        """SIGTERM would wait for every pooled connection. After SIGQUIT, the next start is a crash recovery."""
+        self.process.send_signal(number)
+        self.process.wait(120)
+
+
+def find_initdb():
+    return max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
+
+
+@contextlib.contextmanager
+def running_postgres(durable=False):
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(folder, durable)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop(signal.SIGQUIT)
+
+
+def new_database(server_url):
+    name = f"test_{secrets.token_hex(4)}"
+    with psycopg.connect(f"{server_url}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{server_url}/{name}"
+
+
+@contextlib.contextmanager
+def running_redis():
+    port = free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with tempfile.TemporaryDirectory() as folder, running(command, cwd=folder, stdout=subprocess.DEVNULL):
+        wait_for(lambda: is_listening(port), "Redis")
+        yield f"redis://127.0.0.1:{port}/0"
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """The URL of a server, without a database's name."""
-    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True), shutil.which("initdb")]
-    if found[0] is None:
+    if find_initdb() is None:
         pytest.skip("PostgreSQL is not installed (no initdb)")
-    programs, port = Path(found[0]).resolve().parent, free_port()
-    user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, **user)
-        quietly = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **user}
-        setup = ["-D", "data", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
-        subprocess.run([programs / "initdb", *setup], check=True, **quietly)
-        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", folder, "-F"]
-        with running([programs / "postgres", *options], **quietly) as process:
-            ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
-            wait_for(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
-            yield f"postgresql://tests@127.0.0.1:{port}"
-            process.send_signal(2)  # SIGTERM would wait for every pooled connection
-            process.wait(30)
+    with running_postgres() as server:
+        yield server.url
 
 
 @pytest.fixture
 def postgres_url(postgres):
-    name = f"test_{secrets.token_hex(4)}"
-    with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f"{postgres}/{name}"
+    return new_database(postgres)
 
 
 @pytest.fixture
-def redis_url(tmp_path):
+def redis_url():
     if shutil.which("redis-server") is None:
         pytest.skip("Redis is not installed (no redis-server)")
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with running(command, cwd=tmp_path, stdout=subprocess.DEVNULL):
-        wait_for(lambda: is_listening(port), "Redis")
-        yield f"redis://127.0.0.1:{port}/0"
+    with running_redis() as url:
+        yield url

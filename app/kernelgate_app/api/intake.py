@@ -25,8 +25,8 @@ def register(service: Service, user: User, name: str, file: UploadFile) -> tuple
     users.require_role(user, "maintainer", "registering a reference")
     source = sources_of([file])[0].as_reference()
     with service.database.begin() as session:
-        quotas.charge(session, user, service.settings, uploads=1, jobs=0)
         reference, is_new = references.register(session, user, name, source)
+        quotas.charge(session, user, service.settings, uploads=1, jobs=0)
     service.waker.wake(None)
     return reference, is_new
 
@@ -52,7 +52,6 @@ def submit(
             fingerprint = _fingerprint([reference, hardware, against, private, asked, sources])
             if (earlier := receipts.take(session, user, key, fingerprint, ids)) is not None:
                 return submissions.records(submissions.find_all(session, earlier, user, reports=True), user)
-        quotas.charge(session, user, service.settings, uploads=len(sources), jobs=len(sources))
         if isinstance(reference, Source):
             version = references.unlisted(session, user, reference)
         else:
@@ -61,12 +60,9 @@ def submit(
             rival = submissions.find(session, against, user)
             theirs = {"rival": submissions.source_of(session, user, rival), "rival_entry": rival.entry}
             options = options.model_copy(update=theirs)
-        user = session.merge(user, load=False)  # saves reading the row again for the records
-        rows = [
-            submissions.add(session, user, version, source, options, hardware, private=private, submission_id=id)
-            for source, id in zip(sources, ids, strict=True)
-        ]
-        made = submissions.records(rows, user)
+        by_id = dict(zip(ids, sources, strict=True))
+        made = submissions.add_all(session, user, version, by_id, options, hardware, private=private)
+        quotas.charge(session, user, service.settings, uploads=len(sources), jobs=len(sources))
     service.waker.wake(hardware)
     for record in made:
         log.info("accepted", extra={"submission": record.id, "reference": record.reference, "user": record.user})

@@ -32,7 +32,9 @@ def verify(
     compiled_baseline: Annotated[
         bool, typer.Option("--compiled-baseline", help="Also time torch.compile of the reference.")
     ] = False,
-    against: Annotated[str | None, typer.Option(metavar="FILE", help="Another submission, to time head to head.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Another submission, to time head to head.")
+    ] = None,
     against_entry: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="That one's entry point.")] = None,
     save_inputs: Annotated[Path | None, typer.Option(metavar="DIR", help="Save failing inputs as safetensors.")] = None,
     references: Annotated[

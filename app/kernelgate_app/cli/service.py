@@ -1,12 +1,16 @@
 """The commands that run the service."""
 
 import os
+import socket
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernelgate.errors import UsageError
+
+if TYPE_CHECKING:
+    from kernelgate_app.store.database import Database
 
 DataDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="By default KERNELGATE_DATA_DIR, or .kernelgate in this folder.")
@@ -28,9 +32,12 @@ def serve(
 
 def worker(
     gpu: Annotated[int | None, typer.Option(min=0, metavar="N", help="Use this GPU alone. Start one for each.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Only ask whether one is alive on this host.")] = False,
     data_dir: DataDir = None,
 ) -> None:
     """Run a worker, which judges one job at a time. SIGTERM lets it finish that job; Ctrl-C hands it back."""
+    if check:
+        raise typer.Exit(0 if _has_live_worker(data_dir) else 1)
     from kernelgate_app.serving import worker_command
 
     environment = os.environ | ({"KERNELGATE_DATA_DIR": str(data_dir)} if data_dir else {})
@@ -39,6 +46,15 @@ def worker(
     # The app never imports the worker; it hands this process over.
     command = worker_command()
     os.execve(command[0], command, environment)
+
+
+def _has_live_worker(data_dir: Path | None) -> bool:
+    from kernelgate_app.store import workers
+
+    with _open(data_dir)() as session:
+        here = [one.name for one in workers.live(session) if one.name.startswith(f"{socket.gethostname()}:")]
+    print("\n".join(here) or "no worker is alive on this host")
+    return bool(here)
 
 
 def _visible_gpu(number: int) -> str:
@@ -53,9 +69,13 @@ def _visible_gpu(number: int) -> str:
 
 def migrate(data_dir: DataDir = None) -> None:
     """Bring the database's tables up to date. Servers and workers also do this when they start."""
+    _open(data_dir)
+    print("the database is up to date")
+
+
+def _open(data_dir: Path | None) -> "Database":
     from kernelgate.settings import validated
     from kernelgate_app.config import ServiceSettings
     from kernelgate_app.store.database import open_database
 
-    open_database(validated(ServiceSettings, data_dir=data_dir))
-    print("the database is up to date")
+    return open_database(validated(ServiceSettings, data_dir=data_dir))

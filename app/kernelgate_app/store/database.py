@@ -1,14 +1,16 @@
 """Opening SQLite or PostgreSQL, and bringing its tables up to date."""
 
+import functools
+import time
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, ColumnElement, Double, Engine, create_engine, event, literal_column, make_url
+from sqlalchemy import URL, ColumnElement, Double, Engine, Executable, create_engine, event, literal_column, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError, OperationalError
 from sqlalchemy.orm import Session, sessionmaker
 
 from kernelgate.errors import UsageError
@@ -20,6 +22,9 @@ CHANGES_CHANNEL = "kernelgate_changes"
 _MIGRATION_LOCK = 0x6B67617465
 _BUSY_TIMEOUT_S = 30
 _LONGEST_STALL_S = 120.0
+_TRUSTED_IDLE_S = 0.1
+_SQLITE_CLOCK = literal_column("((julianday('now') - 2440587.5) * 86400.0)", Double)
+_POSTGRES_CLOCK = literal_column("CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS double precision)", Double)
 
 
 def make_engine(settings: ServiceSettings, longest_stall_s: float = _LONGEST_STALL_S) -> Engine:
@@ -30,17 +35,7 @@ def make_engine(settings: ServiceSettings, longest_stall_s: float = _LONGEST_STA
     except (ArgumentError, ValueError):
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgresql", "postgres"):
-        url = url.set(drivername="postgresql+psycopg")
-        engine = create_engine(
-            url, pool_pre_ping=True, pool_size=10, max_overflow=35, connect_args={"connect_timeout": 10}
-        )
-
-        @event.listens_for(engine, "connect")
-        def bound_stalls(connection: Any, _: object) -> None:
-            connection.execute(f"SET idle_in_transaction_session_timeout = {round(1000 * longest_stall_s)}")
-            connection.commit()
-
-        return engine
+        return _postgres_engine(url, longest_stall_s)
     if url.get_backend_name() != "sqlite":
         raise UsageError(
             "KERNELGATE_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH"
@@ -51,6 +46,31 @@ def make_engine(settings: ServiceSettings, longest_stall_s: float = _LONGEST_STA
     def configure(connection: Any, _: object) -> None:
         connection.execute("PRAGMA journal_mode = WAL")  # readers do not wait for the worker's writes
         connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _postgres_engine(url: URL, longest_stall_s: float) -> Engine:
+    pool = {"pool_size": 20, "max_overflow": 25, "pool_use_lifo": True}
+    engine = create_engine(url.set(drivername="postgresql+psycopg"), connect_args={"connect_timeout": 10}, **pool)
+
+    @event.listens_for(engine, "connect")
+    def bound_stalls(connection: Any, _: object) -> None:
+        connection.execute(f"SET idle_in_transaction_session_timeout = {round(1000 * longest_stall_s)}")
+        connection.commit()
+
+    @event.listens_for(engine, "checkin")
+    def note_use(_: object, entry: Any) -> None:
+        entry.info["used"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def ping_if_idle(connection: Any, entry: Any, _: object) -> None:
+        """The pool's own ping would also cost a busy server a round trip for each use."""
+        if time.monotonic() - entry.info.get("used", time.monotonic()) > _TRUSTED_IDLE_S:
+            try:
+                engine.dialect.do_ping(connection)
+            except engine.dialect.loaded_dbapi.Error as error:
+                raise DisconnectionError from error
 
     return engine
 
@@ -93,9 +113,7 @@ def is_sqlite(session: Session) -> bool:
 
 def clock(session: Session) -> ColumnElement[float]:
     """Seconds since 1970 by the database's clock, the only one that all machines share."""
-    if is_sqlite(session):
-        return literal_column("((julianday('now') - 2440587.5) * 86400.0)", Double)
-    return literal_column("CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS double precision)", Double)
+    return _SQLITE_CLOCK if is_sqlite(session) else _POSTGRES_CLOCK
 
 
 def insert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
@@ -105,9 +123,13 @@ def insert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.In
 
 def insert_if_new(session: Session, table: type[Base], **values: object) -> bool:
     """False when a unique key is already taken, which leaves the transaction usable."""
-    key = next(iter(table.__table__.primary_key))
-    statement = insert(session, table).values(**values).on_conflict_do_nothing()
-    return session.execute(statement.returning(key)).first() is not None
+    return session.connection().execute(_insert_if_new(is_sqlite(session), table), values).rowcount == 1
+
+
+@functools.cache  # building a statement costs more than running it, so those on the way of each upload are kept
+def _insert_if_new(on_sqlite: bool, table: type[Base]) -> Executable:
+    statement = sqlite.insert(table) if on_sqlite else postgresql.insert(table)
+    return statement.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
 
 
 def announce_change(session: Session) -> None:

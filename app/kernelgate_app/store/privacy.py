@@ -13,7 +13,7 @@ WITHHELD = "the details are shown only to the submission's owner and to maintain
 # a function's name, so a field that reports gain later stays private until it is named here.
 _OPEN_TO_ALL = {
     *("verdict", "reference", "submission", "seed", "at_fault", "equivalence", "rule", "environment"),
-    *("speedup", "speedup_over_compiled", "timings", "load_s", "duration_s"),
+    *("speedup", "speedup_over_compiled", "timings", "load_s", "first_call_s", "duration_s"),
 }
 
 

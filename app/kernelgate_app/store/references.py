@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import re
 
-from sqlalchemy import func, select, tuple_
+from sqlalchemy import bindparam, func, select, tuple_
 from sqlalchemy.orm import Session
 
 from kernelgate.formats.source import MAX_NAME_CHARS, REFERENCE_FILE, Source
@@ -18,6 +18,7 @@ from kernelgate_app.store.models import ReferenceVersion, User
 
 MOST_LISTED = 10_000
 _LISTED = ReferenceVersion.unlisted_as.is_(None)
+_LATEST = select(ReferenceVersion).filter_by(name=bindparam("name")).order_by(ReferenceVersion.version.desc()).limit(1)
 
 
 def register(session: Session, user: User, name: str, source: Source) -> tuple[ReferenceVersion, bool]:
@@ -47,8 +48,7 @@ def unlisted(session: Session, user: User, source: Source) -> ReferenceVersion:
 
 
 def _latest(session: Session, name: str) -> ReferenceVersion | None:
-    versions = select(ReferenceVersion).where(ReferenceVersion.name == name)
-    return session.scalar(versions.order_by(ReferenceVersion.version.desc()).limit(1))
+    return session.scalar(_LATEST, {"name": name})
 
 
 def resolve(session: Session, title: str, version: int | None = None) -> ReferenceVersion:

@@ -13,6 +13,12 @@ def save(session: Session, source: Source) -> str:
     return source.digest
 
 
+def save_all(session: Session, trees: list[Source]) -> None:
+    """In one order for all, or two batches that share files could each wait for the other."""
+    for _, source in sorted({source.digest: source for source in trees}.items()):
+        save(session, source)
+
+
 def archive(session: Session, digest: str) -> bytes:
     return session.get_one(SourceTree, digest).archive
 

@@ -3,9 +3,10 @@
 import re
 import secrets
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Row, select, update
+from sqlalchemy import Row, insert, select, update
 from sqlalchemy.orm import Session, object_session, undefer
 
 from kernelgate.formats.source import MAX_NAME_CHARS, Source
@@ -18,6 +19,9 @@ from kernelgate_app.store import privacy, sources, workers
 from kernelgate_app.store.database import announce_change
 from kernelgate_app.store.jobs import UNFINISHED
 from kernelgate_app.store.models import ReferenceVersion, Submission, User, now
+
+_AS_IN_OPTIONS = "entry", "benchmark", "compiled_baseline", "equivalence", "rival_entry"
+_INSERT = insert(Submission)
 
 
 def require_hardware_name(hardware: str | None) -> None:
@@ -42,42 +46,55 @@ def add(
     hardware: str | None,
     *,
     private: bool = False,
-    submission_id: str | None = None,
 ) -> Submission:
     """It applies no limits. Wake a worker after the commit."""
+    (made,) = add_all(session, user, reference, {new_id(): source}, options, hardware, private=private)
+    return session.get_one(Submission, made.id)
+
+
+def add_all(
+    session: Session,
+    user: User,
+    reference: ReferenceVersion,
+    by_id: dict[str, Source],
+    options: Options,
+    hardware: str | None,
+    *,
+    private: bool,
+) -> list[SubmissionRecord]:
     require_hardware_name(hardware)
-    rival = options.rival
-    submission = Submission(
-        id=submission_id or new_id(),
-        reference_id=reference.id,
-        user_id=user.id,
-        sender_id=user.id,
-        digest=sources.save(session, source),
-        filename=source.name[-MAX_NAME_CHARS:],
-        private=private or reference.unlisted_as is not None,
-        entry=options.entry,
-        benchmark=options.benchmark,
-        compiled_baseline=options.compiled_baseline,
-        equivalence=options.equivalence,
-        timeout=options.timeout if "timeout" in options.model_fields_set else None,
-        rival_digest=rival and sources.save(session, rival),
-        rival_name=rival and rival.name[-MAX_NAME_CHARS:],
-        rival_entry=options.rival_entry,
-        hardware_wanted=hardware,
-        hardware=hardware,
-    )
-    session.add(submission)
-    session.flush()
-    return submission
+    rival, started = options.rival, now()
+    sources.save_all(session, [*by_id.values(), *([rival] if rival else [])])
+    shared = {
+        **{name: getattr(options, name) for name in _AS_IN_OPTIONS},
+        "timeout": options.timeout if "timeout" in options.model_fields_set else None,
+        "rival_digest": rival and rival.digest,
+        "rival_name": rival and rival.name[-MAX_NAME_CHARS:],
+        "reference_id": reference.id,
+        "user_id": user.id,
+        "sender_id": user.id,
+        "status": "queued",
+        "private": private or reference.unlisted_as is not None,
+        "hardware_wanted": hardware,
+        "hardware": hardware,
+    }
+    rows = [
+        {"id": id, "digest": source.digest, "filename": source.name[-MAX_NAME_CHARS:], **shared}
+        | {"created_at": started + timedelta(microseconds=place)}  # keeps their order
+        for place, (id, source) in enumerate(by_id.items())
+    ]
+    session.connection().execute(_INSERT, rows)
+    names = {"reference": reference.title, "user": user.name, "progress": None, "report": None}
+    return _with_notices(session, [SubmissionRecord.model_validate(row | names) for row in rows])
 
 
 def options_of(session: Session, submission: Submission, longest_s: float) -> Options:
     """What `add` was given. A submission's own timeout can only shorten the worker's."""
-    asked = {name: getattr(submission, name) for name in ("entry", "benchmark", "compiled_baseline", "equivalence")}
+    asked = {name: getattr(submission, name) for name in _AS_IN_OPTIONS}
     digest = submission.rival_digest
     rival = sources.load(session, digest, submission.rival_name or "rival") if digest else None
     timeout = min(submission.timeout or longest_s, longest_s)
-    return Options(**asked, timeout=timeout, rival=rival, rival_entry=submission.rival_entry)
+    return Options(**asked, timeout=timeout, rival=rival)
 
 
 def find(session: Session, submission_id: str, viewer: User | None = None) -> Submission:
@@ -133,8 +150,13 @@ def record(submission: Submission, viewer: User | None) -> SubmissionRecord:
 def records(rows: Sequence[Submission], viewer: User | None, *, reports: bool = True) -> list[SubmissionRecord]:
     """As `viewer` may see them; None is a visitor to a public service. Their session must still be open."""
     made = [_record(row, viewer, reports) for row in rows]
+    session = object_session(rows[0]) if rows else None
+    return _with_notices(session, made) if session else made
+
+
+def _with_notices(session: Session, made: list[SubmissionRecord]) -> list[SubmissionRecord]:
     waiting = [record for record in made if record.status == "queued" and record.hardware is not None]
-    if waiting and (session := object_session(rows[0])):
+    if waiting:
         alive = workers.live_hardware(session)
         others = f"workers are alive on {', '.join(alive)}" if alive else "no other worker is alive either"
         for record in (record for record in waiting if record.hardware not in alive):

@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
 from kernelgate.records import NewToken, Role, TokenRecord
@@ -17,13 +17,14 @@ FIRST_ADMIN = "admin"
 TOKEN_PREFIX = "kg_"  # lets secret scanners recognise a leaked one
 MOST_TOKENS, MOST_LISTED, MAX_LABEL_CHARS = 1000, 10_000, 100
 _RANKS: list[Role] = ["submitter", "maintainer", "admin"]
+_HOLDER = select(User).join(Token).where(Token.digest == bindparam("digest"), Token.revoked_at.is_(None))
 
 
 def new_token() -> str:
     return TOKEN_PREFIX + secrets.token_urlsafe(32)
 
 
-def _digest(token: str) -> str:
+def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
@@ -37,7 +38,7 @@ def require_role(user: User, role: Role, doing: str) -> None:
 
 
 def authenticate(session: Session, token: str) -> User | None:
-    return session.scalar(select(User).join(Token).where(Token.digest == _digest(token), Token.revoked_at.is_(None)))
+    return session.scalar(_HOLDER, {"digest": digest(token)})
 
 
 def find(session: Session, name: str) -> User:
@@ -80,7 +81,7 @@ def create_token(session: Session, asker: User, name: str | None, role: Role | N
     if len(list_tokens(session, asker, name)) >= MOST_TOKENS:
         raise RefusedError(409, f"{name} has {MOST_TOKENS} tokens; revoke one first")
     secret = new_token()
-    session.add(token := Token(user=user, digest=_digest(secret), label=label))
+    session.add(token := Token(user=user, digest=digest(secret), label=label))
     session.flush()
     return NewToken(**_record(token).model_dump(), token=secret)
 
@@ -116,5 +117,5 @@ def _record(token: Token) -> TokenRecord:
 def set_first_token(session: Session, token: str) -> None:
     """The token that was set at an earlier start stops working."""
     admin = ensure(session, FIRST_ADMIN, "admin")
-    session.execute(delete(Token).where(Token.is_first, Token.digest != _digest(token)))
-    insert_if_new(session, Token, user_id=admin.id, digest=_digest(token), is_first=True)
+    session.execute(delete(Token).where(Token.is_first, Token.digest != digest(token)))
+    insert_if_new(session, Token, user_id=admin.id, digest=digest(token), is_first=True)

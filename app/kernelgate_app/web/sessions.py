@@ -15,7 +15,7 @@ MOST_PER_TOKEN = 100
 
 
 def token_of(session: Session, secret: str) -> Token:
-    token = session.scalar(select(Token).where(Token.digest == users._digest(secret), Token.revoked_at.is_(None)))
+    token = session.scalar(select(Token).where(Token.digest == users.digest(secret), Token.revoked_at.is_(None)))
     if token is None:
         raise RefusedError(401, "That token is not valid.")
     return token
@@ -28,15 +28,15 @@ def begin(session: Session, token: Token) -> str:
     ended = (PageSession.created_at < now() - LIFETIME) | PageSession.digest.in_(surplus)
     session.execute(delete(PageSession).where(ended).execution_options(synchronize_session=False))
     secret = secrets.token_urlsafe(32)
-    session.add(PageSession(digest=users._digest(secret), token_id=token.id))
+    session.add(PageSession(digest=users.digest(secret), token_id=token.id))
     return secret
 
 
 def user_of(session: Session, secret: str) -> User | None:
     in_force = PageSession.created_at >= now() - LIFETIME, Token.revoked_at.is_(None)
     signed_in = select(User).join(Token).join(PageSession).where(*in_force)
-    return session.scalar(signed_in.where(PageSession.digest == users._digest(secret)))
+    return session.scalar(signed_in.where(PageSession.digest == users.digest(secret)))
 
 
 def end(session: Session, secret: str) -> None:
-    session.execute(delete(PageSession).where(PageSession.digest == users._digest(secret)))
+    session.execute(delete(PageSession).where(PageSession.digest == users.digest(secret)))
