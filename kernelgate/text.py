@@ -14,6 +14,10 @@ _LABEL_WIDTH = 23
 Row = tuple[str, str]
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def describe_point(point: Point) -> str:
     def is_dtype(name: str, value: object) -> bool:
         return name == "dtype" and str(value).startswith(_DTYPE_PREFIXES)

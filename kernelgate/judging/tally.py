@@ -7,7 +7,7 @@ from kernelgate.formats.spec import Spec
 from kernelgate.hosts.messages import Instruction
 from kernelgate.judging.trials import Trial
 from kernelgate.report import Case, Coverage
-from kernelgate.text import describe_case, describe_point
+from kernelgate.text import counted, describe_case, describe_point
 
 MOST_NOTES = 20
 
@@ -65,18 +65,20 @@ class Tally:
         return sizes.volume(self._spec, case.point)
 
     def coverage(self) -> Coverage:
-        gaps = [f"{count} cases in which {reason}" for reason, count in self.skipped.most_common()]
+        gaps = [f"{counted(count, 'case')} in which {reason}" for reason, count in self.skipped.most_common()]
         if self.declined:
             first = self.declined[0]
             gaps.append(
-                f"{len(self.declined)} strided cases that it declined; with {describe_case(first.case)}, {first.unrun}"
+                f"{counted(len(self.declined), 'strided case')} that it declined; with {describe_case(first.case)}, {first.unrun}"
             )
         too_large = [case.point for case in self.too_large.values()]
         benchmarks = [point for point in self._spec.benchmarks if point in too_large]
         gaps += [f"the benchmark {describe_point(point)}: too large for Triton's interpreter" for point in benchmarks]
         if others := [point for point in too_large if point not in benchmarks]:
             least = describe_point(min(others, key=lambda point: sizes.volume(self._spec, point)))
-            gaps.append(f"{len(others)} points too large for Triton's interpreter, the smallest being {least}")
+            gaps.append(
+                f"{counted(len(others), 'point')} too large for Triton's interpreter, the smallest being {least}"
+            )
         if self.unshared:
             gaps.append(f"{', '.join(sorted(self.unshared))}: the module has nothing of the same name and shape")
         return Coverage(

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from kernelgate.errors import UsageError
-from kernelgate.report import Level
+from kernelgate.errors import KernelgateError, UsageError
+from kernelgate.report import Level, Report
 from kernelgate_app.cli import output
 
 _LAYERS = {
@@ -37,6 +37,7 @@ def verify(
     ] = None,
     against_entry: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="That one's entry point.")] = None,
     save_inputs: Annotated[Path | None, typer.Option(metavar="DIR", help="Save failing inputs as safetensors.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the reports as one page.")] = None,
     references: Annotated[
         str | None, typer.Option(metavar="DIR|URL", help="Where to find the references that fusions name.")
     ] = None,
@@ -50,6 +51,8 @@ def verify(
     for path in (reference, *submissions):
         if not os.access(path, os.R_OK):
             raise UsageError(f"cannot read {path}: {'permission denied' if os.path.lexists(path) else 'no such file'}")
+    if html is not None and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
+        raise UsageError(f"--html: cannot write {html}")
     reports = []
     for submission in submissions:
         with output.showing_progress(submission) as progress:
@@ -71,7 +74,26 @@ def verify(
             )
         output.show_report(report, as_json, footer=_last_output(report.log) if report.verdict != "passed" else "")
         reports.append(report)
+    if html is not None:
+        _write_page(html, reference, dict(zip(submissions, reports, strict=True)))
     raise typer.Exit(output.exit_status(reports))
+
+
+def _write_page(page: Path, reference: str, reports: dict[str, Report]) -> None:
+    from kernelgate.formats.source import Source
+    from kernelgate_app.web import standalone
+
+    def read(path: str, *, is_reference: bool = False) -> Source | None:
+        try:
+            return Source.from_path(path).as_reference() if is_reference else Source.from_path(path)
+        except KernelgateError:  # its report says why
+            return None
+
+    judged = [(report, read(path)) for path, report in reports.items()]
+    try:
+        page.write_text(standalone.render(read(reference, is_reference=True), judged), encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"--html: cannot write {page}: {error.strerror}") from None
 
 
 def _last_output(log: str) -> str:
