@@ -68,9 +68,8 @@ class Tally:
         gaps = [f"{counted(count, 'case')} in which {reason}" for reason, count in self.skipped.most_common()]
         if self.declined:
             first = self.declined[0]
-            gaps.append(
-                f"{counted(len(self.declined), 'strided case')} that it declined; with {describe_case(first.case)}, {first.unrun}"
-            )
+            declined = counted(len(self.declined), "strided case")
+            gaps.append(f"{declined} that it declined; with {describe_case(first.case)}, {first.unrun}")
         too_large = [case.point for case in self.too_large.values()]
         benchmarks = [point for point in self._spec.benchmarks if point in too_large]
         gaps += [f"the benchmark {describe_point(point)}: too large for Triton's interpreter" for point in benchmarks]
