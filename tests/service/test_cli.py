@@ -68,9 +68,48 @@ def test_refusals_and_outages_exit_differently(service, write):
     assert (away.returncode, "cannot reach" in away.stderr) == (3, True)
 
 
-def test_token_create_prints_only_the_token(service):
-    token = service.cli("token", "create", "nightly").stdout.strip()
-    assert service.http.get("/api/v1/references", headers={"Authorization": f"Bearer {token}"}).status_code == 200
+def test_tokens_are_created_listed_and_revoked(service):
+    headers = {"Authorization": f"Bearer {service.cli('token', 'create', 'nightly', '--label', 'ci').stdout.strip()}"}
+    assert service.http.get("/api/v1/references", headers=headers).status_code == 200
+    id, *shown, _, label = service.cli("token", "list", "nightly").stdout.splitlines()[1].split()
+    assert (shown, label) == (["nightly", "submitter"], "ci")
+    assert service.cli("token", "revoke", id).returncode == 0
+    assert service.http.get("/api/v1/references", headers=headers).status_code == 401
+
+
+@pytest.mark.slow
+def test_the_commands_of_hosts_and_operators(service, write):
+    service.client.register("hosted", write("reference.py", DOUBLE))
+    first = service.judge("hosted", right := write("right.py", RIGHT), benchmark=False)
+    duel = json.loads(service.cli("submit", "hosted", right, "--against", first.id, "--json").stdout)
+    assert (duel["rival"]["name"], duel["rival"]["speedup"]["value"] > 0) == ("right.py", True)
+    stranded = service.cli("submit", "hosted", right, "--hardware", "h100", "--no-wait")
+    assert f"no worker on h100 is alive, so it waits for one; workers are alive on {first.hardware}" in stranded.stderr
+    assert "for h100: 1 queued" in service.cli("workers").stdout
+    cancelled = service.cli("cancel", first.id, stranded.stdout.strip())
+    assert (cancelled.returncode, cancelled.stdout) == (2, f"cancelled {stranded.stdout}")
+    assert service.cli("disqualify", first.id, "--reason", "late").returncode == 0
+    rows = service.cli("submissions", "--reference", "hosted").stdout.splitlines()[1:]
+    assert [row.split()[6] for row in rows] == ["cancelled", "passed", "disqualified"]
+    assert service.cli("submissions", "--reference", "hosted", "--export", "csv").stdout.endswith('"late"\n')
+    assert service.cli("reinstate", first.id).returncode == 0
+    service.client.register("hosted", write("reference.py", DOUBLE.replace("* 2", "* 3")))
+    assert service.cli("rejudge", "hosted").stdout == "queued 2 against hosted@2\n"
+    copies = service.client.wait_many((one.id for one in service.client.submissions(reference="hosted@2")), timeout=120)
+    assert [copy.verdict for copy in copies] == ["failed", "failed"]
+    service.client.create_token("second")
+    assert service.cli("user", "role", "second", "maintainer").returncode == 0
+    assert ["second", "maintainer"] in [line.split() for line in service.cli("user", "list").stdout.splitlines()]
+
+
+def test_cancelling_a_running_job_frees_its_worker(service, write):
+    slow = service.client.submit(
+        "double", write("slow.py", "import time\ndef kernel(x):\n    time.sleep(0.3)\n    return x * 2")
+    )
+    service.wait_until_checking(slow.id)
+    service.client.cancel(slow.id)
+    assert service.judge("double", write("right.py", RIGHT), benchmark=False).verdict == "passed"
+    assert service.client.submission(slow.id).report is None
 
 
 def test_doctor_lists_the_layers():
