@@ -22,7 +22,7 @@ from tests.support.servers import TOKEN, serving
 from tests.support.snippets import CORPUS, EXAMPLES, RIGHT
 
 UNLIMITED = {"max_per_minute": 10**7, "max_queued": 10**6}
-UPLOADS, UPLOADERS, READS, WAITERS, VERDICTS = 2000, 8, 100, 200, 40
+UPLOADS, UPLOADERS, READS, WAITERS, VERDICTS = 2000, 8, 100, 200, 20
 DENSE_RELU = CORPUS / "conduct" / "dense_relu"
 READ = {
     "leaderboard": "references/r0/leaderboard",

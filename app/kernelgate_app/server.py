@@ -1,6 +1,7 @@
 """The FastAPI application."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import AsyncIterator
 from importlib import metadata
@@ -8,8 +9,9 @@ from importlib import metadata
 from fastapi import FastAPI
 
 from kernelgate_app import sweeper
-from kernelgate_app.api import access, metrics, operations, references, submissions, uploads, waiting
+from kernelgate_app.api import access, intake, metrics, operations, references, submissions, uploads, waiting
 from kernelgate_app.api.context import Service
+from kernelgate_app.api.gathering import Gatherer
 from kernelgate_app.api.limits import BodyLimit
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
@@ -49,6 +51,7 @@ def create_app(settings: ServiceSettings, admin_token: str) -> FastAPI:
         redoc_url=None,
     )
     app.state.service = service
+    app.state.place_order = Gatherer(functools.partial(intake.place_together, service))
     app.add_middleware(BodyLimit, max_mb=settings.max_upload_mb)
     app.state.metrics = metrics.make_registry(service)
     app.add_middleware(metrics.RequestMetrics, registry=app.state.metrics)

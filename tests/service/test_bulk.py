@@ -10,8 +10,10 @@ import pytest
 
 from kernelgate import Client, ServiceError, UsageError
 from kernelgate.report import Finding, Progress
+from kernelgate.settings import Options
 from kernelgate_app import watcher
-from kernelgate_app.store import jobs, submissions
+from kernelgate_app.api import intake
+from kernelgate_app.store import jobs, submissions, users
 from tests.support.desk import code
 from tests.support.servers import wait_for
 
@@ -196,3 +198,21 @@ def test_exports_hold_every_row_and_no_formula(desk, ref, monkeypatch):
     rows = list(csv.DictReader(io.StringIO(table.getvalue().decode())))[::-1]
     assert [row["filename"] for row in rows] == ["'=1+1.py", "'@SUM(1).py", "' -2.py", "plain, really.py", "'+1.py"]
     assert (rows[0]["message"], rows[1]["speedup_low"]) == ('\'=HYPERLINK("x")\nline 2', "1.5")
+
+
+def test_orders_placed_together_each_get_their_own_answer(desk, ref):
+    desk.service.settings.max_queued = 2
+    with desk.service.reading() as session:
+        a, b = (users.find(session, desk.admin.create_token(f"{name}-{ref}").user) for name in "ab")
+
+    def together(*orders):
+        placed = [intake.Order(user, name, [code()], Options(), None, key=key) for user, name, key in orders]
+        return [getattr(one, "status", None) or one[0] for one in intake.place_together(desk.service, placed)]
+
+    first, other = together((a, ref, "1"), (b, ref, "1"))
+    assert (first.user, other.user) == (a.name, b.name)
+    second, twin, repeat = together((a, ref, "2"), (a, ref, "2"), (a, ref, "1"))
+    assert (twin.id, repeat.id) == (second.id, first.id)
+    full, unknown, last = together((a, ref, None), (b, "unknown", None), (b, ref, None))
+    assert (full, unknown) == (429, 404)
+    assert set(ids(desk.admin.submissions(reference=ref))) == set(ids([first, other, second, last]))

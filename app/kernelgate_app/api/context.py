@@ -4,10 +4,10 @@ import threading
 from typing import Annotated
 
 from fastapi import Depends, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from sqlalchemy.orm import Session, sessionmaker
+from sqlalchemy.orm import sessionmaker
 
+from kernelgate_app.api.gathering import Gatherer
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.errors import RefusedError
@@ -24,18 +24,26 @@ class Service:
         self.reading: Database = sessionmaker(database.kw["bind"].execution_options(isolation_level="AUTOCOMMIT"))
         self.stopping = threading.Event()
         self.watcher = Watcher(self.reading, self.stopping)
+        self._holder_of: Gatherer[str, User | None] = Gatherer(self._holders)
 
     def user_of(self, token: str | None) -> User:
+        return _signed_in(token, self._holders([token])[0] if token else None)
+
+    async def caller_of(self, bearer: HTTPAuthorizationCredentials | None) -> User:
+        token = bearer.credentials if bearer else None
+        return _signed_in(token, await self._holder_of(token) if token else None)
+
+    def _holders(self, tokens: list[str]) -> list[User | None]:
         with self.reading() as session:
-            return authenticate(session, token)
+            return users.authenticate_all(session, tokens)
 
 
-def authenticate(session: Session, token: str | None) -> User:
+def _signed_in(token: str | None, holder: User | None) -> User:
     if not token:
         raise RefusedError(401, "a token is needed: set KERNELGATE_TOKEN, or send Authorization: Bearer TOKEN")
-    if (user := users.authenticate(session, token)) is None:
+    if holder is None:
         raise RefusedError(401, "the token is not valid")
-    return user
+    return holder
 
 
 async def _service(request: Request) -> Service:
@@ -51,7 +59,7 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(bearer_scheme)]
 async def _caller(request: Request, bearer: _Bearer) -> User:
     """The API never reads the cookie, so another site cannot make a browser write through it."""
     admitted: User | None = getattr(request.state, "user", None)
-    return admitted or await run_in_threadpool(request.app.state.service.user_of, bearer and bearer.credentials)
+    return admitted or await request.app.state.service.caller_of(bearer)
 
 
 async def _reader(request: Request, bearer: _Bearer) -> User | None:

@@ -1,11 +1,16 @@
 """Taking uploads in, under the same roles and limits from the API and from the pages."""
 
+import functools
 import hashlib
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from sqlalchemy.orm import Session
 from starlette.datastructures import UploadFile
 
 from kernelgate.formats import archives
@@ -15,7 +20,9 @@ from kernelgate.settings import MIB, Options
 from kernelgate_app.api.context import Service
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import quotas, receipts, references, submissions, users
+from kernelgate_app.store.database import is_outage
 from kernelgate_app.store.models import ReferenceVersion, User
+from kernelgate_app.store.submissions import Addition
 
 log = logging.getLogger(__name__)
 
@@ -31,47 +38,101 @@ def register(service: Service, user: User, name: str, file: UploadFile) -> tuple
     return reference, is_new
 
 
+@dataclass
+class Order:
+    """One request's submissions: all are queued, or none."""
+
+    user: User
+    reference: str | Source
+    sources: list[Source]
+    options: Options
+    hardware: str | None
+    against: str | None = None  # the id of a rival
+    private: bool = False
+    key: str | None = None  # of idempotency
+
+    def __post_init__(self) -> None:
+        self.ids = [submissions.new_id() for _ in self.sources]
+
+    def receipt(self) -> dict[str, Any]:
+        options = {name: getattr(self.options, name) for name in self.options.model_fields_set}
+        asked = [self.reference, self.sources, options, self.hardware, self.against, self.private]
+        text = json.dumps(asked, sort_keys=True, default=lambda source: [source.name, source.digest])
+        fingerprint = hashlib.sha256(text.encode()).hexdigest()
+        return {"user_id": self.user.id, "key": self.key, "fingerprint": fingerprint, "submission_ids": self.ids}
+
+
+class _RepeatedError(Exception):
+    """A key has been used before."""
+
+
 def submit(
     service: Service,
     user: User,
-    reference: str | Source,
+    reference: str,
     files: Sequence[UploadFile],
     options: Options,
     hardware: str | None,
     *,
     against: str | None = None,
     private: bool = False,
-    key: str | None = None,
 ) -> list[SubmissionRecord]:
-    """All are queued, or none. `against` is the id of a rival, and `key` an idempotency key."""
-    sources = sources_of(files)
-    ids = [submissions.new_id() for _ in sources]
+    return place(service, Order(user, reference, sources_of(files), options, hardware, against, private))
+
+
+def place(service: Service, order: Order) -> list[SubmissionRecord]:
+    try:
+        return _commit(service, [order])[0]
+    except _RepeatedError:
+        with service.reading() as session:
+            first = submissions.find_all(session, receipts.earlier(session, order.receipt()), order.user, reports=True)
+            return submissions.records(first, order.user)
+
+
+def place_together(service: Service, orders: list[Order]) -> Sequence[list[SubmissionRecord] | Exception]:
+    """In one transaction if all go through. Otherwise one by one, so that each gets the answer it would get alone."""
+    try:
+        return _commit(service, orders) if len(orders) > 1 else [place(service, orders[0])]
+    except Exception as error:
+        if len(orders) == 1 or is_outage(error):
+            raise
+    outcomes: list[list[SubmissionRecord] | Exception] = []
+    for order in orders:
+        try:
+            outcomes.append(place(service, order))
+        except Exception as error:
+            outcomes.append(error)
+    return outcomes
+
+
+def _commit(service: Service, orders: list[Order]) -> list[list[SubmissionRecord]]:
     with service.database.begin() as session:
-        if key is not None:
-            asked = [getattr(options, name) for name in sorted(options.model_fields_set)]
-            fingerprint = _fingerprint([reference, hardware, against, private, asked, sources])
-            if (earlier := receipts.take(session, user, key, fingerprint, ids)) is not None:
-                return submissions.records(submissions.find_all(session, earlier, user, reports=True), user)
-        if isinstance(reference, Source):
-            version = references.unlisted(session, user, reference)
-        else:
-            version = references.resolve(session, reference)
-        if against is not None:
-            rival = submissions.find(session, against, user)
-            theirs = {"rival": submissions.source_of(session, user, rival), "rival_entry": rival.entry}
-            options = options.model_copy(update=theirs)
-        by_id = dict(zip(ids, sources, strict=True))
-        made = submissions.add_all(session, user, version, by_id, options, hardware, private=private)
-        quotas.charge(session, user, service.settings, uploads=len(sources), jobs=len(sources))
-    service.waker.wake(hardware)
-    for record in made:
+        if not receipts.take(session, [order.receipt() for order in orders if order.key is not None]):
+            raise _RepeatedError
+        resolve = functools.cache(lambda title: references.resolve(session, title))
+        additions = [addition for order in orders for addition in _additions(session, order, resolve)]
+        made = {record.id: record for record in submissions.add_all(session, additions)}
+        senders = {order.user.id: order.user for order in orders}
+        for user_id, count in sorted(Counter(addition.user.id for addition in additions).items()):
+            quotas.charge(session, senders[user_id], service.settings, uploads=count, jobs=count)
+    for hardware in {order.hardware for order in orders}:
+        service.waker.wake(hardware)
+    for record in made.values():
         log.info("accepted", extra={"submission": record.id, "reference": record.reference, "user": record.user})
-    return made
+    return [[made[id] for id in order.ids] for order in orders]
 
 
-def _fingerprint(request: list[object]) -> str:
-    text = json.dumps(request, default=lambda source: [source.name, source.digest])
-    return hashlib.sha256(text.encode()).hexdigest()
+def _additions(session: Session, order: Order, resolve: Callable[[str], ReferenceVersion]) -> list[Addition]:
+    user, named, options = order.user, order.reference, order.options
+    reference = references.unlisted(session, user, named) if isinstance(named, Source) else resolve(named)
+    if order.against is not None:
+        rival = submissions.find(session, order.against, user)
+        theirs = {"rival": submissions.source_of(session, user, rival), "rival_entry": rival.entry}
+        options = options.model_copy(update=theirs)
+    return [
+        Addition(id, user, reference, source, options, order.hardware, order.private)
+        for id, source in zip(order.ids, order.sources, strict=True)
+    ]
 
 
 def sources_of(files: Sequence[UploadFile]) -> list[Source]:

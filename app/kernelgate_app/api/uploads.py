@@ -2,16 +2,18 @@
 
 from typing import Annotated
 
-from fastapi import Form, Header, UploadFile
+from fastapi import Form, Header, Request, UploadFile
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
+from kernelgate.formats import archives
 from kernelgate.formats.source import Source
 from kernelgate.records import SubmissionList, SubmissionRecord
 from kernelgate.report import Level
 from kernelgate.settings import Options, validated
 from kernelgate_app.api import intake
 from kernelgate_app.api.admission import SubmissionUpload
-from kernelgate_app.api.context import Caller, Service, TheService
+from kernelgate_app.api.context import Caller, TheService
 from kernelgate_app.api.parameters import make_router
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store.models import User
@@ -19,6 +21,7 @@ from kernelgate_app.store.receipts import KEY_PATTERN
 
 router = make_router("submissions", SubmissionUpload)
 
+_LIGHT_BYTES = 2**16
 _MULTIPART = Form(media_type="multipart/form-data")
 Key = Annotated[
     str | None,
@@ -49,7 +52,7 @@ class Batch(_Fields):
     file: list[UploadFile]
 
 
-def _queue(service: Service, user: User, form: _Fields, files: list[UploadFile], key: str | None) -> SubmissionList:
+def _order(user: User, form: _Fields, files: list[UploadFile], key: str | None) -> intake.Order:
     reference: str | Source | None = form.reference or None
     if form.reference_file is not None:
         if reference is not None:
@@ -69,18 +72,29 @@ def _queue(service: Service, user: User, form: _Fields, files: list[UploadFile],
         rival_entry=form.rival_entry or None,
     )
     hardware, against = form.hardware or None, form.against or None
-    made = intake.submit(
-        service, user, reference, files, options, hardware, against=against, private=form.private, key=key
-    )
-    return SubmissionList(submissions=made)
+    return intake.Order(user, reference, intake.sources_of(files), options, hardware, against, form.private, key)
+
+
+def _is_light(form: OneSubmission) -> bool:
+    """One small file and no archive, so that neither reading nor storing it holds up other requests."""
+    if form.rival or form.reference_file or form.against or (form.file.size or 0) > _LIGHT_BYTES:
+        return False
+    content = form.file.file.read()
+    form.file.file.seek(0)
+    return (form.file.filename or "").endswith(".py") and not archives.is_archive(content)
 
 
 @router.post("/submissions", status_code=202)
-def submit(
-    service: TheService, user: Caller, form: Annotated[OneSubmission, _MULTIPART], key: Key = None
+async def submit(
+    request: Request, service: TheService, user: Caller, form: Annotated[OneSubmission, _MULTIPART], key: Key = None
 ) -> SubmissionRecord:
     """Queue a Python file, or a .zip or .tar.gz archive."""
-    return _queue(service, user, form, [form.file], key).submissions[0]
+    made: list[SubmissionRecord]
+    if _is_light(form):
+        made = await request.app.state.place_order(_order(user, form, [form.file], key))
+    else:
+        made = await run_in_threadpool(lambda: intake.place(service, _order(user, form, [form.file], key)))
+    return made[0]
 
 
 @router.post("/submissions/batch", status_code=202)
@@ -88,4 +102,4 @@ def submit_batch(
     service: TheService, user: Caller, form: Annotated[Batch, _MULTIPART], key: Key = None
 ) -> SubmissionList:
     """Queue each `file` with the same options: all of them, or none."""
-    return _queue(service, user, form, form.file, key)
+    return SubmissionList(submissions=intake.place(service, _order(user, form, form.file, key)))

@@ -118,18 +118,26 @@ def clock(session: Session) -> ColumnElement[float]:
 
 def insert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
     """An insert that can be told what to do on a conflict."""
-    return sqlite.insert(table) if is_sqlite(session) else postgresql.insert(table)
+    return insert_on(is_sqlite(session), table)
+
+
+def insert_on(on_sqlite: bool, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
+    return sqlite.insert(table) if on_sqlite else postgresql.insert(table)
 
 
 def insert_if_new(session: Session, table: type[Base], **values: object) -> bool:
     """False when a unique key is already taken, which leaves the transaction usable."""
-    return session.connection().execute(_insert_if_new(is_sqlite(session), table), values).rowcount == 1
+    return insert_new(session, table, [values]) == 1
+
+
+def insert_new(session: Session, table: type[Base], rows: list[dict[str, Any]]) -> int:
+    """How many were new. Give the rows in the order of their keys, or two transactions could wait for each other."""
+    return session.connection().execute(_insert_if_new(is_sqlite(session), table), rows).rowcount if rows else 0
 
 
 @functools.cache  # building a statement costs more than running it, so those on the way of each upload are kept
 def _insert_if_new(on_sqlite: bool, table: type[Base]) -> Executable:
-    statement = sqlite.insert(table) if on_sqlite else postgresql.insert(table)
-    return statement.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+    return insert_on(on_sqlite, table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
 
 
 def announce_change(session: Session) -> None:

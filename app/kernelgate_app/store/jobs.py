@@ -1,15 +1,16 @@
 """The queue, which lives in the rows: claiming under a lease, renewing it, and fenced writes."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, and_, func, or_, select, update
+from sqlalchemy import ColumnElement, Executable, and_, bindparam, func, or_, select, union, update
 from sqlalchemy.orm import Session
 
 from kernelgate.records import QueueRecord
 from kernelgate.report import Progress
-from kernelgate_app.store.database import announce_change, clock, insert
+from kernelgate_app.store.database import announce_change, clock, insert_on, is_sqlite
 from kernelgate_app.store.models import Document, ReferenceVersion, Submission, Turn, now
 
 JobTable = type[ReferenceVersion] | type[Submission]
@@ -37,46 +38,70 @@ class State(NamedTuple):
 
 def claim(session: Session, hardware: str, lease_s: float) -> Claim | None:
     """Senders take turns, and each one's jobs run oldest first. So a batch delays another's job by one of its own."""
-    if screening := _take_oldest(session, ReferenceVersion, lease_s, *_open_to(ReferenceVersion, hardware)):
+    connection, asking = session.connection(), {"mine": hardware}
+    if screening := _take(session, ReferenceVersion, _OLDEST_SCREENING, asking, lease_s):
         return screening
-    takeable = _open_to(Submission, hardware)
-    oldest = func.min(Submission.created_at).label("oldest")
-    waiting = select(Submission.sender_id, oldest).where(*takeable).group_by(Submission.sender_id).subquery()
-    senders = select(waiting).outerjoin(Turn, and_(Turn.hardware == hardware, Turn.user_id == waiting.c.sender_id))
-    for sender, since in session.execute(senders.order_by(Turn.number.nulls_first(), waiting.c.oldest)).all():
-        theirs = Submission.sender_id == sender, Submission.created_at >= since
-        if taken := _take_oldest(session, Submission, lease_s, *takeable, *theirs):
-            _use_turn(session, hardware, sender)
+    for sender, since in connection.execute(_SENDERS_IN_TURN, asking).all():
+        if taken := _take(session, Submission, _OLDEST_OF_SENDER, asking | {"sender": sender, "since": since}, lease_s):
+            connection.execute(_using_turn(is_sqlite(session)), asking | {"sender": sender})
             announce_change(session)
             return taken
     return None
 
 
-def _open_to(table: JobTable, hardware: str) -> tuple[ColumnElement[bool], ...]:
-    return table.status == "queued", or_(table.hardware_wanted.is_(None), table.hardware_wanted == hardware)
-
-
-def _take_oldest(session: Session, table: JobTable, lease_s: float, *among: ColumnElement[bool]) -> Claim | None:
-    oldest = select(table.id).where(*among).order_by(table.created_at).limit(1).with_for_update(skip_locked=True)
+def _take(session: Session, table: JobTable, oldest: Executable, asking: Document, lease_s: float) -> Claim | None:
+    connection = session.connection()
     # SQLite locks no rows, so another worker may be quicker between the two statements.
-    while (job_id := session.scalar(oldest)) is not None:
-        attempt = session.scalar(
-            update(table)
-            .where(table.id == job_id, table.status == "queued")
-            .values(status="running", attempt=table.attempt + 1, lease_ends=clock(session) + lease_s)
-            .returning(table.attempt)
-            .execution_options(synchronize_session=False)
-        )
-        if attempt is not None:
-            return Claim(table, cast(int | str, job_id), attempt)
+    while (job := connection.scalar(oldest, asking)) is not None:
+        if attempt := connection.scalar(_starting(table, clock(session)), {"job": job, "lease_s": lease_s}):
+            return Claim(table, job, attempt)
     return None
 
 
-def _use_turn(session: Session, hardware: str, sender: int) -> None:
-    last = select(func.coalesce(func.max(Turn.number), 0) + 1).where(Turn.hardware == hardware).scalar_subquery()
-    turn = insert(session, Turn).values(hardware=hardware, user_id=sender, number=last)
-    key = [Turn.hardware, Turn.user_id]
-    session.execute(turn.on_conflict_do_update(index_elements=key, set_={"number": turn.excluded.number}))
+# A claim lies between each upload and its verdict, so its statements are built once.
+def _open_to_worker(table: JobTable) -> ColumnElement[bool]:
+    suits = or_(table.hardware_wanted.is_(None), table.hardware_wanted == bindparam("mine"))
+    return and_(table.status == "queued", suits)
+
+
+def _oldest(table: JobTable, *among: ColumnElement[bool]) -> Executable:
+    jobs = select(table.id).where(_open_to_worker(table), *among)
+    return jobs.order_by(table.created_at).limit(1).with_for_update(skip_locked=True)
+
+
+def _senders_in_turn() -> Executable:
+    oldest = func.min(Submission.created_at).label("oldest")
+    waiting = select(Submission.sender_id, oldest).where(_open_to_worker(Submission))
+    senders = waiting.group_by(Submission.sender_id).subquery()
+    last_turn = and_(Turn.hardware == bindparam("mine"), Turn.user_id == senders.c.sender_id)
+    return select(senders).outerjoin(Turn, last_turn).order_by(Turn.number.nulls_first(), senders.c.oldest)
+
+
+_OLDEST_SCREENING, _SENDERS_IN_TURN = _oldest(ReferenceVersion), _senders_in_turn()
+_OLDEST_OF_SENDER = _oldest(
+    Submission, Submission.sender_id == bindparam("sender"), Submission.created_at >= bindparam("since")
+)
+_WAITING_HARDWARE = union(*(select(table.hardware_wanted).where(table.status == "queued") for table in TABLES))
+_STATES = select(Submission.id, Submission.status, Submission.progress).where(
+    Submission.id.in_(bindparam("ids", expanding=True))
+)
+
+
+@functools.cache
+def _starting(table: JobTable, time: ColumnElement[float]) -> Executable:
+    job = update(table).where(table.id == bindparam("job"), table.status == "queued")
+    started = job.values(status="running", attempt=table.attempt + 1, lease_ends=time + bindparam("lease_s"))
+    return started.returning(table.attempt)
+
+
+@functools.cache
+def _using_turn(on_sqlite: bool) -> Executable:
+    mine = bindparam("mine", type_=Turn.hardware.type)
+    number = select(func.coalesce(func.max(Turn.number), 0) + 1).where(Turn.hardware == mine).scalar_subquery()
+    turn = insert_on(on_sqlite, Turn).values(hardware=mine, user_id=bindparam("sender"), number=number)
+    return turn.on_conflict_do_update(
+        index_elements=[Turn.hardware, Turn.user_id], set_={"number": turn.excluded.number}
+    )
 
 
 def _write(session: Session, claim: Claim, **values: object) -> bool:
@@ -117,15 +142,13 @@ def count_losses(session: Session) -> list[tuple[Claim, int]]:
 
 def waiting_hardware(session: Session) -> set[str | None]:
     """None stands for jobs that any worker may take."""
-    queries = [select(table.hardware_wanted).where(table.status == "queued").distinct() for table in TABLES]
-    return {hardware for query in queries for hardware in session.scalars(query)}
+    return set(session.connection().scalars(_WAITING_HARDWARE))
 
 
 def states(session: Session, submission_ids: Iterable[str]) -> dict[str, State]:
     ids, found = list(submission_ids), {}
     for start in range(0, len(ids), _IDS_AT_ONCE):
-        rows = select(Submission.id, Submission.status, Submission.progress)
-        for id, status, progress in session.execute(rows.where(Submission.id.in_(ids[start : start + _IDS_AT_ONCE]))):
+        for id, status, progress in session.connection().execute(_STATES, {"ids": ids[start : start + _IDS_AT_ONCE]}):
             found[id] = State(status, progress)
     return found
 

@@ -42,11 +42,16 @@ def _charging(now: ColumnElement[float]) -> Executable:
     return charged.returning(User.paid_until - now, User.unfinished_bound)
 
 
+def is_near_a_limit(user: User, settings: ServiceSettings) -> bool:
+    """A guess without the database, by this machine's clock, at whether `foresee` is worth asking."""
+    is_quick = user.paid_until + _cost_s(1, settings) - time.time() > _WINDOW_S
+    return is_quick or user.unfinished_bound >= settings.max_queued
+
+
 def foresee(session: Session, user: User, settings: ServiceSettings, jobs: int) -> None:
     """Refuse, before its body is read, an upload that `charge` would refuse."""
-    paid_until = user.paid_until + _cost_s(1, settings)
-    if paid_until - time.time() > _WINDOW_S:  # only then is it worth asking for the database's time
-        _require_rate(user, settings, paid_until - session.scalars(select(clock(session))).one())
+    owed_s = user.paid_until + _cost_s(1, settings) - session.scalars(select(clock(session))).one()
+    _require_rate(user, settings, owed_s)
     if jobs and user.unfinished_bound + jobs > settings.max_queued:
         _require_room(session, user, settings, jobs, stored=False)
 

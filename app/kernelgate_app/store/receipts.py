@@ -1,12 +1,13 @@
 """Idempotency keys: a request that is sent again gets the submissions that it made the first time."""
 
 from datetime import timedelta
+from typing import Any
 
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store.database import insert_if_new
+from kernelgate_app.store.database import insert_new
 from kernelgate_app.store.models import Receipt, User, now
 
 KEY_PATTERN = r"[!-~]{1,200}"
@@ -17,16 +18,18 @@ def exists(session: Session, user: User, key: str) -> bool:
     return session.get(Receipt, (user.id, key)) is not None
 
 
-def take(session: Session, user: User, key: str, fingerprint: str, submission_ids: list[str]) -> list[str] | None:
-    """None if the key is new, and now stands for these ids. A request in flight with the same key is waited for."""
-    if insert_if_new(
-        session, Receipt, user_id=user.id, key=key, fingerprint=fingerprint, submission_ids=submission_ids
-    ):
-        return None
-    earlier = session.get_one(Receipt, (user.id, key))
-    if earlier.fingerprint != fingerprint:
+def take(session: Session, receipts: list[dict[str, Any]]) -> bool:
+    """Whether all the keys were new. A request in flight with one of them is waited for."""
+    in_order = sorted(receipts, key=lambda receipt: (receipt["user_id"], receipt["key"]))
+    return insert_new(session, Receipt, in_order) == len(receipts)
+
+
+def earlier(session: Session, receipt: dict[str, Any]) -> list[str]:
+    """The submissions that its key first made."""
+    first = session.get_one(Receipt, (receipt["user_id"], receipt["key"]))
+    if first.fingerprint != receipt["fingerprint"]:
         raise RefusedError(409, "this idempotency key was used for a different request")
-    return earlier.submission_ids
+    return first.submission_ids
 
 
 def forget_old(session: Session) -> None:

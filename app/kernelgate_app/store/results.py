@@ -1,10 +1,13 @@
 """Writing the one result of a job. Each function returns False if the claim no longer holds."""
 
+import functools
+
+from sqlalchemy import Executable
 from sqlalchemy.orm import Session
 
 from kernelgate.report import Report, Screening
 from kernelgate_app.store import jobs, standings
-from kernelgate_app.store.database import insert
+from kernelgate_app.store.database import insert_on, is_sqlite
 from kernelgate_app.store.jobs import Claim
 from kernelgate_app.store.models import Submission, Total
 
@@ -36,11 +39,15 @@ def store_report(session: Session, claim: Claim, report: Report) -> bool:
 
 
 def _add_to_totals(session: Session, hardware: str, report: Report) -> None:
-    first = insert(session, Total).values(
-        hardware=hardware, verdict=report.verdict, reports=1, judging_s=report.duration_s
-    )
-    more = {"reports": Total.reports + 1, "judging_s": Total.judging_s + report.duration_s}
-    session.execute(first.on_conflict_do_update(index_elements=[Total.hardware, Total.verdict], set_=more))
+    sums = {"hardware": hardware, "verdict": report.verdict, "reports": 1, "judging_s": report.duration_s}
+    session.connection().execute(_adding(is_sqlite(session)), sums)
+
+
+@functools.cache
+def _adding(on_sqlite: bool) -> Executable:
+    first = insert_on(on_sqlite, Total)
+    more = {"reports": Total.reports + 1, "judging_s": Total.judging_s + first.excluded.judging_s}
+    return first.on_conflict_do_update(index_elements=[Total.hardware, Total.verdict], set_=more)
 
 
 def give_up(session: Session, claim: Claim, reason: str) -> bool:

@@ -4,19 +4,18 @@ from sqlalchemy.orm import Session
 
 from kernelgate.formats import archives
 from kernelgate.formats.source import Source
-from kernelgate_app.store.database import insert_if_new
+from kernelgate_app.store.database import insert_new
 from kernelgate_app.store.models import SourceTree
 
 
 def save(session: Session, source: Source) -> str:
-    insert_if_new(session, SourceTree, digest=source.digest, archive=archives.pack(source.files))
+    save_all(session, [source])
     return source.digest
 
 
 def save_all(session: Session, trees: list[Source]) -> None:
-    """In one order for all, or two batches that share files could each wait for the other."""
-    for _, source in sorted({source.digest: source for source in trees}.items()):
-        save(session, source)
+    distinct = sorted({source.digest: source.files for source in trees}.items())
+    insert_new(session, SourceTree, [{"digest": digest, "archive": archives.pack(files)} for digest, files in distinct])
 
 
 def archive(session: Session, digest: str) -> bytes:

@@ -3,7 +3,8 @@
 import re
 import secrets
 from collections.abc import Sequence
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Row, insert, select, update
@@ -37,6 +38,37 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
+@dataclass(frozen=True)
+class Addition:
+    id: str
+    user: User
+    reference: ReferenceVersion
+    source: Source
+    options: Options
+    hardware: str | None
+    private: bool
+
+    def row(self, created_at: datetime) -> dict[str, Any]:
+        options, rival = self.options, self.options.rival
+        return {
+            "id": self.id,
+            "status": "queued",
+            "created_at": created_at,
+            "reference_id": self.reference.id,
+            "user_id": self.user.id,
+            "sender_id": self.user.id,
+            "digest": self.source.digest,
+            "filename": self.source.name[-MAX_NAME_CHARS:],
+            "private": self.private or self.reference.unlisted_as is not None,
+            "hardware_wanted": self.hardware,
+            "hardware": self.hardware,
+            **{name: getattr(options, name) for name in _AS_IN_OPTIONS},
+            "timeout": options.timeout if "timeout" in options.model_fields_set else None,
+            "rival_digest": rival and rival.digest,
+            "rival_name": rival and rival.name[-MAX_NAME_CHARS:],
+        }
+
+
 def add(
     session: Session,
     user: User,
@@ -48,44 +80,22 @@ def add(
     private: bool = False,
 ) -> Submission:
     """It applies no limits. Wake a worker after the commit."""
-    (made,) = add_all(session, user, reference, {new_id(): source}, options, hardware, private=private)
+    (made,) = add_all(session, [Addition(new_id(), user, reference, source, options, hardware, private)])
     return session.get_one(Submission, made.id)
 
 
-def add_all(
-    session: Session,
-    user: User,
-    reference: ReferenceVersion,
-    by_id: dict[str, Source],
-    options: Options,
-    hardware: str | None,
-    *,
-    private: bool,
-) -> list[SubmissionRecord]:
-    require_hardware_name(hardware)
-    rival, started = options.rival, now()
-    sources.save_all(session, [*by_id.values(), *([rival] if rival else [])])
-    shared = {
-        **{name: getattr(options, name) for name in _AS_IN_OPTIONS},
-        "timeout": options.timeout if "timeout" in options.model_fields_set else None,
-        "rival_digest": rival and rival.digest,
-        "rival_name": rival and rival.name[-MAX_NAME_CHARS:],
-        "reference_id": reference.id,
-        "user_id": user.id,
-        "sender_id": user.id,
-        "status": "queued",
-        "private": private or reference.unlisted_as is not None,
-        "hardware_wanted": hardware,
-        "hardware": hardware,
-    }
-    rows = [
-        {"id": id, "digest": source.digest, "filename": source.name[-MAX_NAME_CHARS:], **shared}
-        | {"created_at": started + timedelta(microseconds=place)}  # keeps their order
-        for place, (id, source) in enumerate(by_id.items())
-    ]
+def add_all(session: Session, additions: list[Addition]) -> list[SubmissionRecord]:
+    for addition in additions:
+        require_hardware_name(addition.hardware)
+    sources.save_all(session, [tree for one in additions for tree in (one.source, one.options.rival) if tree])
+    started = now()
+    rows = [one.row(started + timedelta(microseconds=place)) for place, one in enumerate(additions)]  # keeps the order
     session.connection().execute(_INSERT, rows)
-    names = {"reference": reference.title, "user": user.name, "progress": None, "report": None}
-    return _with_notices(session, [SubmissionRecord.model_validate(row | names) for row in rows])
+    made = [
+        SubmissionRecord(**row, reference=one.reference.title, user=one.user.name, progress=None, report=None)
+        for one, row in zip(additions, rows, strict=True)
+    ]
+    return _with_notices(session, made)
 
 
 def options_of(session: Session, submission: Submission, longest_s: float) -> Options:

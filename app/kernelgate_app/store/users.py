@@ -17,7 +17,8 @@ FIRST_ADMIN = "admin"
 TOKEN_PREFIX = "kg_"  # lets secret scanners recognise a leaked one
 MOST_TOKENS, MOST_LISTED, MAX_LABEL_CHARS = 1000, 10_000, 100
 _RANKS: list[Role] = ["submitter", "maintainer", "admin"]
-_HOLDER = select(User).join(Token).where(Token.digest == bindparam("digest"), Token.revoked_at.is_(None))
+_HOLDERS = select(Token.digest, User).join(Token.user).where(Token.revoked_at.is_(None))
+_HOLDERS = _HOLDERS.where(Token.digest.in_(bindparam("digests", expanding=True)))
 
 
 def new_token() -> str:
@@ -38,7 +39,13 @@ def require_role(user: User, role: Role, doing: str) -> None:
 
 
 def authenticate(session: Session, token: str) -> User | None:
-    return session.scalar(_HOLDER, {"digest": digest(token)})
+    return authenticate_all(session, [token])[0]
+
+
+def authenticate_all(session: Session, tokens: list[str]) -> list[User | None]:
+    digests = [digest(token) for token in tokens]
+    holders = {row[0]: row[1] for row in session.execute(_HOLDERS, {"digests": list(set(digests))})}
+    return [holders.get(wanted) for wanted in digests]
 
 
 def find(session: Session, name: str) -> User:
