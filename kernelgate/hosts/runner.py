@@ -26,6 +26,7 @@ from kernelgate.runtimes import device, dynamo, tensors
 from kernelgate.runtimes.triton import native
 from kernelgate.runtimes.triton.watch import Watch, watching
 from kernelgate.sandbox.channel import Channel
+from kernelgate.timing.placement import Padding
 
 PROGRESS_INTERVAL_S = 0.25
 
@@ -39,6 +40,7 @@ class RunnerHost:
         self._results: list[dict[str, Any]] = []
         self._last_progress: dict[Activity, float] = {}
         self._compilations = dynamo.Compilations(functools.partial(self._tell_progress, "compiling"))
+        self._padding = Padding()
         self._paths: Paths | None = None
 
     def load(
@@ -107,9 +109,11 @@ class RunnerHost:
         """Put the inputs of one timed batch in place."""
         device.poison_empty_tensors(False)
         old, self._staged, self._results, self._earlier, self._previous = self._staged, [], [], [], None
+        old = old if recycle else []
+        self._padding.shuffle(max((array.nbytes for array in calls[0].arrays().values()), default=0))
         with user_code(self._root, f"`{self._target.name}`"):
             for call in calls:
-                used = old.pop(0) if old and recycle else None
+                used = old.pop(0) if old else None
                 self._staged.append(Invocation(self._target, call, self._device, guarded=False, recycle=used))
         device.synchronize(self._device)
 

@@ -129,6 +129,8 @@ def _environment() -> dict[str, str]:
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # Huge pages would stay in the heap of a process that has been checked, and make it faster than a new baseline.
+        "NUMPY_MADVISE_HUGEPAGE": "0",
         "MAX_JOBS": "2",
         "TRITON_DISABLE_LINE_INFO": "1",  # ptxas refuses file names that are not ASCII
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # numbers the GPUs as nvidia-smi does

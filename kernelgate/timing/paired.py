@@ -17,7 +17,7 @@ from kernelgate.timing.statistics import paired_speedup
 
 WARM_UP_ROUNDS, FEWEST_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 3, 20, 50, 200
 USUAL_S = 3.0  # for the rounds between the fewest and the usual; more follow only while an interval is too wide
-WANTED_WIDTH = 1.06
+WANTED_WIDTH = 1.07
 SHORTEST_BATCH_S = 0.005  # the round trip to the sandbox must be small beside a batch
 LONGEST_BATCH_S = 0.1
 MOST_CALLS, MOST_BATCH_BYTES = 256, 128 * 2**20

@@ -9,7 +9,7 @@ from kernelgate.report import Speedup
 CONFIDENCE = 0.95
 FEWEST_PAIRS = 6  # with fewer, not even the extremes make a 95% interval
 # Two processes that run the same code differ by about this much in all their rounds, which no pairing can show.
-PROCESS_SPREAD = 0.015
+PROCESS_SPREAD = 0.02
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
