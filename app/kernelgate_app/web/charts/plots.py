@@ -4,14 +4,13 @@ import itertools
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from kernelgate import text
 from kernelgate.report import Roofline
 from kernelgate_app.web import phrases
 from kernelgate_app.web.charts.scales import Scale, Tick, drawable
 
 _LABEL_GAP = 7.5  # percent of the plot's height: one line of text
 _TIME_TICKS = (0, 1 / 3, 2 / 3, 1)
-_SHORTEST_SPAN_S = 600
+_SHORTEST_SPAN_S = 240
 _DAY_S = 86_400
 
 
@@ -86,7 +85,7 @@ def roofline_plot(roof: Roofline, calls: list[Mark]) -> Plot | None:
     calls = sorted(calls, key=lambda call: call.value)
     rates = [1e3 * roof.operations / call.value for call in calls]
     x = Scale.around([intensity, ridge], 4)
-    y = Scale.around([*rates, roof.operations_per_s, x.low * roof.bytes_per_s], 1.6, upward=True)
+    y = Scale.around([*(rate / 1.5 for rate in rates), *rates, roof.operations_per_s, x.low * roof.bytes_per_s], 1.4, True)
     top = y(roof.operations_per_s)
     lines = [
         Line("baseline", x(intensity), 100, x(intensity), y(min(intensity, ridge) * roof.bytes_per_s)),
@@ -94,7 +93,7 @@ def roofline_plot(roof: Roofline, calls: list[Mark]) -> Plot | None:
         Line("roof", x(ridge), top, 100, top),
     ]
     dots = [
-        Dot(x(intensity), y(rate), f"{call.name}: {text.describe_time(call.value)}", call.link, call.name, label_y)
+        Dot(x(intensity), y(rate), f"{roof.floor_ms / call.value:.0%} of the limit", call.link, call.name, label_y)
         for call, rate, label_y in zip(calls, rates, _spread([y(rate) for rate in rates]), strict=True)
     ]
     description = f"Roofline: at {intensity:.3g} operations a byte, this benchmark is {roof.bound}-bound"

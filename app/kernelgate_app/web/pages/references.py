@@ -22,7 +22,7 @@ from kernelgate_app.web.listings import listings
 from kernelgate_app.web.outline import outline
 from kernelgate_app.web.responses import HEADERS, download, page
 
-MOST_VERSIONS, MOST_RECORDS, ENTRIES_ON_ROOFLINE = 20, 200, 5
+MOST_VERSIONS, MOST_RECORDS, ENTRIES_ON_ROOFLINE = 20, 200, 4
 _BADGE_CHAR_PX, _BADGE_PADDING_PX = 6.4, 14
 
 router = APIRouter(prefix="/references/{name}")
@@ -72,20 +72,24 @@ def _mark(entry: LeaderboardEntry, value: float) -> Mark:
 
 
 def _roofline(session: Session, entries: list[LeaderboardEntry], benchmark: int) -> tuple[list[Timing], Plot | None]:
-    """The leader's timings, and the best entries at one of its benchmarks, under the roof that its run measured."""
+    """The leader's timings, and the best entries at one of its benchmarks, under the roof that its run measured.
+
+    The others are placed by their speed-ups, as on the leaderboard: times from separate runs drift with the machine.
+    """
     best = [entry for entry in entries[:ENTRIES_ON_ROOFLINE] if entry.speedup]
     rows = submissions.find_all(session, [entry.submission_id for entry in best], None, reports=True)
     runs = [Report.model_validate(row.report).timings for row in rows]
     if not runs or benchmark >= len(runs[0]) or (roof := runs[0][benchmark].roofline) is None:
         return [], None
     leader = runs[0][benchmark]
+    reference_ms = leader.submission_median_ms * leader.speedup.value
     calls = [
-        _mark(entry, timing.submission_median_ms)
+        _mark(entry, reference_ms / timing.speedup.value)
         for entry, timings in zip(best, runs, strict=True)
         for timing in timings
         if timing.point == leader.point
     ]
-    return runs[0], plots.roofline_plot(roof, [*calls, Mark(leader.reference_median_ms, "the reference")])
+    return runs[0], plots.roofline_plot(roof, [*calls, Mark(reference_ms, "the reference")])
 
 
 @router.get("/starter.py")

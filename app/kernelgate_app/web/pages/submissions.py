@@ -1,12 +1,14 @@
 """The list of submissions, one submission's page, and what can be done to it there."""
 
 from fastapi import APIRouter, Response
+from sqlalchemy.orm import Session
 
 from kernelgate.formats import archives
 from kernelgate.records import SubmissionList
 from kernelgate.settings import validated
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import hosting, listing, privacy, sources, submissions, workers
+from kernelgate_app.store.models import Submission
 from kernelgate_app.web import reports
 from kernelgate_app.web.access import Actor, Member, Posted, Reader, Visit, field
 from kernelgate_app.web.responses import download, page, see
@@ -59,10 +61,19 @@ def _submission_page(
             view=view,
             is_theirs=is_theirs,
             is_listed=row.reference.unlisted_as is None,
+            previous=_previous(session, visit, row) if view else None,
             is_unattended=record.status == "queued" and not workers.live_hardware(session),
             mistake=refusal and str(refusal),
             reason=reason,
         )
+
+
+def _previous(session: Session, visit: Visit, row: Submission) -> str | None:
+    """The id of what the same user last sent for any version of the same reference."""
+    if row.reference.unlisted_as is not None:
+        return None
+    theirs = listing.Filters.model_validate({"reference": row.reference.name, "user": row.user.name, "status": "done"})
+    return next((record.id for record in listing.page(session, visit.user, theirs, row.id, limit=1).submissions), None)
 
 
 @router.get("/{submission_id}/source")
