@@ -83,7 +83,7 @@ def test_separate_runs_are_never_shown_as_a_head_to_head(site):
 
     report = samples.passed(3, rival={"name": "kernel.py", "verdict": "passed", "speedup": samples.interval(1.4)})
     duel = site.add(report, code=other_code, rival=samples.KERNEL)
-    assert "Head to head" in compared(first, duel) and "1.40x" in compared(first, duel)
+    assert "Head to head" in compared(first, duel) and "runs at 1.40" in compared(first, duel)
     assert "Head to head" not in compared(second, duel)
 
 
@@ -152,3 +152,16 @@ def test_the_api_page_names_every_route_and_loads_nothing_from_elsewhere(site):
 def test_the_standalone_report_needs_no_server_parts():
     check = "import sys, kernelgate_app.web.standalone; print({'fastapi', 'sqlalchemy', 'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_report_links_to_its_owners_previous_submission(site):
+    site.register("again")
+    first, _, second = (site.add(samples.passed(), user, "again") for user in ("owner", "stranger", "owner"))
+    client = site.client("owner")
+    assert f"/compare?id={first}&amp;id={second}" in client.get(f"/submissions/{second}").text
+    assert "/compare" not in client.get(f"/submissions/{first}").text
+
+
+def test_a_large_form_is_not_read_for_someone_who_has_not_signed_in(site):
+    response = site.client().post("/submit", data={"code": "#" * 1_500_000})
+    assert (response.status_code, len(response.text) < 10_000) == (401, True)

@@ -112,3 +112,10 @@ def test_any_values_give_an_axis_with_a_few_ticks(values):
 @pytest.mark.parametrize(("speedup", "ending"), [(2, "as fast."), (1.04, "faster or slower."), (0.5, "its speed.")])
 def test_the_verdict_claims_only_a_difference_that_was_measured(speedup, ending):
     assert phrases.verdict_sentence(samples.passed(speedup)).endswith(ending)
+
+
+def test_a_diff_that_runs_out_of_budget_is_coarser_and_still_whole(monkeypatch):
+    old, new = (Source("a", {"a.py": text}) for text in (b"1\n2\n3\n4\n5\n", b"1\n2\nx\n4\n5\n"))
+    assert [(diff.added, diff.removed) for diff in diffs.compare(old, new)] == [(1, 1)]
+    monkeypatch.setattr(diffs, "_MOST_SCANNED_LINES", 5)
+    assert [(diff.added, diff.removed) for diff in diffs.compare(old, new)] == [(3, 3)]

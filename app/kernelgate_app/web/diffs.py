@@ -9,8 +9,9 @@ from markupsafe import Markup
 from kernelgate.formats.source import Source
 from kernelgate_app.web.listings import MOST_FILES, highlighted, is_binary, plain_lines
 
-MOST_LINES = 3_000  # of each side, over all files; comparing is quadratic at worst
+MOST_LINES = 3_000  # of each side, over all files
 _MOST_CHARS = 300_000
+_MOST_SCANNED_LINES = 50_000  # of one file, in search of matches
 _CONTEXT_LINES = 4
 
 Line = tuple[int, Markup]
@@ -36,6 +37,18 @@ class FileDiff:
     @property
     def removed(self) -> int:
         return sum(row.changed and row.old is not None for hunk in self.hunks for row in hunk)
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    """Repetitive files take difflib cubic time. Past its budget, this one shows what is left as replaced."""
+
+    _scanned = 0
+
+    def find_longest_match(self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None) -> difflib.Match:
+        self._scanned += (ahi or 0) - alo
+        if self._scanned > _MOST_SCANNED_LINES:
+            return difflib.Match(alo, blo, 0)
+        return super().find_longest_match(alo, ahi, blo, bhi)
 
 
 def compare(old: Source, new: Source) -> list[FileDiff]:
@@ -72,5 +85,5 @@ def _hunks(path: str, before: bytes, after: bytes) -> list[list[Row]]:
             for tag, old_start, old_end, new_start, new_end in group
             for pair in itertools.zip_longest(old_lines[old_start:old_end], new_lines[new_start:new_end])
         ]
-        for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES)
+        for group in _Matcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES)
     ]

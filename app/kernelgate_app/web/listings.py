@@ -1,6 +1,7 @@
 """Uploaded source as highlighted lines. Every piece of it is escaped here, and nowhere else marked as safe."""
 
 import functools
+import html
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -17,7 +18,7 @@ from kernelgate.report import printable
 MOST_FILES = 40
 MOST_LINES = 5_000  # on one page, over all files
 MOST_LINE_CHARS = 1_000
-_MOST_HIGHLIGHTED_CHARS = 150_000  # on one page; Pygments needs about a second for this much
+_MOST_HIGHLIGHTED_CHARS = 150_000  # on one page; the rest is shown plain
 _CONTEXT_LINES = 2
 _LEXERS: dict[str, type[Lexer]] = {".py": PythonLexer} | dict.fromkeys(
     (".c", ".cc", ".cpp", ".cu", ".cuh", ".h"), CppLexer
@@ -98,12 +99,14 @@ def plain_lines(data: bytes, most: int) -> tuple[tuple[str, ...], int]:
 def highlighted(path: str, lines: tuple[str, ...]) -> tuple[Markup, ...]:
     if (lexer := _LEXERS.get(PurePosixPath(path).suffix)) is None:
         return tuple(map(escape, lines))
-    pieces: list[list[Markup]] = [[]]
+    pieces = []
     for _, token, value in lexer().get_tokens_unprocessed("\n".join(lines) + "\n"):
-        style = next((name for family, name in _CLASSES if token in family), None)
-        for index, part in enumerate(value.split("\n")):
-            if index:
-                pieces.append([])
-            if part:
-                pieces[-1].append(Markup('<span class="{}">{}</span>').format(style, part) if style else escape(part))
-    return tuple(Markup().join(line) for line in pieces[: len(lines)])
+        opening = _opening(token)
+        safe = html.escape(value)
+        pieces.append(opening + safe.replace("\n", f"</span>\n{opening}") + "</span>" if opening else safe)
+    return tuple(map(Markup, "".join(pieces).split("\n")[: len(lines)]))
+
+
+@functools.cache
+def _opening(token: tuple[str, ...]) -> str:
+    return next((f'<span class="{name}">' for family, name in _CLASSES if token[: len(family)] == family), "")

@@ -52,10 +52,6 @@ def si(value: float) -> str:
     return f"{value:.3g} P"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def ago(moment: datetime) -> str:
     minutes = int((datetime.now(UTC) - moment).total_seconds() // 60)
     if minutes < 60:
@@ -78,7 +74,7 @@ def verdict_sentence(report: Report) -> str:
 
 def _passed(report: Report) -> str:
     how = "bit for bit" if report.equivalence.bitwise == "holds" else "within its allowance"
-    matches = f"atches the reference {how} in {count(report.coverage.cases_checked, 'case')}"
+    matches = f"atches the reference {how} in {text.counted(report.coverage.cases_checked, 'case')}"
     opening = "Computes the same function over the reals, m" if report.equivalence.structural == "holds" else "M"
     if (speedup := report.speedup) is None:
         return f"{opening}{matches}, and was not timed."

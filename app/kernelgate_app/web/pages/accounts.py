@@ -58,7 +58,7 @@ def _sign_in(visit: Visit, secret: str, destination: str, ask_first: bool = Fals
             sessions.end(session, visit.secret)
         cookie = sessions.begin(session, token)
     response, lifetime_s = see(destination), int(sessions.LIFETIME.total_seconds())
-    secure = visit.request.url.scheme == "https"
+    secure = "https" in (visit.request.url.scheme, visit.request.headers.get("x-forwarded-proto"))
     response.set_cookie(COOKIE, cookie, lifetime_s, httponly=True, samesite="lax", secure=secure)
     return response
 

@@ -30,6 +30,7 @@ class Field:
 class Operation:
     method: str
     path: str
+    group: str
     summary: str
     description: Markup
     fields: list[Field]
@@ -65,8 +66,9 @@ def _operation(method: str, path: str, operation: Schema, schemas: dict[str, Sch
         (status, _prose(answer.get("description", "")), _content(answer.get("content", {})))
         for status, answer in operation["responses"].items()
     ]
+    group = (operation.get("tags") or ["other"])[0]
     return Operation(
-        method, path, operation.get("summary", ""), _prose(operation.get("description", "")), fields, answers
+        method, path, group, operation.get("summary", ""), _prose(operation.get("description", "")), fields, answers
     )
 
 

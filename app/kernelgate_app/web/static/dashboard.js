@@ -50,11 +50,13 @@ function replaceMain(page) {
   const focusable = () => all("a, button, input, select, summary", document.querySelector("main"));
   const identity = (element) => element.getAttribute("href") ?? element.textContent;
   const focused = main.contains(document.activeElement) && identity(document.activeElement);
-  const scrolls = all(".scroll", main).map((element) => element.scrollLeft);
+  const scrolls = all(".scroll, .code", main).map((element) => element.scrollLeft);
+  const wereOpen = all("details", main).map((element) => element.open);
   main.replaceWith(fresh);
   document.title = page.title;
   document.getElementById("announcer").textContent = page.title;
-  all(".scroll", fresh).forEach((element, index) => (element.scrollLeft = scrolls[index] ?? 0));
+  all("details", fresh).forEach((element, index) => (element.open = wereOpen[index] ?? element.open));
+  all(".scroll, .code", fresh).forEach((element, index) => (element.scrollLeft = scrolls[index] ?? 0));
   focusable().find((element) => identity(element) === focused)?.focus({ preventScroll: true });
   all("[data-cells]", fresh).forEach(readHeatMap);
   enhance();
