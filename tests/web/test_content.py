@@ -146,6 +146,7 @@ def test_the_api_page_names_every_route_and_loads_nothing_from_elsewhere(site):
     page = site.client().get("/docs").text
     assert all(f"<code>{path}</code>" in page for path in site.app.openapi()["paths"])
     assert all(f'id="{target}"' in page for target in re.findall(r'href="#([^"]+)"', page))
+    assert "<code>name@version</code>" in page
     assert not re.search(r'(src|href)="(https?:)?//', page)
 
 

@@ -44,7 +44,9 @@ class _Matcher(difflib.SequenceMatcher[str]):
 
     _scanned = 0
 
-    def find_longest_match(self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None) -> difflib.Match:
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> difflib.Match:
         self._scanned += (ahi or 0) - alo
         if self._scanned > _MOST_SCANNED_LINES:
             return difflib.Match(alo, blo, 0)

@@ -102,8 +102,8 @@ def highlighted(path: str, lines: tuple[str, ...]) -> tuple[Markup, ...]:
     pieces = []
     for _, token, value in lexer().get_tokens_unprocessed("\n".join(lines) + "\n"):
         opening = _opening(token)
-        safe = html.escape(value)
-        pieces.append(opening + safe.replace("\n", f"</span>\n{opening}") + "</span>" if opening else safe)
+        parts = html.escape(value).split("\n")
+        pieces.append("\n".join(f"{opening}{part}</span>" if opening and part else part for part in parts))
     return tuple(map(Markup, "".join(pieces).split("\n")[: len(lines)]))
 
 

@@ -85,7 +85,9 @@ def roofline_plot(roof: Roofline, calls: list[Mark]) -> Plot | None:
     calls = sorted(calls, key=lambda call: call.value)
     rates = [1e3 * roof.operations / call.value for call in calls]
     x = Scale.around([intensity, ridge], 4)
-    y = Scale.around([*(rate / 1.5 for rate in rates), *rates, roof.operations_per_s, x.low * roof.bytes_per_s], 1.4, True)
+    y = Scale.around(
+        [*(rate / 1.5 for rate in rates), *rates, roof.operations_per_s, x.low * roof.bytes_per_s], 1.4, True
+    )
     top = y(roof.operations_per_s)
     lines = [
         Line("baseline", x(intensity), 100, x(intensity), y(min(intensity, ridge) * roof.bytes_per_s)),
