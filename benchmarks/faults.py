@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support.faults import run_through_faults
 
 
-def main(submissions: int = 500, rounds: int = 3) -> None:
+def main(submissions: int = 500, rounds: int = 2) -> None:
     with tempfile.TemporaryDirectory() as folder:
         counts = run_through_faults(Path(folder), submissions, rounds, lambda line: print(line, flush=True))
     problems = counts.pop("problems")

@@ -46,6 +46,7 @@ def make_celery(settings: ServiceSettings) -> Celery:
         task_ignore_result=True,
         task_default_queue=queue_name(None),
         worker_prefetch_multiplier=1,
+        worker_cancel_long_running_tasks_on_connection_loss=True,  # none is acknowledged late; it silences a warning
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,

@@ -23,12 +23,11 @@ values = {ids}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_no_generated_request_gets_a_server_error(request, tmp_path, monkeypatch, kind):
+def test_no_generated_request_gets_a_server_error(tmp_path, monkeypatch, postgres_url):
+    """On PostgreSQL, which refuses more values than SQLite does."""
     for module in ("waiting", "references"):  # no worker ends what a request would wait for
         monkeypatch.setattr(f"kernelgate_app.api.{module}.LONGEST_WAIT_S", 0.01)
-    url = request.getfixturevalue("postgres_url") if kind == "postgresql" else None
-    with open_desk(tmp_path, database_url=url) as desk:
+    with open_desk(tmp_path, database_url=postgres_url) as desk:
         desk.admin.register("known", code())
         ids = [desk.judged(desk.user("other"), "known", verdict, (2, 1, 3)) for verdict in ("passed", "failed")]
         desk.admin.register("known", code("x = 2"))
@@ -36,7 +35,7 @@ def test_no_generated_request_gets_a_server_error(request, tmp_path, monkeypatch
         (tmp_path / "schemathesis.toml").write_text(CONFIG.format(ids=ids))
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{desk.url}/openapi.json", "--no-color"]
         command += ["--header", f"Authorization: {desk.http.headers['authorization']}", "--seed", "1"]
-        command += ["--checks", "not_a_server_error,response_schema_conformance", "--max-examples", "15"]
+        command += ["--checks", "not_a_server_error,response_schema_conformance", "--max-examples", "40"]
         command += ["--phases", "coverage,fuzzing", "--generation-database", "none"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
         print(done.stdout)
