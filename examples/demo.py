@@ -40,7 +40,7 @@ def main() -> None:
                 run(environment, "register", name, f"examples/{name}/reference.py")
                 for file, status in files.items():
                     run(environment, "submit", name, f"examples/{name}/{file}", expect=status)
-            run(environment, "leaderboard", "rms_norm")
+            run(environment, "leaderboard", "rms_norm", "--every")
         finally:
             server.terminate()
     print("\n`make serve` shows these results in a browser.")

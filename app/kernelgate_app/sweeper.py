@@ -4,13 +4,12 @@ import logging
 import threading
 import time
 
-from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store import jobs, receipts, results, workers
-from kernelgate_app.store.database import Database, is_sqlite
+from kernelgate_app.store.database import Database
 
 LONGEST_INTERVAL_S = 3.0
 TIDY_INTERVAL_S = 3600.0
@@ -36,9 +35,6 @@ def tidy(database: Database) -> None:
     with database.begin() as session:
         receipts.forget_old(session)
         workers.forget_silent(session)
-        if is_sqlite(session):  # PostgreSQL gathers its planner's statistics by itself
-            session.execute(text("PRAGMA analysis_limit = 1000"))
-            session.execute(text("ANALYZE submissions"))
 
 
 def sweep_until(stop: threading.Event, database: Database, waker: Waker, settings: ServiceSettings) -> None:

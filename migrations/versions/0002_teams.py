@@ -70,7 +70,7 @@ def _widen_submissions() -> None:
         "of_reference": ["reference_id", "created_at"],
         "of_verdict": ["verdict", "created_at"],
         "of_hardware": ["hardware", "created_at"],
-        "rejudged": ["rejudge_of"],
+        "rejudged": ["rejudge_of", "reference_id"],
     }.items():
         op.create_index(f"ix_submissions_{name}", "submissions", columns)
 

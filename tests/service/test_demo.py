@@ -16,6 +16,6 @@ def test_the_demo_and_then_serving_its_data(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "PASSED  rms_norm@1  triton_fused.py" in done.stdout
     assert "smallest failing case  rows=2 cols=1 float32" in done.stdout
-    assert re.search(r"^1 +[\d.]+x .* cpu_\w+\.py", done.stdout, re.MULTILINE)
+    assert re.search(r"^1=? +[\d.]+x .* cpu_\w+\.py", done.stdout, re.MULTILINE)
     with serving(tmp_path, data_dir=tmp_path) as service:
         assert service.client.leaderboard("softmax").entries[0].filename == "cpu_fused.py"

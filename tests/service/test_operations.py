@@ -2,6 +2,7 @@
 
 import json
 import logging
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ from kernelgate_app.store import leaderboards, references, users, workers
 from kernelgate_app.store.database import make_engine
 from kernelgate_app.store.models import now
 from tests.support.desk import CPU, bearer, code, open_desk, report
-from tests.support.servers import free_port, new_database, running_postgres
+from tests.support.servers import find_initdb, free_port, new_database, running_postgres
 from tests.support.snippets import ROOT
 
 pytestmark = pytest.mark.xdist_group("desk")
@@ -139,3 +140,15 @@ def test_a_database_of_the_first_release_upgrades_whole(request, tmp_path, kind)
         assert [entry.submission_id for entry in records] == ["a", "b"]
         assert desk.http.get("/api/v1/submissions/e", headers=bearer("old-token")).json()["report"]["log"] == "kept"
         assert (desk.admin.submission("f").hardware, desk.claim("h100").id) == ("h100", "f")
+
+
+@pytest.mark.slow
+def test_a_dump_restores_into_a_service_that_goes_on(tmp_path, postgres):
+    original, restored, programs = new_database(postgres), new_database(postgres), Path(find_initdb()).resolve().parent
+    with open_desk(tmp_path, database_url=original) as desk:
+        desk.admin.register("kept", code())
+        done, queued = desk.judged(desk.admin, "kept", speedup=(2, 2, 2)), desk.admin.submit("kept", code()).id
+        subprocess.run([programs / "pg_dump", "--format=custom", f"--file={tmp_path}/dump", original], check=True)
+    subprocess.run([programs / "pg_restore", f"--dbname={restored}", tmp_path / "dump"], check=True)
+    with open_desk(tmp_path, database_url=restored) as desk:
+        assert (desk.admin.leaderboard("kept").entries[0].submission_id, desk.claim().id) == (done, queued)

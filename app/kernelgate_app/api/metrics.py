@@ -8,7 +8,6 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from sqlalchemy import select
-from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kernelgate_app.api.context import Service
@@ -65,12 +64,7 @@ class _ServiceMetrics(Collector):
         service = self._service
         yield GaugeMetricFamily("kernelgate_waiting_requests", "Held open by this server", len(service.watcher))
         yield GaugeMetricFamily("kernelgate_broker_up", "Whether the broker answers", service.waker.broker_answers())
-        try:
-            stored = list(self._stored())
-        except SQLAlchemyError:
-            stored = []
-        yield GaugeMetricFamily("kernelgate_database_up", "Whether the database answers", bool(stored))
-        yield from stored
+        yield from self._stored()
 
     def _stored(self) -> Iterator[Metric]:
         with self._service.reading() as session:

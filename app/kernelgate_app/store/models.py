@@ -139,7 +139,7 @@ class Submission(Job, Base):
         Index("ix_submissions_of_reference", "reference_id", "created_at"),
         Index("ix_submissions_of_verdict", "verdict", "created_at"),
         Index("ix_submissions_of_hardware", "hardware", "created_at"),
-        Index("ix_submissions_rejudged", "rejudge_of"),
+        Index("ix_submissions_rejudged", "rejudge_of", "reference_id"),
     )
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
