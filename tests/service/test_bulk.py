@@ -109,6 +109,7 @@ def test_a_full_queue_refuses_before_the_body_and_has_room_again_later(desk, ref
         user.submit(ref, code())
 
 
+@pytest.mark.slow
 def test_the_rate_limit_says_when_to_come_back_and_the_client_does(desk, ref):
     desk.service.settings.max_per_minute = 2
     user = desk.user(f"quick-{ref}")

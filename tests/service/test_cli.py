@@ -102,6 +102,7 @@ def test_the_commands_of_hosts_and_operators(service, write):
     assert ["second", "maintainer"] in [line.split() for line in service.cli("user", "list").stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_cancelling_a_running_job_frees_its_worker(service, write):
     slow = service.client.submit(
         "double", write("slow.py", "import time\ndef kernel(x):\n    time.sleep(0.3)\n    return x * 2")

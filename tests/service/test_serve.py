@@ -20,7 +20,7 @@ from kernelgate_worker.__main__ import require_isolation
 from tests.support.servers import KERNELGATE, descendants, is_running, running, serving, wait_for
 from tests.support.snippets import DOUBLE, RIGHT
 
-SLOW = "import time\ndef kernel(x):\n    time.sleep(0.05)\n    return x * 2"
+SLOW = "import time\ndef kernel(x):\n    time.sleep(0.02)\n    return x * 2"
 
 
 def statuses(folder):
@@ -48,7 +48,7 @@ def test_stopping_leaves_no_process_and_loses_no_job(tmp_path, write, number):
     with serving(tmp_path) as service:
         ended = service.client.wait_many([job.id for job in jobs], timeout=120)
         assert [record.verdict for record in ended] == ["passed", "passed"]
-        assert re.findall(r"kernelgate_reports_total.* (\S+)", service.http.get("/metrics").text) == ["2.0"]
+        assert re.findall(r"kernelgate_reports_total{.*} (\S+)", service.http.get("/metrics").text) == ["2.0"]
 
 
 @pytest.mark.slow
