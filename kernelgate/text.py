@@ -59,7 +59,9 @@ def describe_bytes(size: int) -> str:
 
 def describe_roofline(roofline: Roofline) -> str:
     if roofline.bound == "compute":
-        work = f"{roofline.operations / 1e9:.3g} GFLOP at {roofline.operations_per_s / 1e9:.0f} GFLOP/s"
+        power = min(4, (len(str(roofline.operations)) - 1) // 3)
+        count = f"{roofline.operations / 1000**power:.3g} {('', 'k', 'M', 'G', 'T')[power]}FLOP"
+        work = f"{count} at {roofline.operations_per_s / 1e9:.0f} GFLOP/s"
     else:
         work = f"{describe_bytes(roofline.bytes)} at {roofline.bytes_per_s / 1e9:.0f} GB/s"
     return f"{roofline.share:.0%} of the {roofline.bound} limit ({work})"
