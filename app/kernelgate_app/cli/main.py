@@ -5,7 +5,7 @@ import sys
 import typer
 
 from kernelgate.errors import KernelgateError, ServiceError, UsageError
-from kernelgate_app.cli import agents, check, local, managing, output, remote, scaffolding, service
+from kernelgate_app.cli import agents, check, local, managing, output, remote, scaffolding, service, starting
 
 app = typer.Typer(
     help="Check that a kernel equals its PyTorch reference, and how much faster it is.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.add_typer(managing.tokens, name="token")
 app.add_typer(managing.users, name="user")
 for command in (
+    starting.init,
     local.verify,
     check.check,
     scaffolding.scaffold,

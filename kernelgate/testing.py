@@ -1,0 +1,115 @@
+"""kernelgate in a test suite."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernelgate import local, pytest_plugin
+from kernelgate.errors import BadFileError, UsageError
+from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.importable import LIBRARY, PREAMBLE, Bundle, locate
+from kernelgate.report import Report
+from kernelgate.text import render
+
+__all__ = ["assert_equivalent"]
+
+Code = str | os.PathLike[str] | Callable[..., Any]
+
+_ENTRY_MODULE = "kernelgate_entry"
+_DEFINITIONS = (
+    *("make_inputs", "make_module_args", "valid", "check", "DOMAIN", "BENCHMARKS", "EQUIVALENCE", "PRECISION"),
+    *("TOLERANCE", "FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE"),
+)
+
+
+def assert_equivalent(reference: Code, kernel: Code, *, benchmark: bool = False, **options: Any) -> Report:
+    """Raises `AssertionError`, with the smallest failing case, unless the verdict is `passed`.
+
+    Each side is a path, or a function or module class that can be imported. `options` are those of `kernelgate.verify`.
+    With a function as the reference they may also hold what a reference file defines, such as `make_inputs` and
+    `DOMAIN`; without `make_inputs`, all of that comes from the function's own module.
+    """
+    __tracebackhide__ = True
+    definitions = {name: options.pop(name) for name in _DEFINITIONS if name in options}
+    if definitions and not callable(reference):
+        raise UsageError(f"{', '.join(definitions)} can be given only with a function as the reference")
+    if pytest_plugin.seed is not None:
+        options["seed"] = pytest_plugin.seed
+    ours = Bundle()
+    with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
+        try:
+            specification = _write_reference(reference, definitions, Path(folder, "reference"))
+            submission = _write_submission(kernel, ours, Path(folder, "submission"), options)
+        except BadFileError as error:
+            raise UsageError(str(error)) from None
+        report = local.verify(specification, submission, benchmark=benchmark, **options)
+    report.reference, report.submission = _title(reference), _title(kernel)
+    if callable(reference) or callable(kernel):
+        report.replay = f"pytest --kernelgate-seed {report.seed}" if pytest_plugin.is_active else f"seed={report.seed}"
+    for finding in report.findings:
+        if path := ours.files.get((finding.file or "").removeprefix(f"{LIBRARY}/")):
+            finding.file = str(path)
+    if report.verdict != "passed":
+        output = "".join(f"\n  | {line}" for line in report.log.strip().splitlines()[-10:])
+        raise AssertionError(render(report) + output)
+    return report
+
+
+def _title(code: Code) -> str:
+    if not callable(code):
+        return os.fspath(code)
+    module, name = locate(code, "it")
+    return f"{module.__name__}:{name}"
+
+
+def _write_reference(reference: Code, definitions: dict[str, Any], folder: Path) -> local.PathLike:
+    if not callable(reference):
+        return reference
+    bundle = Bundle()
+    lines = {"reference": bundle.expression(reference, "the reference")}
+    if "make_inputs" not in definitions:
+        module = locate(reference, "the reference")[0]
+        lines |= {name: f"import_module({module.__name__!r}).{name}" for name in _DEFINITIONS if name in vars(module)}
+    lines |= {name: _literal(value, name, bundle) for name, value in definitions.items()}
+    if absent := [name for name in ("make_inputs", "DOMAIN") if name not in lines]:
+        raise UsageError(f"the reference needs {' and '.join(absent)}, as keywords or in its own module")
+    # The caller's own module may be named `reference` too.
+    body = ["del sys.modules[__name__]", *(f"{name} = {value}" for name, value in lines.items())]
+    return _write(folder / REFERENCE_FILE, body, bundle)
+
+
+def _write_submission(kernel: Code, bundle: Bundle, folder: Path, options: dict[str, Any]) -> local.PathLike:
+    if not callable(kernel):
+        return kernel
+    expression = bundle.expression(kernel, "the kernel")
+    name = "forward_backward" if expression.endswith(".forward_backward") else "kernel"
+    options["entry"] = f"{_ENTRY_MODULE}:{name}"
+    return _write(folder / f"{_ENTRY_MODULE}.py", [f"{name} = {expression}"], bundle)
+
+
+def _write(file: Path, lines: list[str], bundle: Bundle) -> Path:
+    file.parent.mkdir()
+    file.write_text(PREAMBLE + "\n".join(lines) + "\n", encoding="utf-8")
+    bundle.write_to(file.parent)
+    return file.parent
+
+
+def _literal(value: Any, name: str, bundle: Bundle) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {_literal(item, name, bundle)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple | set):
+        items = "".join(f"{_literal(item, name, bundle)}, " for item in value)
+        return f"({items})" if isinstance(value, tuple) else f"[{items}]"
+    if type(value) is float:
+        return f"float('{value}')"
+    if value is None or type(value) in (bool, int, str, range) or re.fullmatch(r"torch\.\w+", repr(value)):
+        return repr(value)
+    with contextlib.suppress(AttributeError):  # a numpy scalar
+        return _literal(value.item(), name, bundle)
+    if not callable(value):
+        raise UsageError(f"{name} holds {value!r}, which cannot be passed to another process")
+    return bundle.expression(value, name)

@@ -1,0 +1,107 @@
+"""`kernelgate.testing`, on this module's own functions and in a project of its own."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from kernelgate import UsageError
+from kernelgate.testing import assert_equivalent
+from tests.support.snippets import DOUBLE, RIGHT, WRONG
+
+
+def double(x):
+    return x * 2
+
+
+def vector(n, dtype):
+    return (torch.randn(n, dtype=dtype),)
+
+
+def forgets_the_tail(x):
+    return torch.cat([x[:32] * 2, x[32:]])
+
+
+def raises(x):
+    raise ValueError("no")
+
+
+class Double(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x + x
+
+
+compiled = torch.compile(double, backend="eager")
+INPUTS = {"make_inputs": vector, "DOMAIN": {"n": range(1, 100), "dtype": [torch.float32, torch.float16]}, "seed": 1}
+
+
+def test_files_pass_or_fail_with_the_counterexample(write):
+    reference = write("reference.py", DOUBLE)
+    assert assert_equivalent(reference, write("right.py", RIGHT), seed=1).verdict == "passed"
+    with pytest.raises(AssertionError, match=r"(?s)FAILED.*smallest failing case +n=1,.*kernelgate verify"):
+        assert_equivalent(reference, write("wrong.py", WRONG), seed=1)
+
+
+def test_an_open_verdict_fails_too(write):
+    with pytest.raises(AssertionError, match="INCONCLUSIVE"):
+        assert_equivalent(write("reference.py", DOUBLE), write("absent.py", "import absent_package"), seed=1)
+
+
+@pytest.mark.parametrize("kernel", [Double.apply, compiled])
+def test_functions_are_found_by_the_names_that_hold_them(kernel):
+    report = assert_equivalent(double, kernel, **INPUTS)
+    assert report.submission.endswith(("test_testing:Double.apply", "test_testing:compiled"))
+
+
+def test_a_function_fails_with_its_smallest_case_and_its_own_line():
+    with pytest.raises(AssertionError, match=r"smallest failing case +n=33 float32"):
+        assert_equivalent(double, forgets_the_tail, **INPUTS)
+    with pytest.raises(AssertionError, match=f"{re.escape(__file__)}:{raises.__code__.co_firstlineno + 1}"):
+        assert_equivalent(double, raises, **INPUTS)
+
+
+def test_installed_functions_need_no_files():
+    assert assert_equivalent(torch.relu, torch.nn.functional.relu, **INPUTS).equivalence.bitwise == "holds"
+
+
+@pytest.mark.parametrize(
+    ("reference", "kernel", "options", "cause"),
+    [
+        (double, lambda x: x, INPUTS, "the kernel runs in another process"),
+        (double, double, {}, "needs make_inputs and DOMAIN"),
+        (double, double, INPUTS | {"DOMAIN": {"n": [object()]}}, "DOMAIN holds <object"),
+        ("reference.py", double, INPUTS, "only with a function"),
+    ],
+)
+def test_misuse_names_its_cause(reference, kernel, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        assert_equivalent(reference, kernel, **options)
+
+
+@pytest.mark.slow
+def test_a_project_shares_one_fork_server_and_replays_a_seed(write, tmp_path):
+    write("reference.py", DOUBLE)
+    write("constants.py", "TWO = 2")
+    write("package/__init__.py", "")
+    write("package/tools.py", "from constants import TWO")
+    write("package/kernels.py", "from .tools import TWO\ndef right(x): return x * TWO\ndef wrong(x): return x * 3")
+    (tmp_path / "test_kernels.py").write_text(
+        "from kernelgate import local\n"
+        "from kernelgate.testing import assert_equivalent\n"
+        "from package import kernels\n"
+        "from reference import reference\n"
+        "judges = []\n"
+        "def test_right():\n"
+        "    assert_equivalent(reference, kernels.right)\n"
+        "    judges.extend(local._judges.values())\n"
+        "def test_wrong(): assert_equivalent(reference, kernels.wrong)\n"
+        "def test_shared(): assert judges == list(local._judges.values())\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-p", "kernelgate.pytest_plugin", "--kernelgate-seed", "77"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert "1 failed, 2 passed" in printed
+    assert "FAILED  reference:reference  package.kernels:wrong" in printed
+    assert "pytest --kernelgate-seed 77" in printed and "testing.py" not in printed
