@@ -46,7 +46,7 @@ def decide(judge: Judge, reference: Source, submission: Source, call: Call) -> t
 
 def main() -> int:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # the sandboxes inherit it
-    reference = Source.from_path(LLAMA / "reference.py").as_reference()
+    reference = Source.of_reference(LLAMA / "reference.py")
     submission = Source.from_path(LLAMA / "triton_step.py")
     seconds = {}
     with Judge(JudgeSettings(device="cpu")) as judge, contextlib.closing(judge.handle(reference)) as handle:

@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self, TypedDict, TypeVar, Unpack
@@ -69,9 +69,16 @@ class Client:
     def close(self) -> None:
         self._server.close()
 
-    def register(self, name: str, path: Files) -> ReferenceRecord:
+    def register(
+        self, name: str, path: Files, *, set: Mapping[str, object] | None = None, reduce_sizes: bool = False
+    ) -> ReferenceRecord:
         """Store a file, folder or archive as the next version of `name`, unless it equals the latest."""
-        return self._request(ReferenceRecord, "POST", "/references", data={"name": name}, files={"file": _upload(path)})
+        try:
+            source = path if isinstance(path, Source) else Source.of_reference(path, set, reduce_sizes)
+        except BadFileError as error:
+            raise UsageError(str(error)) from None
+        files = {"file": _upload(source)}
+        return self._request(ReferenceRecord, "POST", "/references", data={"name": name}, files=files)
 
     def references(self) -> list[ReferenceRecord]:
         """The latest version of each."""
@@ -287,6 +294,8 @@ def _upload(path: Files) -> Upload:
     try:
         if Path(path).is_dir():
             return f"{name}.zip", archives.pack(Source.from_path(path).files)
+        if name.endswith(".json"):  # its sources may lie beside it
+            return name, archives.pack(Source.from_path(path).files)
         with Path(path).open("rb") as file:
             return name, file.read(archives.MAX_UNPACKED_BYTES + 1)
     except OSError as error:

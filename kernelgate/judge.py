@@ -93,7 +93,7 @@ class Judge:
         started = time.monotonic()
         seed = options.seed if options.seed is not None else usual_suite(reference) + SUITES * secrets.randbelow(10**6)
         report = Report(verdict="error", reference=reference.name, submission=submission.name, seed=seed)
-        report.replay = replay_command(reference.name, submission.name, seed, options)
+        report.replay = replay_command(reference, submission.name, seed, options)
         with concluding(report), contextlib.ExitStack() as cleanup:
             progress(Progress(stage="starting"))
             self._examine(self.handle(reference), submission, options, report, progress, cleanup)
@@ -158,12 +158,12 @@ def missing_layers(environment: Environment) -> list[str]:
     return [layer for layer in BASELINE if layer not in environment.isolation]
 
 
-def replay_command(reference: str, submission: str, seed: int, options: Options) -> str:
-    paths = [f"./{name}" if name.startswith("-") else name for name in (reference, submission)]
+def replay_command(reference: Source, submission: str, seed: int, options: Options) -> str:
+    paths = [f"./{name}" if name.startswith("-") else name for name in (reference.name, submission)]
     flags = {"--seed": seed, "--entry": options.entry, "--equivalence": options.equivalence}
     flags["--references"] = options.references
     given = [str(part) for flag in flags.items() if flag[1] is not None for part in flag]
-    return shlex.join(["kernelgate", "verify", *paths, *given])
+    return shlex.join(["kernelgate", "verify", *paths, *given, *reference.sizing.flags])
 
 
 def refusal(reference: str, submission: str, error: BadFileError, *, of_reference: bool) -> Report:

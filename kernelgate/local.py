@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
 from kernelgate.errors import BadFileError, UsageError
@@ -30,6 +30,8 @@ def verify(
     device: Literal["cpu", "cuda"] | None = None,
     equivalence: Level | None = None,
     entry: str | None = None,
+    set: Mapping[str, object] | None = None,
+    reduce_sizes: bool = False,
     compiled_baseline: bool = False,
     against: PathLike | None = None,
     against_entry: str | None = None,
@@ -59,7 +61,7 @@ def verify(
     )
     names = os.fspath(reference), os.fspath(submission)
     try:
-        specification = Source.from_path(reference).as_reference()
+        specification = Source.of_reference(reference, set, reduce_sizes)
     except BadFileError as error:
         return refusal(*names, error, of_reference=True)
     try:

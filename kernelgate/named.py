@@ -47,4 +47,4 @@ def _from_folder(folder: Path, title: str) -> Source:
     if (path := entries.get(wanted) or (None if versions else entries.get(name))) is None:
         hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(wanted, entries, 1))
         raise UsageError(f"{folder} holds no {wanted}.py or {wanted}/{hint}")
-    return Source(str(path), Source.from_path(path).as_reference().files)
+    return Source(str(path), Source.of_reference(path).files)

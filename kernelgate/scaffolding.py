@@ -24,7 +24,7 @@ def scaffold(reference: str | os.PathLike[str], *, progress: Callable[[Progress]
     """
     progress = progress or (lambda _: None)
     try:
-        source = Source.from_path(reference).as_reference()
+        source = Source.of_reference(reference)
     except BadFileError as error:
         raise UsageError(str(error)) from None
     suite = usual_suite(source)  # so that a later `verify` finds the reference work cached

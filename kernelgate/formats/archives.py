@@ -43,7 +43,7 @@ def unpack(data: bytes) -> dict[str, bytes]:
         for count, (name, stream) in enumerate(_zip_members(data) if data.startswith(b"PK") else _tar_members(data)):
             if count > _MAX_MEMBERS:
                 raise BadFileError(f"it holds more than {_MAX_MEMBERS} entries")
-            if stream is None or (path := _safe_path(name)) is None:
+            if stream is None or (path := safe_path(name)) is None:
                 continue
             if path in files:
                 raise BadFileError(f"it holds {path!r} twice")
@@ -66,7 +66,7 @@ def pack(files: dict[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def _safe_path(name: str) -> str | None:
+def safe_path(name: str) -> str | None:
     name = name.replace("\\", "/")
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
@@ -77,7 +77,7 @@ def _safe_path(name: str) -> str | None:
 
 
 def _refuse_special(name: str) -> None:
-    if _safe_path(name) is not None:
+    if safe_path(name) is not None:
         raise BadFileError(f"{name!r} is a link or a device; an archive may hold only files and folders")
 
 

@@ -1,17 +1,23 @@
 """A reference or a submission as a tree of files, however it arrived."""
 
 import codecs
+import contextlib
 import hashlib
 import os
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats import archives
+from kernelgate.formats.peers import documents, gathering
+from kernelgate.formats.peers.gathering import REFERENCE_FILE
+from kernelgate.formats.sizing import SIZING_FILE, Sizing
 
-REFERENCE_FILE = "reference.py"
+__all__ = ["MAX_NAME_CHARS", "REFERENCE_FILE", "Source"]
+
 MAX_NAME_CHARS = 200
 _ARCHIVE_ENDINGS = (".zip", ".tar", ".gz", ".tgz")
 
@@ -27,6 +33,10 @@ class Source:
         try:
             if Path(name).is_dir():
                 return cls._checked(name, _read_folder(Path(name)))
+            with _naming(name):
+                gathered = gathering.from_disk(Path(name))
+            if gathered is not None:
+                return cls._checked(name, gathered)
             with Path(name).open("rb") as file:
                 data = file.read(archives.MAX_UNPACKED_BYTES + 1)
         except OSError as error:
@@ -34,19 +44,44 @@ class Source:
         return cls.from_bytes(name, data)
 
     @classmethod
-    def from_bytes(cls, name: str, data: bytes) -> "Source":
+    def of_reference(
+        cls, path: str | os.PathLike[str], values: Mapping[str, object] | None = None, reduce_sizes: bool = False
+    ) -> "Source":
+        """A reference or a peer's problem, whose files may lie outside its folder, with `--set` and its like."""
+        name, sizing = os.fspath(path), Sizing.of(values, reduce_sizes)
         try:
+            with _naming(name):
+                gathered = gathering.from_disk(Path(name))
+        except OSError as error:
+            raise UsageError(f"cannot read {error.filename or name}: {error.strerror}") from None
+        source = (cls.from_path(path) if gathered is None else cls._checked(name, gathered)).as_reference()
+        if sizing == Sizing():
+            return source
+        return Source(name, source.files | {SIZING_FILE: sizing.model_dump_json(indent=2).encode()})
+
+    @classmethod
+    def from_bytes(cls, name: str, data: bytes) -> "Source":
+        with _naming(name):
             archives.check_size(1, len(data))
-            is_archive = archives.is_archive(data) or (bool(data) and name.endswith(_ARCHIVE_ENDINGS))
-            files = archives.unpack(data) if is_archive else {_module_file(name): data}
-        except BadFileError as error:
-            raise BadFileError(f"{name} cannot be used: {error}") from None
+            if archives.is_archive(data) or (bool(data) and name.endswith(_ARCHIVE_ENDINGS)):
+                files = archives.unpack(data)
+            elif not name.endswith(".json"):
+                files = {_module_file(name): data}
+            elif kind := documents.kind_of(documents.read_json(data, "it")):
+                files = {f"{kind}.json": data}
+            else:
+                raise BadFileError("it is neither a definition nor a solution")
         return cls._checked(name, files)
 
     @classmethod
     def _checked(cls, name: str, files: dict[str, bytes]) -> "Source":
         modules = {path: _clean(data) for path, data in files.items() if path.endswith(".py")}
         if not modules:
+            with _naming(name):
+                if gathering.problem_in(files):
+                    return cls(name, files)
+                if solution := gathering.solution_in(files):
+                    return cls(name, solution)
             raise BadFileError(f"{name} holds no Python file")
         if not any(data.strip() for data in modules.values()):
             raise BadFileError(f"{name} is empty")
@@ -58,14 +93,30 @@ class Source:
 
     def as_reference(self) -> "Source":
         """The same code with `reference.py` at the top, so that names of files and folders do not make a version."""
-        files = self.files
-        if len(files) == 1:
-            return Source(self.name, {REFERENCE_FILE: next(iter(files.values()))})
-        if len({path.partition("/")[0] for path in files}) == 1:
+        with _naming(self.name):
+            problem = gathering.problem_in(self.files)
+            Sizing.read(self.files.get(SIZING_FILE))
+        files = {path: data for path, data in self.files.items() if path != SIZING_FILE}
+        sizing = {path: data for path, data in self.files.items() if path == SIZING_FILE}
+        if problem is not None:
+            return self._checked(self.name, problem | sizing)
+        if len(files) == 1 and not next(iter(files)).endswith(".json"):
+            return Source(self.name, {REFERENCE_FILE: next(iter(files.values()))} | sizing)
+        if len(files) > 1 and len({path.partition("/")[0] for path in files}) == 1:
             files = {path.partition("/")[2]: data for path, data in files.items()}
         if REFERENCE_FILE not in files:
             raise BadFileError(f"{self.name} has no {REFERENCE_FILE} at its top")
-        return Source(self.name, files)
+        return Source(self.name, files | sizing)
+
+    def as_submission(self) -> "Source":
+        """A peer's solution, which holds its files inside one, is taken apart."""
+        with _naming(self.name):
+            files = gathering.solution_in(self.files)
+        return self if files is None else Source(self.name, files)
+
+    @property
+    def sizing(self) -> Sizing:
+        return Sizing.read(self.files.get(SIZING_FILE))
 
     @cached_property
     def digest(self) -> str:
@@ -78,6 +129,14 @@ class Source:
         for path, data in self.files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(data)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BadFileError as error:
+        raise BadFileError(f"{name} cannot be used: {error}") from None
 
 
 def _module_file(name: str) -> str:

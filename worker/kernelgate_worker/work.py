@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from kernelgate.formats.sizing import SIZING_FILE
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.judge import Judge, replay_command
 from kernelgate.records import WorkerRecord
@@ -116,8 +117,9 @@ class Worker:
         log.info("started", extra=about)
         report = self.judge.verify(reference, submission, options, lease.report)
         # The replay is run on the user's own copies of the files.
-        own_copy = row.reference.unlisted_as or (REFERENCE_FILE if len(reference.files) == 1 else row.reference.name)
-        report.replay = replay_command(own_copy, row.filename, report.seed, options)
+        is_one_file = reference.files.keys() <= {REFERENCE_FILE, SIZING_FILE}
+        own_copy = row.reference.unlisted_as or (REFERENCE_FILE if is_one_file else row.reference.name)
+        report.replay = replay_command(Source(own_copy, reference.files), row.filename, report.seed, options)
         if report.environment is not None:
             report.environment.hardware = self.record.hardware
         if not self._write(lambda session: results.store_report(session, claim, report)):

@@ -37,7 +37,7 @@ class Task:
     def screened(cls, reference: str, options: Options, progress: Callable[[Progress], None]) -> "Task":
         """Raises `UsageError` if no reply could be judged, before any is paid for."""
         try:
-            source = Source.from_path(reference).as_reference()
+            source = Source.of_reference(reference)
         except BadFileError as error:
             raise UsageError(str(error)) from None
         progress(Progress(stage="starting"))

@@ -20,7 +20,7 @@ _LAYERS = {
 
 
 def verify(
-    reference: Annotated[str, typer.Argument(help="A Python file, or a folder or archive with a reference.py.")],
+    reference: Annotated[str, typer.Argument(help="A Python file, a folder or an archive; ours or a peer's.")],
     submissions: Annotated[list[str], typer.Argument(help="Python files, folders or archives.")],
     as_json: output.AsJson = False,
     no_bench: output.NoBench = False,
@@ -29,6 +29,8 @@ def verify(
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="By default, cuda if there is a GPU.")] = None,
     equivalence: Annotated[Level | None, typer.Option(help="Replaces the reference's EQUIVALENCE.")] = None,
     entry: output.Entry = None,
+    assignments: output.Assignments = None,
+    reduce_sizes: output.ReduceSizes = False,
     compiled_baseline: Annotated[
         bool, typer.Option("--compiled-baseline", help="Also time torch.compile of the reference.")
     ] = False,
@@ -47,6 +49,7 @@ def verify(
     Exit status: 0 all passed, 1 any failed, 2 bad usage or an unusable reference, 3 otherwise.
     """
     from kernelgate import local
+    from kernelgate.formats.sizing import parse_assignments
 
     for path in (reference, *submissions):
         if not os.access(path, os.R_OK):
@@ -65,6 +68,8 @@ def verify(
                 device=device,
                 equivalence=equivalence,
                 entry=entry,
+                set=parse_assignments(assignments),
+                reduce_sizes=reduce_sizes,
                 compiled_baseline=compiled_baseline,
                 against=against,
                 against_entry=against_entry,
@@ -85,7 +90,7 @@ def _write_page(page: Path, reference: str, reports: dict[str, Report]) -> None:
 
     def read(path: str, *, is_reference: bool = False) -> Source | None:
         try:
-            return Source.from_path(path).as_reference() if is_reference else Source.from_path(path)
+            return Source.of_reference(path) if is_reference else Source.from_path(path)
         except KernelgateError:  # its report says why
             return None
 
@@ -102,7 +107,7 @@ def _last_output(log: str) -> str:
 
 
 def doctor() -> None:
-    """Show the device, its ceilings, the versions and the sandbox's layers. Exits with 1 if a worker would refuse to start."""
+    """Show the device, its ceilings, versions and the sandbox's layers. Exits with 1 if no worker could start."""
     from kernelgate.judge import Judge, missing_layers
     from kernelgate.judging.sanitizing import find_sanitizer
     from kernelgate.settings import JudgeSettings, validated

@@ -19,6 +19,10 @@ PASSED, FAILED, BAD_USAGE, OTHERWISE = 0, 1, 2, 3
 _COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow", "error": "yellow"}
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line, and nothing else.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Replace a size that the reference sets.")
+]
+ReduceSizes = Annotated[bool, typer.Option("--reduce-sizes", help="Shrink a peer's problem to sizes that fit.")]
 NoBench = Annotated[bool, typer.Option("--no-bench", help="Check BENCHMARKS without timing them.")]
 Entry = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="The entry point of the submission.")]
 

@@ -24,14 +24,18 @@ def connect(url: str | None) -> "Client":
 
 def register(
     name: Annotated[str, typer.Argument(help="The reference's name on the server.")],
-    reference: Annotated[str, typer.Argument(help="A Python file, or a folder or archive with a reference.py.")],
+    reference: Annotated[str, typer.Argument(help="A Python file, a folder or an archive; ours or a peer's.")],
+    assignments: output.Assignments = None,
+    reduce_sizes: output.ReduceSizes = False,
     no_wait: NoWait = False,
     as_json: output.AsJson = False,
     url: Url = None,
 ) -> None:
     """Store the next version of a reference, and wait for its screening. Exits with 2 if it is unusable."""
+    from kernelgate.formats.sizing import parse_assignments
+
     with connect(url) as client:
-        record = client.register(name, reference)
+        record = client.register(name, reference, set=parse_assignments(assignments), reduce_sizes=reduce_sizes)
         title = f"{record.name}@{record.version}"
         if not no_wait:
             with output.showing_progress(title) as progress:
