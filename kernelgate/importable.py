@@ -5,6 +5,7 @@ import contextlib
 import functools
 import importlib.util
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -31,6 +32,13 @@ class Bundle:
             if Path(file) not in self.files.values():  # as with a test module that pytest imported by its path
                 self._add_file(module.__name__.replace(".", "/") + ".py", Path(file))
         return f"import_module({module.__name__!r}).{name}"
+
+    def patched(self) -> Iterator[tuple[str, str, object]]:
+        """The module, name and present value of each constant or function that other code has replaced."""
+        for inside, path in self.files.items():
+            dotted = inside.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            if path.suffix == ".py" and (module := sys.modules.get(dotted)):
+                yield from ((dotted, name, vars(module)[name]) for name in _replaced(module, path))
 
     def write_to(self, folder: Path) -> None:
         Source("", {f"{LIBRARY}/{inside}": path.read_bytes() for inside, path in self.files.items()}).write_to(folder)
@@ -97,6 +105,42 @@ def _imports(path: Path, inside: str) -> Iterator[str]:
             elif isinstance(node, ast.ImportFrom):
                 start = [*(inside.split("/")[: -node.level] if node.level else []), *filter(None, [node.module])]
                 yield from (".".join([*start, alias.name]) for alias in node.names)
+
+
+def _replaced(module: ModuleType, path: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return
+    # What the file itself may set again or fill in, such as a cache, says nothing about patches.
+    bindings = Counter(_bound(tree))
+    for node in tree.body:
+        name, *others = [*_bound(node)] or [""]
+        if bindings[name] != 1 or name not in vars(module):
+            continue
+        value = vars(module)[name]
+        if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+            if (getattr(value, "__module__", None), getattr(value, "__qualname__", None)) != (module.__name__, name):
+                yield name
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value and not others:
+            with contextlib.suppress(ValueError, TypeError):
+                written = ast.literal_eval(node.value)
+                if not isinstance(written, dict | list | set) and repr(written) != repr(value):
+                    yield name
+
+
+def _bound(node: ast.AST) -> Iterator[str]:
+    """The module's names that a statement may set."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        yield node.name
+        yield from (name for inner in ast.walk(node) if isinstance(inner, ast.Global) for name in inner.names)
+        return
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name
+    for child in ast.iter_child_nodes(node):
+        yield from _bound(child)
 
 
 def locate(function: object, role: str) -> tuple[ModuleType, str]:

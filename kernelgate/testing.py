@@ -1,9 +1,12 @@
 """kernelgate in a test suite."""
 
 import contextlib
+import difflib
+import inspect
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -34,6 +37,7 @@ def assert_equivalent(reference: Code, kernel: Code, *, benchmark: bool = False,
     `DOMAIN`; without `make_inputs`, all of that comes from the function's own module.
     """
     __tracebackhide__ = True
+    _check_arguments(reference, kernel, options)
     definitions = {name: options.pop(name) for name in _DEFINITIONS if name in options}
     if definitions and not callable(reference):
         raise UsageError(f"{', '.join(definitions)} can be given only with a function as the reference")
@@ -59,6 +63,19 @@ def assert_equivalent(reference: Code, kernel: Code, *, benchmark: bool = False,
     return report
 
 
+def _check_arguments(reference: object, kernel: object, options: Mapping[str, Any]) -> None:
+    __tracebackhide__ = True
+    for role, code in (("reference", reference), ("kernel", kernel)):
+        if not (callable(code) or isinstance(code, str | os.PathLike)):
+            raise UsageError(f"the {role} must be a function or a path, and is a {type(code).__name__}")
+    known = [*_DEFINITIONS, *list(inspect.signature(local.verify).parameters)[2:]]
+    for name in (name for name in options if name not in known):
+        if name in ("atol", "rtol"):
+            raise UsageError(f"{name} is not needed, as rounding is allowed for; TOLERANCE is for an approximation")
+        close = difflib.get_close_matches(name.upper(), known, 1) or difflib.get_close_matches(name, known, 1)
+        raise UsageError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+
+
 def _title(code: Code) -> str:
     if not callable(code):
         return os.fspath(code)
@@ -78,7 +95,7 @@ def _write_reference(reference: Code, definitions: dict[str, Any], folder: Path)
     if absent := [name for name in ("make_inputs", "DOMAIN") if name not in lines]:
         raise UsageError(f"the reference needs {' and '.join(absent)}, as keywords or in its own module")
     # The caller's own module may be named `reference` too.
-    body = ["del sys.modules[__name__]", *(f"{name} = {value}" for name, value in lines.items())]
+    body = ["del sys.modules[__name__]", *(f"{name} = {value}" for name, value in lines.items()), *_patches(bundle)]
     return _write(folder / REFERENCE_FILE, body, bundle)
 
 
@@ -88,7 +105,18 @@ def _write_submission(kernel: Code, bundle: Bundle, folder: Path, options: dict[
     expression = bundle.expression(kernel, "the kernel")
     name = "forward_backward" if expression.endswith(".forward_backward") else "kernel"
     options["entry"] = f"{_ENTRY_MODULE}:{name}"
-    return _write(folder / f"{_ENTRY_MODULE}.py", [f"{name} = {expression}"], bundle)
+    return _write(folder / f"{_ENTRY_MODULE}.py", [f"{name} = {expression}", *_patches(bundle)], bundle)
+
+
+def _patches(bundle: Bundle) -> list[str]:
+    """Without these, a test that sets a block size or picks a code path would pass by checking the default."""
+    lines = []
+    for module, name, value in bundle.patched():
+        if value is None or type(value) in (bool, int, float, str):
+            lines.append(f"import_module({module!r}).{name} = {_literal(value, name, bundle)}")
+        else:
+            warnings.warn(f"{module}.{name} is patched, but the sandbox runs it as its file has it", stacklevel=4)
+    return lines
 
 
 def _write(file: Path, lines: list[str], bundle: Bundle) -> Path:

@@ -34,6 +34,20 @@ class Double(torch.autograd.Function):
         return x + x
 
 
+FACTOR = 2
+calls = 0
+
+
+def scales(x):
+    global calls
+    calls += 1
+    return x * FACTOR
+
+
+def delegates(x):
+    return double(x)
+
+
 compiled = torch.compile(double, backend="eager")
 INPUTS = {"make_inputs": vector, "DOMAIN": {"n": range(1, 100), "dtype": [torch.float32, torch.float16]}, "seed": 1}
 
@@ -63,6 +77,23 @@ def test_a_function_fails_with_its_smallest_case_and_its_own_line():
         assert_equivalent(double, raises, **INPUTS)
 
 
+@pytest.mark.filterwarnings("error:.*is patched")
+def test_a_patched_constant_is_checked_as_patched_on_either_side(monkeypatch):
+    scales(1)
+    assert_equivalent(double, scales, **INPUTS)
+    monkeypatch.setattr(sys.modules[__name__], "FACTOR", 3)
+    for sides in ((double, scales), (scales, double)):
+        with pytest.raises(AssertionError, match="wrong_value"):
+            assert_equivalent(*sides, **INPUTS)
+
+
+def test_a_patch_that_cannot_be_passed_on_is_a_warning(monkeypatch):
+    monkeypatch.setattr(sys.modules[__name__], "double", lambda x: x)
+    with pytest.warns(UserWarning, match=r"test_testing\.double is patched") as caught:
+        assert_equivalent(scales, delegates, **INPUTS)
+    assert caught[0].filename == __file__
+
+
 def test_installed_functions_need_no_files():
     assert assert_equivalent(torch.relu, torch.nn.functional.relu, **INPUTS).equivalence.bitwise == "holds"
 
@@ -74,6 +105,10 @@ def test_installed_functions_need_no_files():
         (double, double, {}, "needs make_inputs and DOMAIN"),
         (double, double, INPUTS | {"DOMAIN": {"n": [object()]}}, "DOMAIN holds <object"),
         ("reference.py", double, INPUTS, "only with a function"),
+        (torch.ones(2), torch.ones(2), {}, "the reference must be a function or a path, and is a Tensor"),
+        (double, double, INPUTS | {"atol": 1e-3}, "atol is not needed"),
+        (double, double, {"domain": {}}, "did you mean DOMAIN"),
+        (double, double, INPUTS | {"sead": 1}, "did you mean seed"),
     ],
 )
 def test_misuse_names_its_cause(reference, kernel, options, cause):
