@@ -67,6 +67,8 @@ def test_every_check_runs_and_the_replay_repeats_a_failure(check, repo, tmp_path
         ({}, ["triple"], 2, "no check is named triple"),
         ({}, ["--base", "absent"], 2, "absent is not a commit"),
         ({}, ["--base", "main"], 0, "no check is affected"),
+        ({}, ["--base", "HEAD"], 0, "nothing differs from HEAD"),
+        ({"named/a.py": REFERENCE}, ["--base", "main", "--references", "named"], 0, "named holds references, and is"),
         ({}, ["--ci"], 2, "GitHub Actions and GitLab CI"),
         ({}, ["--junit", "README.md/x"], 2, "cannot write"),
     ],
@@ -75,6 +77,11 @@ def test_exit_statuses(check, repo, files, arguments, status, words):
     repo.write(files)
     done = check(*arguments)
     assert done.returncode == status and words in done.stdout + done.stderr
+
+
+def test_below_the_file_it_says_where_to_run(check, repo):
+    done = check(folder=repo.folder / "kernels")
+    assert done.returncode == 2 and f"run this in {repo.folder}," in done.stderr
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import pytest
 
 from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats.source import Source
-from kernelgate_app.gate import config, loading, running, trees
+from kernelgate_app.gate import config, loading, running, trees, wording
 from kernelgate_app.gate.git import Repository
 from kernelgate_app.gate.results import Outcome, Result
 from kernelgate_app.gate.selection import Task, select
@@ -161,6 +161,15 @@ def test_named_references_inside_the_repository_come_from_the_base(repo):
         resolve("triple")
 
 
+def test_paths_that_match_no_file_are_named(changing):
+    paths = ["kernel/*.py", "kernels/*.cu", "kernels/d*.py", "**/double.py", "refs", "ref", "README.md", "README.md/*"]
+    outcome, _ = changing({TOML: CHECK + OTHER + f"paths = {paths}", "kernels/other.py": RIGHT})
+    (result,) = outcome.results
+    assert result.idle_paths == ["kernel/*.py", "kernels/*.cu", "ref", "README.md/*"]
+    result.report = report()
+    assert "in its paths, kernel/*.py matches no file" in wording.describe(outcome, result)
+
+
 def test_the_file_may_be_below_the_repositorys_top(tmp_path):
     repo = Repo(tmp_path / "whole")
     repo.start({f"sub/{path}": text for path, text in FILES.items()})
@@ -190,7 +199,7 @@ INTERPRETED = {"environment": report().environment.model_dump() | {"triton_inter
         (10, "different", {"rival": {"name": "", "verdict": "failed"}}, "passed", "submission does not pass"),
         (10, "absent", {}, "passed", "the submission is new"),
         (10, "unknown", {}, "passed", "no base commit"),
-        (10, "same", INTERPRETED, "passed", None),
+        (10, "same", INTERPRETED, "passed", "own files are unchanged"),
         (10, "different", timed(9, 9, 9) | {"verdict": "inconclusive"}, "inconclusive", None),
     ],
 )

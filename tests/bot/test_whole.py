@@ -114,5 +114,9 @@ def test_a_server_that_is_restarted_gates_a_pull_request_and_serves_the_action(r
         repo.write({"kernelgate.toml": CHECK + "hardware = 'absent'"})
         command = [KERNELGATE, "check", "--url", service.url]
         with running(command, cwd=repo.folder, env=service.environment, stderr=subprocess.PIPE) as job:
-            assert job.stderr.readline().startswith(b"double: ") and newest()["status"] == "queued"
+            assert job.stderr.readline().startswith(b"double: no worker on absent") and newest()["status"] == "queued"
         assert job.returncode != 0 and newest()["status"] == "cancelled"
+
+        stranger = service.environment | {"KERNELGATE_TOKEN": "kg_revoked"}
+        refused = subprocess.run(command, cwd=repo.folder, env=stranger, capture_output=True, text=True)
+        assert (refused.returncode, refused.stderr) == (2, "kernelgate: the token is not valid\n")

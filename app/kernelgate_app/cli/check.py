@@ -65,9 +65,12 @@ def check(
     change = repository.change(base, committed=ci) if base else Change(Folder(repository.folder))
     resolve = running.resolver(references, change, repository.folder)
     options = validated(Options, seed=seed, timeout=timeout, resolve=resolve)
+    if base and not change.paths and not (names or everything):
+        print(f"kernelgate: nothing differs from {base}; --all runs every check regardless", file=sys.stderr)
 
+    inside = running.references_inside(references, repository.folder)
     head = (job and job.head) or (change.head.sha if isinstance(change.head, Commit) else None)
-    outcome = Outcome.of(change, _select(change, names or [], everything, no_bench), head)
+    outcome = Outcome.of(change, _select(change, names or [], everything, no_bench, inside), head)
     outcome.references = references
     prepared = [loading.prepare(task, change) for task in outcome.selection.tasks]
     if url:
@@ -88,12 +91,16 @@ def check(
     raise typer.Exit(_exit_status(outcome, change))
 
 
-def _select(change: "Change", names: list[str], everything: bool, no_bench: bool) -> "Selection":
+def _select(
+    change: "Change", names: list[str], everything: bool, no_bench: bool, references: str | None
+) -> "Selection":
     from kernelgate_app.gate.selection import select
 
-    selection = select(change, everything=everything or bool(names))
+    selection = select(change, everything=everything or bool(names), references=inside)
     if not selection.is_configured:
-        raise UsageError(f"there is no kernelgate.toml in {Path.cwd()}")
+        above = next((folder for folder in Path.cwd().parents if (folder / "kernelgate.toml").is_file()), None)
+        hint = f"run this in {above}, which has one" if above else "`kernelgate init` writes one"
+        raise UsageError(f"there is no kernelgate.toml in {Path.cwd()}; {hint}")
     known = list(dict.fromkeys(task.check.name for task in selection.tasks))
     if not selection.problems and (unknown := [name for name in names if name not in known]):
         raise UsageError(f"no check is named {unknown[0]}; there are {', '.join(known)}")

@@ -87,9 +87,12 @@ class Check(BaseModel):
         return self.reference.rstrip("/") if self.reference.endswith((".py", "/")) else None
 
     def is_triggered_by(self, changed: Collection[str]) -> bool:
-        """A pattern that matches a folder matches all that it holds."""
-        patterns = [re.compile(rf"{_translate(pattern)}(/.*)?", re.DOTALL) for pattern in self.paths]
-        return touches(changed, self.submission) or any(p.fullmatch(path) for p in patterns for path in changed)
+        return touches(changed, self.submission) or any(matches(pattern, changed) for pattern in self.paths)
+
+
+def matches(pattern: str, paths: Collection[str]) -> bool:
+    """A pattern that matches a folder matches all that it holds."""
+    return any(map(re.compile(rf"{_translate(pattern)}(/.*)?", re.DOTALL).fullmatch, paths))
 
 
 def is_within(path: str, top: str) -> bool:

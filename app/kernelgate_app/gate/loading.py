@@ -8,10 +8,10 @@ from kernelgate.errors import BadFileError
 from kernelgate.formats.source import Source
 from kernelgate.report import Finding, Report
 from kernelgate_app.gate import trees
-from kernelgate_app.gate.config import CONFIG_FILE, Check
+from kernelgate_app.gate.config import CONFIG_FILE, Check, matches
 from kernelgate_app.gate.results import Result, Spot
 from kernelgate_app.gate.selection import Task
-from kernelgate_app.gate.trees import Change
+from kernelgate_app.gate.trees import Change, Tree
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def not_judged(check: Check, reason: str, at_fault: str = "service") -> Report:
 
 def prepare(task: Task, change: Change) -> tuple[Result, Job | None]:
     """With no job, the result already has its report."""
-    check, result = task.check, Result(task=task)
+    check, result = task.check, Result(task=task, idle_paths=_idle(task.check.paths, change.head))
     reference: Source | str = check.reference
     try:
         if check.reference_path is not None:
@@ -67,6 +67,13 @@ def prepare(task: Task, change: Change) -> tuple[Result, Job | None]:
     if result.earlier != "different" or not check.benchmark:
         return result, Job(check, reference, submission, None, None)
     return result, Job(check, reference, submission, rival, was.entry)
+
+
+def _idle(patterns: list[str], tree: Tree) -> list[str]:
+    """Those that match no file. A slip in one lets changes go by unchecked."""
+    tops = {pattern: re.sub(r"/?[^/]*[*?].*", "", pattern) or "." for pattern in patterns}
+    files = {top: tree.under(top) for top in set(tops.values())}
+    return [pattern for pattern, top in tops.items() if not matches(pattern, files[top])]
 
 
 def _unreadable(check: Check, error: BadFileError, change: Change) -> Report:

@@ -13,6 +13,11 @@ from kernelgate_app.gate.trees import Change
 
 State = Verdict | Literal["pending"]
 WORST_FIRST: tuple[State, ...] = ("failed", "error", "inconclusive", "pending", "passed")
+_NO_RIVAL = {
+    "unknown": "no base commit was given",
+    "absent": "the submission is new",
+    "same": "the submission's own files are unchanged",
+}
 
 
 class Spot(BaseModel):
@@ -25,6 +30,7 @@ class Result(BaseModel):
     # The submission where the change started: there is no base, it did not exist, it is the same, or it differs.
     earlier: Literal["unknown", "absent", "same", "different"] = "unknown"
     origins: dict[str, str] = {}  # the repository's path for each file of the submission
+    idle_paths: list[str] = []  # the check's `paths` that match no file
     entry_point: Spot | None = None
     submission_id: str | None = None  # on a server
     link: str | None = None
@@ -55,12 +61,11 @@ class Result(BaseModel):
         return self.speed_remark or describe_reason(self.report)
 
     def _speed(self, report: Report) -> tuple[Verdict, str | None]:
-        if (percent := self.task.check.max_slowdown_percent) is None or self.earlier == "same":
+        if (percent := self.task.check.max_slowdown_percent) is None:
             return "passed", None
         limit = f"max_slowdown_percent = {percent:g}"
         if self.earlier != "different":
-            lacking = "no base commit was given" if self.earlier == "unknown" else "the submission is new"
-            return "passed", f"{limit} does not apply, because {lacking}"
+            return "passed", f"{limit} does not apply, because {_NO_RIVAL[self.earlier]}"
         if report.rival and report.rival.verdict in ("failed", "inconclusive"):
             return "passed", f"{limit} does not apply, because the base commit's submission does not pass"
         # Were this a pass, any change could escape the limit by making itself impossible to time.

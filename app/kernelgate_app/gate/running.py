@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -24,16 +25,23 @@ Prepared = list[tuple[Result, Job | None]]
 ShowProgress = Callable[[str], AbstractContextManager[Callable[[Progress], None]]]
 
 
+def references_inside(where: str | None, root: Path) -> str | None:
+    """The repository's path for the folder of registered names, if it has one."""
+    where = where or os.environ.get("KERNELGATE_REFERENCES")
+    if not where or "://" in where:
+        return None
+    folder = Path(os.path.abspath(where))  # noqa: PTH100 (a link must not decide it)
+    return folder.relative_to(root).as_posix() if folder.is_relative_to(root) else None
+
+
 def resolver(where: str | None, change: Change, root: Path) -> named.Resolver:
     """For registered names. A folder inside the repository is read from the base, like every other reference."""
-    where = where or os.environ.get("KERNELGATE_REFERENCES")
-    base, folder = change.base, Path(os.path.abspath(where or "/"))  # noqa: PTH100 (a link must not decide it)
-    if base is None or not where or "://" in where or not folder.is_relative_to(root):
-        return named.resolver(where)
+    base, top = change.base, references_inside(where, root)
+    if base is None or top is None:
+        return named.resolver(where or os.environ.get("KERNELGATE_REFERENCES"))
 
     def from_the_base(title: str) -> Source:
         with tempfile.TemporaryDirectory() as copy:
-            top = folder.relative_to(root).as_posix()
             try:
                 source, origins = trees.load(base, top)
             except BadFileError as error:
@@ -100,9 +108,13 @@ def _submit(client: Client, result: Result, job: Job) -> None:
     try:
         record = client.submit(job.reference, job.submission, hardware=job.check.hardware, private=True, **job.options)
     except ServiceError as error:
+        if error.status == 401:  # the caller's slip, and the same for every check
+            raise
         result.report = not_judged(job.check, str(error), _culprit(error))
     else:
         result.submission_id, result.link = record.id, f"{client.url}/submissions/{record.id}"
+        if record.notice is not None:
+            print(f"{result.task.title}: {record.notice}", file=sys.stderr, flush=True)
 
 
 def _wait(client: Client, result: Result, showing: ShowProgress) -> None:

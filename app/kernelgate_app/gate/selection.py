@@ -41,7 +41,8 @@ class Selection(BaseModel):
     is_configured: bool = True
 
 
-def select(change: Change, *, everything: bool = False) -> Selection:
+def select(change: Change, *, everything: bool = False, references: str | None = None) -> Selection:
+    """`references` is the repository's folder of registered names."""
     selection = Selection()
     if change.base is None or change.start is None:
         checks = _read(change.head, CONFIG_FILE, selection.problems)
@@ -67,7 +68,9 @@ def select(change: Change, *, everything: bool = False) -> Selection:
         is_altered = _differs(check, before.get(check.name)) and _differs(check, required.get(check.name))
         if is_altered or touches(change.paths, check.reference_path):
             selection.tasks.append(Task(check=check, source="head", proposed=True))
-    selection.notices = list(_notices(change, rules or {}, before, after, selection.tasks))
+    if references is not None and touches(change.paths, references):
+        selection.notices.append(Notice(subject=references, text="holds references, and is changed"))
+    selection.notices += _notices(change, rules or {}, before, after, selection.tasks)
     return selection
 
 

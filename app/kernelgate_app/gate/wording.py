@@ -38,6 +38,7 @@ def describe(outcome: Outcome, result: Result) -> str:
     ]
     lines[0] += f": {result.task.check.submission} against {_reference(result)}"
     lines += filter(None, [result.speed_remark, elsewhere(result)])
+    lines += [f"in its paths, {pattern} matches no file" for pattern in result.idle_paths]
     lines += render(shown).split("\n")[1:]
     if report.verdict == "passed" and result.state != "passed":
         lines.append(f"  {'replay':<23}{outcome.replay(result, report.seed)}")
