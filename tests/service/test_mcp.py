@@ -11,7 +11,9 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
+from kernelgate.records import Leaderboard
 from kernelgate.report import Finding, Progress, Report
+from kernelgate_app.agents import tools
 from kernelgate_app.agents.tools import build_server
 from kernelgate_app.agents.wording import compact
 from tests.support.chat import SQUARES
@@ -61,10 +63,10 @@ def agent(service):
 
 
 def test_it_offers_five_tools_and_teaches_the_format(agent):
-    tools = {tool.name: tool for tool in agent.portal.call(agent.client.list_tools).tools}
-    assert list(tools) == ["verify", "scaffold", "references", "submit", "leaderboard"]
-    assert tools["verify"].input_schema["required"] == ["reference", "submission"]
-    assert [name for name, tool in tools.items() if not tool.annotations.read_only_hint] == ["submit"]
+    offered = {tool.name: tool for tool in agent.portal.call(agent.client.list_tools).tools}
+    assert list(offered) == ["verify", "scaffold", "references", "submit", "leaderboard"]
+    assert offered["verify"].input_schema["required"] == ["reference", "submission"]
+    assert [name for name, tool in offered.items() if not tool.annotations.read_only_hint] == ["submit"]
     assert "forward_backward" in agent.client.instructions
 
 
@@ -91,6 +93,27 @@ def test_submit_references_and_leaderboard_reach_the_server(agent, service, writ
     assert page == f"{service.url}/submissions"
     (row,) = agent.text("leaderboard", reference="for-agents@1").splitlines()[1:]
     assert (row.split()[0], row.split()[-1]) == ("1", submission_id)
+
+
+def test_a_leaderboard_shows_ties_and_what_was_interpreted():
+    usual = {"submission_id": "1", "user": "u", "filename": "k.py", "bitwise": False, "created_at": 0}
+    tied = usual | {"rank": 1, "tied": True, "speedup": {"value": 2, "low": 1.9, "high": 2.1}}
+    entries = [tied, usual | {"rank": None, "speedup": None, "interpreted": True}]
+    board = Leaderboard(name="double", version=1, hardware="cpu", all_hardware=["cpu"], entries=entries)
+    _, first, last = tools._describe_board(board).splitlines()
+    assert first.startswith("1 (tied)  2.00x") and last.startswith("-  interpreted")
+
+
+def test_submit_says_when_no_worker_has_the_hardware(service, write, monkeypatch):
+    monkeypatch.setattr(tools, "WORKER_WAIT_S", 0.1)
+    for name in ("KERNELGATE_URL", "KERNELGATE_TOKEN"):
+        monkeypatch.setenv(name, service.environment[name])
+    with connected(build_server()) as agent:
+        kernel = write("right.py", RIGHT)
+        text = agent.text("submit", is_error=True, reference="double", submission=kernel, hardware="for-no-agent")
+    (waiting,) = service.client.submissions(hardware="for-no-agent")
+    service.client.cancel(waiting.id)
+    assert waiting.id in text and "no worker on for-no-agent is alive" in text
 
 
 def test_a_registered_reference_can_be_read(agent, service):

@@ -1,5 +1,6 @@
 """The MCP server and its tools. Their docstrings and descriptions are what an agent reads."""
 
+import contextlib
 import inspect
 import logging
 import os
@@ -16,7 +17,7 @@ from kernelgate import local, named, scaffolding
 from kernelgate.client import Client
 from kernelgate.errors import KernelgateError, ServiceError, UsageError
 from kernelgate.formats.source import Source
-from kernelgate.records import Leaderboard, ReferenceRecord
+from kernelgate.records import Leaderboard, ReferenceRecord, SubmissionRecord
 from kernelgate.report import Level
 from kernelgate.settings import DEFAULT_TIMEOUT_S
 from kernelgate.text import describe_speedup
@@ -24,6 +25,7 @@ from kernelgate_app.agents.waiting import OnProgress, in_thread
 from kernelgate_app.agents.wording import SUBMISSION_FORMAT, clip, compact
 
 VERDICT_WAIT_S = 1800.0
+WORKER_WAIT_S = 30.0  # enough for one that is starting
 _REASON_CHARS, _SOURCE_CHARS = 300, 50_000
 _INSTRUCTIONS = f"""\
 kernelgate checks that a kernel or an explicit training step equals its PyTorch reference, and times it. Start from \
@@ -113,7 +115,7 @@ async def submit(
             queued = client.submit(reference, submission, entry=entry, hardware=hardware, benchmark=benchmark)
             page = f"{client.url}/submissions/{queued.id}"
             try:
-                report = client.wait(queued.id, timeout=VERDICT_WAIT_S, progress=progress).report
+                report = _wait_for_a_worker(client, queued, progress).report
             except (TimeoutError, ServiceError) as error:
                 raise ServiceError(f"it is stored at {page}, but has no verdict yet: {error}") from None
         if report is None:
@@ -129,13 +131,23 @@ async def leaderboard(
     hardware: Hardware = None,
     limit: Annotated[int, Field(ge=1, description="The most entries to show.")] = 10,
 ) -> str:
-    """List a registered reference's passed submissions, fastest first."""
+    """List each user's best passed submission, fastest first. Tied entries are not measurably apart."""
 
     def work(_: OnProgress) -> str:
         with Client() as client:
             return _describe_board(client.leaderboard(reference, hardware=hardware, limit=limit))
 
     return await _answer(context, work)
+
+
+def _wait_for_a_worker(client: Client, record: SubmissionRecord, progress: OnProgress) -> SubmissionRecord:
+    """Raises `TimeoutError`, and soon if no worker can take the job: the agent can then name other hardware."""
+    if record.notice is not None:
+        with contextlib.suppress(TimeoutError):
+            return client.wait(record.id, timeout=WORKER_WAIT_S, progress=progress)
+        if (notice := client.submission(record.id).notice) is not None:
+            raise TimeoutError(notice)
+    return client.wait(record.id, timeout=VERDICT_WAIT_S, progress=progress)
 
 
 def _refuse_other_servers(references: str | None) -> None:
@@ -163,8 +175,10 @@ def _describe_reference(record: ReferenceRecord) -> str:
 def _describe_board(board: Leaderboard) -> str:
     lines = [f"{board.name}@{board.version}" + (f" on {board.hardware}" if board.hardware else "")]
     for entry in board.entries:
-        speedup = describe_speedup(entry.speedup) if entry.speedup else "not timed"
-        lines.append(f"{entry.rank or '-'}  {speedup}  {entry.filename}  {entry.user}  {entry.submission_id}")
+        untimed = "interpreted, so not timed" if entry.interpreted else "not timed"
+        speedup = describe_speedup(entry.speedup) if entry.speedup else untimed
+        rank = f"{entry.rank or '-'}{' (tied)' if entry.tied else ''}"
+        lines.append(f"{rank}  {speedup}  {entry.filename}  {entry.user}  {entry.submission_id}")
     if not board.entries:
         lines.append("nothing has passed yet")
     if others := [name for name in board.all_hardware if name != board.hardware]:
