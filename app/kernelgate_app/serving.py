@@ -1,5 +1,6 @@
 """`kernelgate serve`: the server, and with no broker also a worker, which it keeps alive and stops."""
 
+import logging
 import os
 import signal
 import socket
@@ -23,6 +24,7 @@ from kernelgate_app.store import users
 WORKER_REFUSED = 2  # the exit status of a worker that restarting will not help
 _RESTART_PAUSE_S = 1.0
 _STOP_TIMEOUT_S = 15.0
+_SAFE_TOKEN_CHARS = 16
 
 
 def worker_command(*arguments: str) -> list[str]:
@@ -35,6 +37,11 @@ def serve(settings: ServiceSettings, host: str, port: int) -> int:
     logs.configure(settings, "server")
     listener = _listen(host, port)
     token = settings.admin_token.get_secret_value() if settings.admin_token else _stored_token(settings)
+    if len(token) < _SAFE_TOKEN_CHARS:
+        logging.getLogger(__name__).warning(
+            "KERNELGATE_ADMIN_TOKEN has under %d characters and can be guessed; `openssl rand -hex 24` makes one",
+            _SAFE_TOKEN_CHARS,
+        )
     app = create_app(settings, token)
     stopping: threading.Event = app.state.service.stopping
     # No access log: sign-in links carry a token.

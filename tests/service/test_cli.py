@@ -88,6 +88,7 @@ def test_the_commands_of_hosts_and_operators(service, write):
     assert "for h100: 1 queued" in service.cli("workers").stdout
     cancelled = service.cli("cancel", first.id, stranded.stdout.strip())
     assert (cancelled.returncode, cancelled.stdout) == (2, f"cancelled {stranded.stdout}")
+    assert f"{first.id} was not cancelled" in cancelled.stderr
     assert service.cli("disqualify", first.id, "--reason", "late").returncode == 0
     rows = service.cli("submissions", "--reference", "hosted").stdout.splitlines()[1:]
     assert [row.split()[6] for row in rows] == ["cancelled", "passed", "disqualified"]

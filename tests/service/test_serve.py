@@ -17,7 +17,7 @@ from kernelgate.report import Environment
 from kernelgate.sandbox.policy import BASELINE
 from kernelgate_app.config import ServiceSettings
 from kernelgate_worker.__main__ import require_isolation
-from tests.support.servers import KERNELGATE, descendants, is_running, running, serving, wait_for
+from tests.support.servers import KERNELGATE, descendants, is_running, running, serving, variables, wait_for
 from tests.support.snippets import DOUBLE, RIGHT
 
 SLOW = "import time\ndef kernel(x):\n    time.sleep(0.02)\n    return x * 2"
@@ -139,3 +139,12 @@ def test_a_gpu_worker_sees_only_its_own_gpu(tmp_path, monkeypatch, visible, chos
         wait_for(lambda: b"kernelgate_worker" in (process / "cmdline").read_bytes(), "the worker")
         given = wait_for((process / "environ").read_bytes, "its variables").decode().split("\0")
     assert {f"CUDA_VISIBLE_DEVICES={chosen}", "KERNELGATE_DEVICE=cuda"} <= set(given)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"), [(["serve", "--port", "0"], "can be guessed"), (["worker"], "takes only jobs from")]
+)
+def test_a_likely_slip_in_the_settings_is_the_first_thing_logged(tmp_path, arguments, words):
+    options = {"cwd": tmp_path, "env": variables(admin_token="..."), "stderr": subprocess.PIPE, "text": True}
+    with running([KERNELGATE, *arguments], **options) as process:
+        assert words in process.stderr.readline()

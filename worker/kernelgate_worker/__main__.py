@@ -77,6 +77,8 @@ def _describe(settings: ServiceSettings, environment: Environment) -> WorkerReco
 
 def run(settings: ServiceSettings, judge: Judge) -> None:
     database, celery = open_database(settings, settings.lease_seconds), make_celery(settings)
+    if not sys.argv[1:] and settings.database_url is None:  # in the wrong folder, it would idle without a word
+        log.warning("KERNELGATE_DATABASE_URL is not set, so this takes only jobs from %s", settings.data_dir.resolve())
     environment = judge.environment()
     require_isolation(settings, environment, software_folders(judge.settings.extra_folders))
     record = _describe(settings, environment)

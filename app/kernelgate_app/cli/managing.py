@@ -63,7 +63,7 @@ def cancel(ids: Annotated[list[str], typer.Argument(help="Submissions' ids.")], 
             except ServiceError as error:
                 if error.status not in (403, 404, 409):
                     raise
-                print(f"kernelgate: {error}", file=sys.stderr)
+                print(f"kernelgate: {submission_id} was not cancelled: {error}", file=sys.stderr)
                 refused = True
     raise typer.Exit(output.BAD_USAGE if refused else output.PASSED)
 
