@@ -92,7 +92,7 @@ def check(
 
 
 def _select(
-    change: "Change", names: list[str], everything: bool, no_bench: bool, references: str | None
+    change: "Change", names: list[str], everything: bool, no_bench: bool, inside: str | None
 ) -> "Selection":
     from kernelgate_app.gate.selection import select
 
