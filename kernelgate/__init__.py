@@ -9,11 +9,29 @@ if TYPE_CHECKING:
     from kernelgate.fusions import fusion
     from kernelgate.local import verify
     from kernelgate.report import Progress, Report
+    from kernelgate.suites.local import score_suite
 
-__all__ = ["Client", "KernelgateError", "Progress", "Report", "ServiceError", "UsageError", "fusion", "verify"]
+__all__ = [
+    "Client",
+    "KernelgateError",
+    "Progress",
+    "Report",
+    "ServiceError",
+    "UsageError",
+    "fusion",
+    "score_suite",
+    "verify",
+]
 
 # Imported on first use, so that a submission's `import kernelgate` costs nothing.
-_HOMES = {"Client": "client", "fusion": "fusions", "verify": "local", "Progress": "report", "Report": "report"}
+_HOMES = {
+    "Client": "client",
+    "fusion": "fusions",
+    "verify": "local",
+    "Progress": "report",
+    "Report": "report",
+    "score_suite": "suites.local",
+}
 
 
 def __getattr__(name: str) -> object:

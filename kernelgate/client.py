@@ -17,6 +17,9 @@ from kernelgate.formats import archives
 from kernelgate.formats.source import Source
 from kernelgate.records import Leaderboard, ReferenceRecord, SubmissionList, SubmissionRecord
 from kernelgate.report import Level, Progress, Verdict
+from kernelgate.suites import remote
+from kernelgate.suites.kernels import find_kernels
+from kernelgate.suites.problems import find_problems
 
 _POLL_S, _PROGRESS_POLL_S = 20.0, 0.5
 _BATCH_FILES, _BATCH_BYTES = 100, 2**19  # within the smallest upload limit that a server can have
@@ -38,6 +41,16 @@ class SubmitOptions(TypedDict, total=False):
     equivalence: Level | None
     timeout: float | None
     private: bool
+
+
+class RunOptions(TypedDict, total=False):
+    label: str | None
+    hardware: str | None
+    entry: str | None
+    benchmark: bool
+    timeout: float | None
+    private: bool
+    retry: bool
 
 
 class Filters(TypedDict, total=False):
@@ -194,6 +207,56 @@ class Client:
     def reinstate(self, submission_id: str) -> SubmissionRecord:
         return self._request(SubmissionRecord, "DELETE", _path("submissions", submission_id, "disqualification"))
 
+    def register_suite(
+        self,
+        name: str,
+        folder: str | os.PathLike[str],
+        *,
+        set: Mapping[str, object] | None = None,
+        reduce_sizes: bool = False,
+        exclude: Iterable[str] = (),
+        progress: Callable[[Progress], None] | None = None,
+    ) -> records.SuiteRecord:
+        """Store a folder of problems as the next version of the suite `name`, unless it equals the latest."""
+        problems = find_problems(folder, set, reduce_sizes, exclude)
+        return remote.Errand(self._server, self._patience, progress).register(name, problems)
+
+    def suites(self) -> list[records.SuiteRecord]:
+        """The latest version of each, without its problems."""
+        return self._request(records.SuiteList, "GET", "/suites").suites
+
+    def suite(self, suite: str) -> records.SuiteRecord:
+        return self._request(records.SuiteRecord, "GET", _path("suites", suite))
+
+    def score_suite(
+        self,
+        suite: str,
+        folder: str | os.PathLike[str],
+        *,
+        samples: int | None = None,
+        wait: bool = True,
+        progress: Callable[[Progress], None] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> records.RunRecord:
+        """Score a folder of kernels against `name` or `name@version`. What was judged before is not judged again."""
+        asked, found = _known(options, RunOptions), self.suite(suite)
+        kernels = find_kernels(folder, found.problems, samples)
+        asked.setdefault("label", Path(folder).resolve().name.encode(errors="replace").decode()[:100])
+        return remote.Errand(self._server, self._patience, progress).score(found, kernels, asked, wait)
+
+    def run(self, run_id: str) -> records.RunRecord:
+        return self._request(records.RunRecord, "GET", _path("runs", run_id))
+
+    def cancel_run(self, run_id: str) -> records.RunRecord:
+        return self._request(records.RunRecord, "POST", _path("runs", run_id, "cancel"))
+
+    def suite_leaderboard(
+        self, suite: str, *, hardware: str | None = None, limit: int | None = None, every: bool = False
+    ) -> records.SuiteLeaderboard:
+        """Each user's best run, or `every` run."""
+        query = _given({"hardware": hardware, "limit": limit, "every": every})
+        return self._request(records.SuiteLeaderboard, "GET", _path("suites", suite, "leaderboard"), params=query)
+
     def workers(self) -> records.Fleet:
         return self._request(records.Fleet, "GET", "/workers")
 
@@ -265,7 +328,7 @@ def _given(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _known(given: SubmitOptions | Filters, kind: type) -> dict[str, Any]:
+def _known(given: SubmitOptions | RunOptions | Filters, kind: type) -> dict[str, Any]:
     if unknown := given.keys() - kind.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     return _given(dict(given))

@@ -10,8 +10,13 @@ from kernelgate.report import Environment, Progress, Report, Screening, Speedup,
 Status = Literal["queued", "running", "done", "cancelled"]
 Role = Literal["admin", "maintainer", "submitter"]
 Selection = Literal["all", "passed", "best"]
+# Of a kernel or a problem in a suite. A problem takes the earliest of these that one of its kernels has.
+Outcome = Literal["passed", "pending", "inconclusive", "error", "disqualified", "failed", "cancelled", "missing"]
 
 MOST_IN_BATCH = 1000
+MOST_PROBLEMS, MOST_KERNELS = 2000, 50_000  # of a suite, and of one run
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+NAME_RULE = "1 to 64 letters, digits, '_', '.' or '-', starting with a letter or digit"
 
 
 class ReferenceRecord(BaseModel):
@@ -85,6 +90,79 @@ class Leaderboard(BaseModel):
     hardware: str | None  # None while nothing has passed
     all_hardware: list[str]
     entries: list[LeaderboardEntry]
+
+
+class ProblemRecord(BaseModel):
+    name: str
+    alias: str | None  # the name by which a peer's solutions know it
+    reference: str
+    screening: Screening | None
+
+
+class SuiteRecord(BaseModel):
+    name: str
+    version: int
+    created_at: datetime
+    size: int
+    problems: list[ProblemRecord] = []  # left out of lists
+
+
+class SuiteList(BaseModel):
+    suites: list[SuiteRecord]
+
+
+class KernelResult(BaseModel):
+    number: int  # its place among the run's kernels
+    filename: str
+    outcome: Outcome
+    speedup: Speedup | None = None
+    finding: str | None = None  # the kind of its first
+    submission_id: str | None = None
+
+
+class ProblemResult(BaseModel):
+    name: str
+    reference: str | None = None  # None without a server
+    outcome: Outcome
+    speedup: Speedup | None
+    kernels: list[KernelResult]  # best first
+
+
+class Score(BaseModel):
+    size: int  # the suite's problems
+    samples: int  # the most kernels that one problem has
+    outcomes: dict[Outcome, int]  # of problems
+    timed: int  # problems that passed with a speed-up
+    fast_p: dict[str, float]
+    geomean: float  # over all problems, each counted as at least 1
+    geomean_of_timed: float | None
+
+
+class Scorecard(BaseModel):
+    suite: str
+    label: str
+    hardware: str
+    score: Score
+    problems: list[ProblemResult] = []  # left out of leaderboards
+
+
+class RunRecord(Scorecard):
+    id: str
+    user: str
+    private: bool
+    created_at: datetime
+    kernels: int
+    unfinished: int
+    unsent: int  # of the unfinished, those whose file the server lacks
+    rank: int | None = None  # on a leaderboard, once it is finished
+
+
+class SuiteLeaderboard(BaseModel):
+    name: str
+    version: int
+    hardware: str | None  # None while it has no run
+    all_hardware: list[str]
+    entries: list[RunRecord]
 
 
 class UserRecord(BaseModel):

@@ -7,10 +7,10 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from kernelgate.errors import UsageError
+from kernelgate.records import NAME_PATTERN, NAME_RULE
 from kernelgate.settings import DEFAULT_TIMEOUT_S, Timeout
 
-NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
-NAME_RULE = "1 to 64 letters, digits, '_', '.' or '-', starting with a letter or digit"
+__all__ = ["NAME_PATTERN", "NAME_RULE", "ServiceSettings"]
 
 
 class ServiceSettings(BaseSettings):

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.xdist_group("desk")
 
 LEVELS = ["anyone", "public", "submitter", "owner", "maintainer", "admin"]
 UPLOAD = {"files": {"file": ("k.py", "x = 1")}}
-# The least that each route needs, and its status then. The submissions and the token in paths are the owner's.
+# The least that each route needs, and its status then. The submissions, run and token in paths are the owner's.
 ROUTES = {
     "GET /healthz": ("anyone", 200),
     "GET /readyz": ("anyone", 200),
@@ -35,6 +35,14 @@ ROUTES = {
     "POST /api/v1/submissions/{submission_id}/cancel": ("owner", 409),
     "PUT /api/v1/submissions/{submission_id}/disqualification": ("maintainer", 200),
     "DELETE /api/v1/submissions/{submission_id}/disqualification": ("maintainer", 200),
+    "POST /api/v1/suites": ("maintainer", 200),
+    "GET /api/v1/suites": ("public", 200),
+    "GET /api/v1/suites/{name}": ("public", 200),
+    "GET /api/v1/suites/{name}/leaderboard": ("public", 200),
+    "POST /api/v1/suites/{name}/runs": ("submitter", 201),
+    "GET /api/v1/runs/{run_id}": ("public", 200),
+    "PUT /api/v1/runs/{run_id}/kernels/{number}": ("owner or nobody", 200),
+    "POST /api/v1/runs/{run_id}/cancel": ("owner", 200),
     "POST /api/v1/tokens": ("submitter", 201),
     "GET /api/v1/tokens": ("submitter", 200),
     "DELETE /api/v1/tokens/{token_id}": ("owner or admin", 200),
@@ -54,7 +62,12 @@ def test_every_route_against_every_role(desk, ref, public):
     owner = desk.user("owner")
     desk.admin.register(ref, code("x = 2"))
     names = {"submission_id": desk.judged(owner, ref), "token_id": owner.create_token().id}
+    suite, run = desk.suite_and_run(owner, ref)
+    names |= {"run_id": run["id"], "number": 0}
     bodies = {
+        "POST /api/v1/suites": {"json": suite},
+        "POST /api/v1/suites/{name}/runs": {"json": run["request"] | {"label": "another"}},
+        "PUT /api/v1/runs/{run_id}/kernels/{number}": UPLOAD,
         "POST /api/v1/references": {"data": {"name": ref}, "files": {"file": ("r.py", "x = 2")}},
         "POST /api/v1/submissions": {"data": {"reference": ref}, **UPLOAD},
         "POST /api/v1/submissions/batch": {"data": {"reference": ref}, **UPLOAD},

@@ -14,7 +14,15 @@ CONFIG = """
 values = ["known", "known@1", "other"]
 [dictionaries.ids]
 values = {ids}
+[dictionaries.runs]
+values = {runs}
+[dictionaries.problems]
+values = ["p"]
 [parameters]
+"path.run_id" = {{ dictionary = "runs", probability = 0.5 }}
+"body.kernels[*].problem" = {{ dictionary = "problems", probability = 0.9 }}
+"body.problems[*].reference" = {{ dictionary = "names", probability = 0.9 }}
+"body.hardware" = {{ dictionary = "names", probability = 0.5 }}
 "path.name" = {{ dictionary = "names", probability = 0.5 }}
 "query.reference" = {{ dictionary = "names", probability = 0.5 }}
 "body.reference" = {{ dictionary = "names", probability = 0.5 }}
@@ -32,7 +40,8 @@ def test_no_generated_request_gets_a_server_error(tmp_path, monkeypatch, postgre
         ids = [desk.judged(desk.user("other"), "known", verdict, (2, 1, 3)) for verdict in ("passed", "failed")]
         desk.admin.register("known", code("x = 2"))
         ids.append(desk.admin.submit("known", code()).id)
-        (tmp_path / "schemathesis.toml").write_text(CONFIG.format(ids=ids))
+        _, run = desk.suite_and_run(desk.user("other"), "known")
+        (tmp_path / "schemathesis.toml").write_text(CONFIG.format(ids=ids, runs=[run["id"]]))
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{desk.url}/openapi.json", "--no-color"]
         command += ["--header", f"Authorization: {desk.http.headers['authorization']}", "--seed", "1"]
         command += ["--checks", "not_a_server_error,response_schema_conformance", "--max-examples", "40"]

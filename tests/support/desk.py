@@ -69,6 +69,15 @@ class Desk:
         assert self.finish(claim, *arguments, **fields)
         return queued.id
 
+    def suite_and_run(self, client, name):
+        """A suite of the reference of that name, and a run that awaits `code()`. Gives what asked for each."""
+        suite = {"name": name, "problems": [{"name": "p", "reference": name}]}
+        self.http.post("/api/v1/suites", json=suite).raise_for_status()
+        kernels = [{"problem": "p", "filename": "k.py", "digest": code().digest}]
+        request = {"label": "first", "hardware": "elsewhere", "kernels": kernels}
+        run = self.http.post(f"/api/v1/suites/{name}/runs", json=request, headers=client.headers).json()
+        return suite, {"id": run["id"], "request": request}
+
     def clear_queue(self):
         for status in jobs.UNFINISHED:
             for record in self.admin.submissions(status=status):

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import secrets
 import socket
 import threading
 
@@ -13,7 +14,7 @@ from kernelgate.formats.source import Source
 from kernelgate.settings import Options
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.server import create_app
-from kernelgate_app.store import references, results, submissions, users
+from kernelgate_app.store import references, results, runs, submissions, suites, users
 from kernelgate_app.store.jobs import Claim
 from kernelgate_app.store.models import Submission
 from tests.support.browser import browser, page  # noqa: F401
@@ -47,6 +48,21 @@ class Site:
         if report is not None:
             self.finish(row.id, report)
         return row.id
+
+    def add_run(self, report=None, label=None, suite="pair", problem="first", **more):
+        """The id of a run with one kernel, for a suite of two problems."""
+        source = Source.from_bytes("first.py", KERNEL + f"# {secrets.token_hex()}".encode())
+        kernels = [{"problem": problem, "filename": f"{problem}.py", "digest": source.digest}]
+        listed = [{"name": name, "reference": "double"} for name in (problem, "second")]
+        request = runs.RunRequest(label=label or "model", hardware="cpu-a", kernels=kernels, **more)
+        with self.database.begin() as session:
+            admin, owner = users.find(session, "admin"), users.find(session, "owner")
+            version, _ = suites.register(session, admin, suites.SuiteRequest(name=suite, problems=listed))
+            run, _ = runs.start(session, owner, version, request)
+            queued, _ = runs.supply(session, owner, run, 0, source)
+        if report is not None:
+            self.finish(queued.id, report)
+        return run.id
 
     def change(self, id, **columns):
         with self.database.begin() as session:

@@ -22,6 +22,9 @@ PAGES = {
     "/submissions": "reader",
     "/submissions/{submission_id}": "reader",
     "/compare": "reader",
+    "/suites": "reader",
+    "/suites/{name}": "reader",
+    "/runs/{run_id}": "reader",
     "/references/{name}": "reader",
     "/references/{name}/badge.svg": "reader",
     "/references/{name}/starter.py": "stranger",
@@ -37,6 +40,7 @@ FORMS = {
     "/tokens": "stranger",
     "/compare": "owner",
     "/submissions/{submission_id}/cancel": "owner",
+    "/runs/{run_id}/cancel": "owner",
     "/tokens/{token_id}/revoke": "owner",
     "/register": "maintainer",
     "/submissions/{submission_id}/disqualify": "maintainer",
@@ -56,7 +60,7 @@ def status_for(user, least, success):
 def form_for(site, route):
     """A request that would succeed, on rows of its own."""
     id = site.add(None if route.endswith("cancel") else samples.passed())
-    path = route.format(submission_id=id, token_id=site.new_token("owner").id)
+    path = route.format(submission_id=id, token_id=site.new_token("owner").id, run_id=site.add_run())
     return path, {"reference": "double", "name": "other", "code": "x = 1", "reason": "why", "id": id, "against": id}
 
 
@@ -72,10 +76,11 @@ def test_the_tables_name_every_route():
 def test_each_page_shows_a_role_only_what_it_may_see(site, judged, monkeypatch, user, is_public):
     monkeypatch.setattr(site.settings, "public", is_public)
     client, seen = site.client(user), ""
+    run_id = site.add_run(samples.failed("quoted-secret"), suite="double")
     for route, least in PAGES.items():
         least = (None if is_public else "stranger") if least == "reader" else least
         for id in judged if "{submission_id}" in route else [""]:
-            response = client.get(route.format(submission_id=id, name="double"), params={"id": judged})
+            response = client.get(route.format(submission_id=id, name="double", run_id=run_id), params={"id": judged})
             assert response.status_code == status_for(user, least, 200), route
             assert "unsafe" not in (policy := response.headers["content-security-policy"])
             assert policy.startswith("default-src 'none'")

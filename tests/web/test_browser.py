@@ -35,7 +35,8 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(site, page):
     site.sign_in(page, "admin")
     reports = [f"/submissions/{id}" for id in (good, bad, waiting, ruled)]
     others = [f"/references/{'h' * 64}", f"/compare?id={good}&id={bad}", "/", "/submissions", "/tokens"]
-    for path in reports + others:
+    run = site.add_run(samples.passed(), label=MARKUP, suite="s" * 64, problem=MARKUP + "w" * 100)
+    for path in [*reports, *others, f"/suites/{'s' * 64}", f"/runs/{run}"]:
         assert page.goto(site.url + path).status == 200
         assert_only_text(page)
 

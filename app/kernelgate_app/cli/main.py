@@ -5,7 +5,7 @@ import sys
 import typer
 
 from kernelgate.errors import KernelgateError, ServiceError, UsageError
-from kernelgate_app.cli import agents, check, local, managing, output, remote, scaffolding, service, starting
+from kernelgate_app.cli import agents, check, local, managing, output, remote, scaffolding, service, starting, suites
 
 app = typer.Typer(
     help="Check that a kernel equals its PyTorch reference, and how much faster it is.",
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(suites.commands, name="suite")
 app.add_typer(managing.tokens, name="token")
 app.add_typer(managing.users, name="user")
 for command in (

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, aliased
 from kernelgate.records import Disqualification, Rejudging, Selection
 from kernelgate.report import printable
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import references, standings, submissions, users
+from kernelgate_app.store import references, runs, standings, submissions, users
 from kernelgate_app.store.models import Best, ReferenceVersion, Submission, User, now
 
 MOST_REJUDGED = 10_000
@@ -78,3 +78,4 @@ def _rule(session: Session, submission: Submission, ruling: Disqualification | N
     submission.disqualification = ruling.model_dump(mode="json") if ruling else None
     if submission.hardware is not None:
         standings.rebuild(session, submission.reference_id, submission.hardware, submission.user_id)
+    runs.forget_scores(session, submission)

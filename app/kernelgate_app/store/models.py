@@ -198,6 +198,75 @@ class Milestone(Base):
     submission_id: Mapped[str] = mapped_column(ForeignKey("submissions.id"))
 
 
+class Suite(Base):
+    """One version of a list of problems. It never changes."""
+
+    __tablename__ = "suites"
+    __table_args__ = (UniqueConstraint("name", "version"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(String(64))
+    version: Mapped[int]
+    digest: Mapped[str] = mapped_column(String(64))  # of its problems' names and files
+    size: Mapped[int]
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+class SuiteProblem(Base):
+    __tablename__ = "suite_problems"
+    __table_args__ = (Index("ix_suite_problems_reference", "reference_id"),)
+
+    suite_id: Mapped[int] = mapped_column(ForeignKey("suites.id"), primary_key=True)
+    place: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(String(200))
+    alias: Mapped[str | None] = mapped_column(String(200))
+    reference_id: Mapped[int] = mapped_column(ForeignKey("reference_versions.id"))
+
+    reference: Mapped[ReferenceVersion] = relationship(lazy="joined", innerjoin=True)
+
+
+class Run(Base):
+    """One user's kernels for one suite version, on one hardware."""
+
+    __tablename__ = "runs"
+    __table_args__ = (Index("ix_runs_board", "suite_id", "hardware"),)
+
+    id: Mapped[str] = mapped_column(String(32), primary_key=True)
+    fingerprint: Mapped[str] = mapped_column(String(64), unique=True)  # the same request finds the same run
+    suite_id: Mapped[int] = mapped_column(ForeignKey("suites.id"))
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    label: Mapped[str] = mapped_column(String(100))
+    hardware: Mapped[str] = mapped_column(String(64))
+    entry: Mapped[str | None] = mapped_column(String(200))
+    benchmark: Mapped[bool]
+    timeout: Mapped[float | None]
+    private: Mapped[bool]
+    kernels: Mapped[int]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    score: Mapped[Document | None]  # kept once nothing is unfinished, so that a leaderboard reads one row a run
+    revision: Mapped[int] = mapped_column(default=0)  # the fence: a score worked out before a change is not kept
+
+    suite: Mapped[Suite] = relationship(lazy="joined", innerjoin=True)
+    user: Mapped[User] = relationship(lazy="joined", innerjoin=True)
+
+
+class RunKernel(Base):
+    __tablename__ = "run_kernels"
+    __table_args__ = (Index("ix_run_kernels_submission", "submission_id"),)
+
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    place: Mapped[int]  # its problem's, in the suite
+    filename: Mapped[str] = mapped_column(String(200))
+    digest: Mapped[str | None] = mapped_column(String(64))  # None: the file is no source code, and has failed
+    submission_id: Mapped[str | None] = mapped_column(ForeignKey("submissions.id"))
+
+
 class Turn(Base):
     """When workers of one hardware last took a job from one sender."""
 

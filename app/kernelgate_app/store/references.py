@@ -17,6 +17,7 @@ from kernelgate_app.store.database import insert_if_new
 from kernelgate_app.store.models import ReferenceVersion, User
 
 MOST_LISTED = 10_000
+TITLE_PATTERN = rf"({NAME_PATTERN})(?:@([0-9]{{1,9}}))?"
 _LISTED = ReferenceVersion.unlisted_as.is_(None)
 _LATEST = select(ReferenceVersion).filter_by(name=bindparam("name")).order_by(ReferenceVersion.version.desc()).limit(1)
 
@@ -53,7 +54,7 @@ def _latest(session: Session, name: str) -> ReferenceVersion | None:
 
 def resolve(session: Session, title: str, version: int | None = None) -> ReferenceVersion:
     """`title` is `name` or `name@version`."""
-    if not (parts := re.fullmatch(rf"({NAME_PATTERN})(?:@([0-9]{{1,9}}))?", title)):
+    if not (parts := re.fullmatch(TITLE_PATTERN, title)):
         raise RefusedError(404, f"{title[:80]!r} is not a reference's name or name@version")
     name, version = parts[1], int(parts[2]) if parts[2] else version
     if (latest := _latest(session, name)) is None:

@@ -11,7 +11,7 @@ MOST_BYTES = 256 * 1024
 _MOST_SHOWN_CHARS = 300
 _SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE", "FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE")
 _VERIFIER_NAMES = {*_SETTINGS, "DOMAIN", "BENCHMARKS", "make_inputs", "make_module_args", "valid", "check"}
-_HEADER = '"""A submission for {title}. It starts as the reference\'s own code: make `kernel` faster."""\n\n'
+_HEADER = '"""A submission for {title}. It starts as the reference\'s own code: make `{entry}` faster."""\n\n'
 _parsing = threading.Lock()  # neither the warning filters nor Python 3.11's parser can be shared by threads
 
 
@@ -21,11 +21,28 @@ class Outline:
     benchmarks: list[str] = field(default_factory=list)
     settings: list[tuple[str, str]] = field(default_factory=list)
     starter: str | None = None
+    tests: list[str] = field(default_factory=list)
+    format: str | None = None  # a peer's name
+    entry: str = "kernel"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a format calls the function and its replacement, and the names that only a verifier reads."""
+
+    format: str | None
+    function: str
+    entry: str
+    harness: frozenset[str]
+
+
+OURS = Dialect(None, "reference", "kernel", frozenset(_VERIFIER_NAMES))
+KERNELBENCH = Dialect("KernelBench", "Model", "ModelNew", frozenset({"get_inputs", "get_init_inputs"}))
 
 
 @functools.lru_cache(maxsize=32)
-def outline(title: str, source: bytes) -> Outline:
-    """Empty for a file that is too long, or that does not parse."""
+def outline(title: str, source: bytes, dialect: Dialect | None = None) -> Outline:
+    """Empty for a file that is too long, or that does not parse. Ours and KernelBench's are told from the text."""
     if len(source) > MOST_BYTES:
         return Outline()
     try:
@@ -38,11 +55,19 @@ def outline(title: str, source: bytes) -> Outline:
             if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
             for name in _bound(statement)
         }
+        defined = {name for statement in statements for name in _bound(statement)}
+        if dialect is None:
+            dialect = KERNELBENCH if "reference" not in defined and {"Model", "get_inputs"} <= defined else OURS
+        sizes = _sizes(statements) if dialect is KERNELBENCH else []
         return Outline(
-            domain=_domain(values["DOMAIN"]) if "DOMAIN" in values else [],
+            format=dialect.format,
+            entry=dialect.entry,
+            domain=_domain(values["DOMAIN"]) if "DOMAIN" in values else sizes,
             benchmarks=_benchmarks(values["BENCHMARKS"]) if "BENCHMARKS" in values else [],
             settings=[(name, _shown(values[name])) for name in _SETTINGS if name in values],
-            starter=_starter(title, code, statements),
+            starter=_starter(title, code, statements, dialect)
+            if dialect.function in defined and dialect.entry not in defined - {dialect.function}
+            else None,
         )
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # the parser's own stack overflows as MemoryError
         return Outline()
@@ -86,6 +111,12 @@ def _domain(node: ast.expr) -> list[tuple[str, str]]:
     return _pairs(node) or [("DOMAIN", _shown(node))]
 
 
+def _sizes(statements: list[ast.stmt]) -> list[tuple[str, str]]:
+    """KernelBench's globals, as in `height = width = 64` and `rows, cols = 3, 4`."""
+    assigned = [each for each in statements if isinstance(each, ast.Assign) and not _bound(each) & set(_SETTINGS)]
+    return [(", ".join(map(_shown, each.targets)), _shown(each.value)) for each in assigned]
+
+
 def _benchmarks(node: ast.expr) -> list[str]:
     points = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
     return [" ".join(f"{key}={value}" for key, value in _pairs(point)) or _shown(point) for point in points]
@@ -95,25 +126,25 @@ def _mentioned(statements: list[ast.stmt]) -> set[str]:
     return {node.id for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)}
 
 
-def _starter(title: str, code: str, statements: list[ast.stmt]) -> str | None:
+def _starter(title: str, code: str, statements: list[ast.stmt], dialect: Dialect) -> str:
     """The reference without what only the verifier reads, under the name that a submission needs."""
-    defined = {name for statement in statements for name in _bound(statement)}
-    if "reference" not in defined or "kernel" in defined:
-        return None
-    unwanted = _VERIFIER_NAMES
+    function, entry, unwanted = dialect.function, dialect.entry, dialect.harness
     while needed := unwanted & _mentioned(kept := [each for each in statements if not _bound(each) & unwanted]):
         unwanted = unwanted - needed
     if isinstance(first := kept[0], ast.Expr) and isinstance(first.value, ast.Constant):
         kept = kept[1:]  # the docstring
     lines = code.split("\n")
-    is_used_by_name = "reference" in _mentioned(kept)
-    for statement in kept:
-        if _bound(statement) == {"reference"} and not is_used_by_name:
-            lines[statement.lineno - 1] = lines[statement.lineno - 1].replace("reference", "kernel", 1)
+    is_used_by_name = function in _mentioned(kept) and dialect is OURS
+    if dialect is not OURS:  # also in `super(Model, self)`
+        lines = [re.sub(rf"(?<![\w.]){function}\b", entry, line) for line in lines]
+    elif not is_used_by_name:
+        for statement in (each for each in kept if _bound(each) == {function}):
+            lines[statement.lineno - 1] = lines[statement.lineno - 1].replace(function, entry, 1)
     dropped = _line_numbers(statements) - _line_numbers(kept)
     body = "\n".join(line for number, line in enumerate(lines, 1) if number not in dropped).strip()
-    ending = "\n\n\nkernel = reference\n" if is_used_by_name else "\n"
-    return _HEADER.format(title=title) + re.sub(r"(?<!\n)\n{4,}(?=def |class |@)", "\n\n\n", body) + ending
+    ending = f"\n\n\n{entry} = {function}\n" if is_used_by_name else "\n"
+    header = _HEADER.format(title=title, entry=entry)
+    return header + re.sub(r"(?<!\n)\n{4,}(?=def |class |@)", "\n\n\n", body) + ending
 
 
 def _line_numbers(statements: list[ast.stmt]) -> set[int]:

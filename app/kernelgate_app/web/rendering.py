@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from kernelgate import text
+from kernelgate.suites import scores
 from kernelgate_app.web import phrases
 
 STATIC = Path(__file__).parent / "static"
@@ -28,7 +29,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(text=text, say=phrases, asset=asset, stylesheets=STYLESHEETS, script=SCRIPT)
+_templates.globals.update(text=text, say=phrases, scores=scores, asset=asset, stylesheets=STYLESHEETS, script=SCRIPT)
 
 
 def render(template: str, /, **values: Any) -> str:

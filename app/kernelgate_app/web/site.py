@@ -5,9 +5,9 @@ from fastapi.staticfiles import StaticFiles
 
 from kernelgate_app.api import problems
 from kernelgate_app.web import rendering, responses
-from kernelgate_app.web.pages import accounts, api_docs, comparison, overview, references, submissions, uploads
+from kernelgate_app.web.pages import accounts, api_docs, comparison, overview, references, submissions, suites, uploads
 
-PAGES = (overview, references, submissions, comparison, uploads, accounts, api_docs)
+PAGES = (overview, references, suites, submissions, comparison, uploads, accounts, api_docs)
 
 
 def install(app: FastAPI) -> None:

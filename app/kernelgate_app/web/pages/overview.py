@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate_app.store import jobs, leaderboards, listing, references, workers
+from kernelgate_app.store import jobs, leaderboards, listing, references, suites, workers
 from kernelgate_app.store.listing import Filters
 from kernelgate_app.web.access import Reader
 from kernelgate_app.web.listings import listings
@@ -31,6 +31,10 @@ def overview(visit: Reader, q: str = "") -> Response:
     with visit.service.reading() as session:
         registered = references.latest_versions(session)
         matching = [row for row in registered if q.strip().lower() in row.name.lower()]
+        all_suites = suites.latest_versions(session)
+        if not q.strip():  # a suite's hundreds of problems would bury the other references
+            prefixes = tuple(f"{suite.name}." for suite in all_suites)
+            matching = [row for row in matching if not row.name.startswith(prefixes)]
         shown = matching[:MOST_REFERENCES]
         running, queued, recent = (
             listing.page(session, visit.user, Filters.model_validate({"status": status}), limit=limit).submissions
@@ -44,6 +48,7 @@ def overview(visit: Reader, q: str = "") -> Response:
             registered=len(registered),
             matching=len(matching),
             references=shown,
+            suites=all_suites[:MOST_REFERENCES],
             fastest=leaderboards.fastest(session, shown),
             recent=recent,
             waiting=[*running, *queued][:MOST_WAITING],

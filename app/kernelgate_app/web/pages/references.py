@@ -11,7 +11,7 @@ from kernelgate.records import LeaderboardEntry
 from kernelgate.report import Report, Timing
 from kernelgate_app.api.parameters import Version
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import leaderboards, references, sources, submissions
+from kernelgate_app.store import leaderboards, references, sources, submissions, suites
 from kernelgate_app.store.models import ReferenceVersion, now
 from kernelgate_app.web import phrases, rendering
 from kernelgate_app.web.access import Member, Reader
@@ -19,7 +19,7 @@ from kernelgate_app.web.charts import plots
 from kernelgate_app.web.charts.plots import Mark, Plot
 from kernelgate_app.web.charts.scales import Scale
 from kernelgate_app.web.listings import listings
-from kernelgate_app.web.outline import outline
+from kernelgate_app.web.peers import outline_of
 from kernelgate_app.web.responses import HEADERS, download, page
 
 MOST_VERSIONS, MOST_RECORDS, ENTRIES_ON_ROOFLINE = 20, 200, 4
@@ -62,7 +62,8 @@ def reference(
             timings=timings,
             benchmark=benchmark,
             source=source and listings(source, "L", [REFERENCE_FILE]),
-            outline=source and outline(row.title, source.files[REFERENCE_FILE]),
+            outline=source and outline_of(source),
+            suite=suites.holding(session, row),
         )
 
 
@@ -97,7 +98,7 @@ def starter(visit: Member, name: str) -> Response:
     with visit.service.reading() as session:
         row = references.resolve(session, name)
         source = sources.load(session, row.digest, row.title)
-    if (code := outline(row.title, source.files[REFERENCE_FILE]).starter) is None:
+    if (code := outline_of(source).starter) is None:
         raise RefusedError(404, f"no starter file can be made from the text of {row.title}")
     return download("kernel.py", code.encode())
 

@@ -63,6 +63,8 @@ class Draft:
         if (self.file is None) == (self.given("code") is None):
             raise RefusedError(422, "choose a file or paste code" + (", not both" if self.file else ""))
         pasted = io.BytesIO(self.typed["code"].encode(errors="replace"))
+        if self.typed["code"].lstrip().startswith("{"):  # no module starts so, and a peer's solution does
+            usual_name = "pasted.json"
         upload = self.file or UploadFile(pasted, filename=self.given("filename") or usual_name)
         upload.file.seek(0)
         return upload
