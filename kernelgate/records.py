@@ -104,6 +104,7 @@ class SuiteRecord(BaseModel):
     version: int
     created_at: datetime
     size: int
+    adjusted: int  # problems with `--set` or `--reduce-sizes`
     problems: list[ProblemRecord] = []  # left out of lists
 
 
@@ -140,6 +141,7 @@ class Score(BaseModel):
 
 class Scorecard(BaseModel):
     suite: str
+    adjusted: int  # as of the suite
     label: str
     hardware: str
     score: Score

@@ -84,7 +84,12 @@ def score_suite(
     rows = [scores.problem_result(name, judged[name]) for name in suite]
     title, label = shown(os.fspath(problems)), shown(label or Path(kernels).resolve().name)
     return Scorecard(
-        suite=title, label=label, hardware=environment.hardware, score=scores.score_of(rows), problems=rows
+        suite=title,
+        adjusted=sum(bool(each.values or each.reduce_sizes) for each in suite.values()),
+        label=label,
+        hardware=environment.hardware,
+        score=scores.score_of(rows),
+        problems=rows,
     )
 
 

@@ -45,5 +45,9 @@ def percent(share: float) -> str:
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
 
 
+def describe_adjusted(adjusted: int, size: int) -> str:
+    return f"{adjusted} of {size} problems changed by --set or --reduce-sizes"
+
+
 def describe_outcomes(score: Score) -> str:
     return ", ".join(f"{count} {outcome}" for outcome, count in score.outcomes.items() if count)

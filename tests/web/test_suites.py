@@ -37,6 +37,10 @@ def test_the_overview_shows_a_suites_problems_only_to_a_search(site, peers):
     assert "/references/peers.bench" in client.get("/?q=bench").text
 
 
+def test_a_suite_says_how_many_problems_have_other_sizes(site, peers):
+    assert "1 of 3 problems changed by --set" in site.client("owner").get("/suites/peers").text
+
+
 @pytest.mark.parametrize(
     ("name", "entry", "shown"),
     [("bench", "ModelNew", "batch_size=2"), ("mode", "custom_kernel", "size=64 seed=2"), ("sol", "run", "float32 [n]")],

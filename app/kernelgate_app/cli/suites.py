@@ -220,6 +220,8 @@ def _show(card: Scorecard, as_json: bool) -> None:
     best_of = f", best of up to {total.samples} kernels a problem" if total.samples > 1 else ""
     print(f"\n{card.label} against {card.suite} on {card.hardware}{best_of}")
     print(f"  {counted(total.size, 'problem')}: {scores.describe_outcomes(total)}")
+    if card.adjusted:
+        print(f"  {scores.describe_adjusted(card.adjusted, total.size)}")
     print("  " + "  ".join(f"fast_{p} {scores.percent(share)}" for p, share in total.fast_p.items()))
     print(f"  geometric mean {total.geomean:.3f}x over all problems, each counted as at least 1x")
     if total.geomean_of_timed is not None:

@@ -209,6 +209,7 @@ class Suite(Base):
     version: Mapped[int]
     digest: Mapped[str] = mapped_column(String(64))  # of its problems' names and files
     size: Mapped[int]
+    adjusted: Mapped[int]  # problems with `--set` or `--reduce-sizes`
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     created_at: Mapped[datetime] = mapped_column(default=now)
 

@@ -32,6 +32,7 @@ def record(session: Session, run: Run, *, problems: bool) -> RunRecord:
     return RunRecord(
         **{name: getattr(run, name) for name in ("id", "label", "hardware", "private", "created_at", "kernels")},
         suite=run.suite.title,
+        adjusted=run.suite.adjusted,
         user=run.user.name,
         unfinished=len(unfinished),
         unsent=sum(kernel.submission_id is None for kernel in unfinished),

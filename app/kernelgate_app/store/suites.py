@@ -11,11 +11,12 @@ from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 from sqlalchemy import func, insert, select, tuple_
 from sqlalchemy.orm import Session
 
+from kernelgate.formats.sizing import SIZING_FILE
 from kernelgate.formats.source import MAX_NAME_CHARS
 from kernelgate.records import MOST_PROBLEMS, NAME_PATTERN, NAME_RULE, ProblemRecord, SuiteRecord
 from kernelgate.suites.folders import shown
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import references, users
+from kernelgate_app.store import references, sources, users
 from kernelgate_app.store.database import insert_if_new
 from kernelgate_app.store.models import ReferenceVersion, Suite, SuiteProblem, User
 
@@ -49,7 +50,9 @@ def register(session: Session, user: User, request: SuiteRequest) -> tuple[Suite
         if latest is not None and latest.digest == digest:
             return latest, False
         version = latest.version + 1 if latest else 1
-        if insert_if_new(session, Suite, name=name, version=version, digest=digest, size=len(listed), user_id=user.id):
+        adjusted = sum(SIZING_FILE in sources.load(session, row.digest, row.title).files for _, row in listed)
+        counts = {"size": len(listed), "adjusted": adjusted}
+        if insert_if_new(session, Suite, name=name, version=version, digest=digest, user_id=user.id, **counts):
             break
     suite = resolve(session, f"{name}@{version}")
     rows = [
