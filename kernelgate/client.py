@@ -121,6 +121,8 @@ class Client:
         **options: Unpack[SubmitOptions],
     ) -> list[SubmissionRecord]:
         """Queue any number, in batches. If it raises, a call with the same `key` queues only the rest."""
+        if isinstance(paths, str | os.PathLike | Source):
+            raise UsageError("submit_many takes a list of paths; submit takes one")
         uploads = [_upload(path) for path in paths]
         try:
             for upload in uploads:  # so that a bad file stops it before anything is queued
@@ -164,6 +166,8 @@ class Client:
     def wait_many(self, submission_ids: Iterable[str], *, timeout: float | None = None) -> list[SubmissionRecord]:
         """Wait until all are done or cancelled, and return them in the order given. Raises `TimeoutError`."""
         ids, ended, deadline = list(submission_ids), dict[str, SubmissionRecord](), _deadline(timeout)
+        if isinstance(submission_ids, str) or not all(isinstance(id, str) for id in ids):
+            raise UsageError("wait_many takes a list of ids, such as [record.id for record in queued]")
         while left := [id for id in ids if id not in ended]:
             asked, polling = left[: records.MOST_IN_BATCH], self._polling(deadline, _POLL_S)
             body = {"ids": asked, "wait": polling.pop("params")["wait"]}

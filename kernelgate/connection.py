@@ -87,7 +87,10 @@ class Connection:
 
     def _refusal(self, response: httpx.Response) -> ServiceError:
         try:
-            return ServiceError(str(printable(str(response.json()["detail"]))), response.status_code)
+            detail = str(printable(str(response.json()["detail"])))
+            if detail == "Not Found":  # no route matched; our own refusals name what is absent
+                detail = f"{self.url} has no route {response.url.path}; the URL must be the server's top"
+            return ServiceError(detail, response.status_code)
         except (ValueError, KeyError, TypeError):
             return self._stranger(response)
 

@@ -217,3 +217,12 @@ def test_orders_placed_together_each_get_their_own_answer(desk, ref):
     full, unknown, last = together((a, ref, None), (b, "unknown", None), (b, ref, None))
     assert (full, unknown) == (429, 404)
     assert set(ids(desk.admin.submissions(reference=ref))) == set(ids([first, other, second, last]))
+
+
+def test_the_usual_slips_with_the_client_are_named(desk, ref):
+    with pytest.raises(UsageError, match="a list of paths"):
+        desk.admin.submit_many(ref, "kernel.py")
+    with pytest.raises(UsageError, match="a list of ids"):
+        desk.admin.wait_many(desk.admin.submit_many(ref, [code()]))
+    with Client(f"{desk.url}/api/v1") as client, pytest.raises(ServiceError, match="no route /api/v1/api/v1/"):
+        client.references()

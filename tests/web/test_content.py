@@ -166,3 +166,11 @@ def test_a_report_links_to_its_owners_previous_submission(site):
 def test_a_large_form_is_not_read_for_someone_who_has_not_signed_in(site):
     response = site.client().post("/submit", data={"code": "#" * 1_500_000})
     assert (response.status_code, len(response.text) < 10_000) == (401, True)
+
+
+def test_the_roofline_tells_files_of_one_name_apart_by_their_users(site):
+    site.register("namesakes")
+    for user, speedup in (("owner", 2), ("stranger", 3)):
+        site.add(samples.passed(speedup), user=user, reference="namesakes")
+    text = site.client("owner").get("/references/namesakes").text
+    assert "owner: kernel.py" in text and "stranger: kernel.py" in text

@@ -1,5 +1,6 @@
 """A reference: its leaderboard, plots and source, its starter file and its badge."""
 
+from collections import Counter
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -67,9 +68,10 @@ def reference(
         )
 
 
-def _mark(entry: LeaderboardEntry, value: float) -> Mark:
+def _mark(entry: LeaderboardEntry, value: float, *, with_user: bool = False) -> Mark:
     link = f"/submissions/{entry.submission_id}"
-    return Mark(value, entry.filename, link, entry.finished_at or entry.created_at)
+    name = f"{entry.user}: {entry.filename}" if with_user else entry.filename
+    return Mark(value, name, link, entry.finished_at or entry.created_at)
 
 
 def _roofline(session: Session, entries: list[LeaderboardEntry], benchmark: int) -> tuple[list[Timing], Plot | None]:
@@ -84,8 +86,9 @@ def _roofline(session: Session, entries: list[LeaderboardEntry], benchmark: int)
         return [], None
     leader = runs[0][benchmark]
     reference_ms = leader.submission_median_ms * leader.speedup.value
+    namesakes = Counter(entry.filename for entry in best)
     calls = [
-        _mark(entry, reference_ms / timing.speedup.value)
+        _mark(entry, reference_ms / timing.speedup.value, with_user=namesakes[entry.filename] > 1)
         for entry, timings in zip(best, runs, strict=True)
         for timing in timings
         if timing.point == leader.point
