@@ -32,7 +32,7 @@ def decide(judge: Judge, reference: Source, submission: Source, call: Call) -> t
     """Seconds to capture and to compare, and the steps of both graphs."""
     started = time.perf_counter()
     theirs = ReferenceCapturer(judge.server, reference, 300, threads=1)
-    ours = Capturer(judge.server, submission, 300, entry=None, wants_module=False, threads=1)
+    ours = Capturer(judge.server, submission, 300, entry=None, calling={}, threads=1)
     with contextlib.closing(theirs), contextlib.closing(ours):
         theirs.open()
         ours.bind(ours.open(), no_references)

@@ -14,7 +14,8 @@ from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.benchmarking import Benchmarking, rival_report
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.candidate import Candidate, Tools
-from kernelgate.judging.endings import NotJudged, concluding
+from kernelgate.judging.endings import Failed, NotJudged, concluding
+from kernelgate.judging.peers import describe_sizes
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.screening import screen
 from kernelgate.judging.structure import capture_warnings
@@ -128,6 +129,10 @@ class Judge:
             progress(step)
 
         def enter(source: Source, entry: str | None, report: Report) -> Candidate:
+            try:
+                source = source.as_submission() if reference.spec.calling.outputs and not entry else source
+            except BadFileError as error:
+                raise Failed(Finding(kind="bad_file", message=str(error))) from None
             candidates.append(Candidate(reference, suite, source, entry, options, self._tools, report, between_steps))
             return cleanup.enter_context(contextlib.closing(candidates[-1]))
 
@@ -136,6 +141,10 @@ class Judge:
         cleanup.callback(reference.close)
         turn = DeviceTurn(self.settings.lock_dir, self.server.machine.device_id, while_waiting)
         cleanup.callback(turn.close)
+        report.notes += reference.spec.notes
+        if (peer := reference.spec.peer) is not None:
+            report.peer = peer.model_copy()
+            report.warnings += describe_sizes(peer)
         report.warnings += screen(reference, suite, between_steps)
         rule = reference.spec.rule
         report.rule = rule.model_copy(update={"equivalence": options.equivalence or rule.equivalence})

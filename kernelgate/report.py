@@ -20,6 +20,7 @@ Level = Literal["numeric", "bitwise", "structural"]
 Precision = Literal["full", "tf32", "input"]
 Standing = Literal["holds", "differs", "not_shown", "not_checked"]
 Side = Literal["submission", "reference", "compiled", "rival"]
+Format = Literal["KernelBench", "GPU MODE", "FlashInfer-Bench", "SOL-ExecBench"]
 Label = bool | int | float | Text | None
 Point = dict[Text, Label]
 
@@ -200,6 +201,25 @@ class Rule(BaseModel):
     rtol: float = 0.0
 
 
+class Resized(BaseModel):
+    """A size of the problem and the one in its place, as Python writes them."""
+
+    original: Text
+    used: Text
+
+
+class Peer(BaseModel):
+    """The problem is in another harness's format. `passed` is what that harness's own rule says, if it was asked."""
+
+    format: Format
+    rule: Text
+    passed: bool | None = None
+    message: Text | None = None
+    cases: int = 0
+    reduced: bool = False
+    sizes: dict[Text, Resized] = {}
+
+
 class CaseCount(BaseModel):
     """How the cases with one kind of size, values or layout ended."""
 
@@ -264,6 +284,7 @@ class Report(BaseModel):
     load_s: float | None = None  # importing the submission, and building what it builds then
     first_call_s: float | None = None  # its very first call, with what it compiles then
     rule: Rule | None = None
+    peer: Peer | None = None
     coverage: Coverage = Coverage()
     kernels: list[CompiledKernel] = []
     notes: list[Text] = []

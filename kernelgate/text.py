@@ -8,6 +8,7 @@ from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, PLAIN, VALUES
 from kernelgate.report import Case, CompiledKernel, Finding, Point, Report, Roofline, Rule, Speedup, Structure, Timing
 
 MARGIN = 1.05  # two runs of the same code differ by less
+NAMED_CUDA = "names CUDA, and ran on the CPU as if that were the GPU"
 _DTYPE_PREFIXES = ("float", "bfloat", "int", "uint", "complex")
 _LABEL_WIDTH = 23
 

@@ -3,6 +3,8 @@
 PLAIN = "plain"
 # Inputs that `make_inputs` may never make, so that a difference there is no fault.
 REPEATED, OTHER_NUMBERS = "repeated integers", "other Python floats"
+# For problems whose own values have one sign. A regime that VALUES lacks is named by its description.
+SIGNED, SIGNED_LARGE = "random signs", "random signs and values times 10"
 CONTIGUOUS = "contiguous"
 UPSTREAM = "the upstream gradient"  # as the one tensor whose values vary
 

@@ -1,5 +1,6 @@
 """Shrinking a failing case: plain values and layouts if they fail too, then each size in turn."""
 
+import itertools
 from bisect import bisect_left
 from collections.abc import Callable
 from typing import cast
@@ -9,7 +10,7 @@ from kernelgate.formats.spec import Axis, Spec
 from kernelgate.report import Case
 
 Fails = Callable[[Case], bool]
-_SMALL_SIZES = 5
+_SMALL_SIZES, _LIGHTEST_POINTS = 5, 12
 
 
 def at(case: Case, axis: Axis, value: object) -> Case:
@@ -18,6 +19,10 @@ def at(case: Case, axis: Axis, value: object) -> Case:
 
 def shrink(spec: Spec, case: Case, fails: Fails) -> Case:
     """`fails` returns False once its budget is spent, which ends the search."""
+    if spec.listed:
+        lighter = itertools.takewhile(lambda each: each.point != case.point, spec.listed[:_LIGHTEST_POINTS])
+        simple = _simplified(spec, case, fails)
+        return next(filter(fails, (simple.but(point=each.point) for each in lighter)), simple)
     for _ in range(2):  # one smaller size can let another shrink further
         before = case = _simplified(spec, case, fails)
         for axis in spec.axes:

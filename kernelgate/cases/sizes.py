@@ -30,6 +30,8 @@ def draw(axis: Axis, rng: random.Random) -> Any:
 
 def halve(spec: Spec, point: Point, spare: int) -> Point | None:
     """Halve the largest size. The axis numbered `spare` goes last, so that each stays large in some cases."""
+    if spec.listed:
+        return None if point == spec.listed[0].point else spec.listed[0].point
     sizes = spec.sizes(point)
     axes = [axis for axis in spec.axes if axis.name in sizes]
     if not axes:
@@ -52,6 +54,8 @@ def contains(spec: Spec, outer: Point, inner: Point) -> bool:
 
 
 def volume(spec: Spec, point: Point) -> float:
+    if spec.listed:
+        return next((each.weight for each in spec.listed if each.point == point), 0)
     product = 1.0
     for size in spec.sizes(point).values():
         product *= max(size, 1)

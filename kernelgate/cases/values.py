@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kernelgate.cases.regimes import OTHER_NUMBERS, PLAIN, REPEATED, pin_of, scale_of
+from kernelgate.cases.regimes import OTHER_NUMBERS, PLAIN, REPEATED, SIGNED, SIGNED_LARGE, pin_of, scale_of
 
 
 def _per_row(x: Tensor) -> Tensor:
@@ -38,6 +38,8 @@ _REGIMES: dict[str, Callable[[Tensor], Tensor]] = {
     "outliers": lambda x: torch.where(torch.rand_like(x) < 0.02, 100 * x, x),
     "row_scales": lambda x: x * 10 ** (6 * _per_row(x) - 4),
     "cancel": _cancel,
+    SIGNED: lambda x: x * torch.randn_like(x).sign(),
+    SIGNED_LARGE: lambda x: 10 * x * torch.randn_like(x).sign(),
 }
 
 

@@ -1,28 +1,18 @@
-"""Importing uploaded code inside a sandbox, and turning what it raises into a problem with a source line."""
+"""Turning what uploaded code raises into a problem with a source line."""
 
 import contextlib
-import importlib.util
 import os
+import re
 import shutil
 import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 
 from kernelgate.errors import is_out_of_memory
 from kernelgate.hosts.messages import ProblemError, ProblemKind
 
 MAX_ERROR_CHARS = 1_500
-
-
-def import_file(path: Path, name: str) -> ModuleType:
-    """Import under a fixed name, so that files called `torch.py` or `my kernel (2).py` work like any other."""
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 @contextlib.contextmanager
@@ -98,5 +88,4 @@ def _wanted_a_gpu(error: BaseException, root: Path) -> bool:
             return True
         if code.co_filename.endswith("/triton/runtime/driver.py"):
             return True
-    guard = isinstance(error, AssertionError | ValueError | RuntimeError)
-    return guard and bool(codes) and ("is_cuda" in codes[-1].co_names or "cuda" in codes[-1].co_consts)
+    return isinstance(error, RuntimeError) and bool(re.search(r"\bCUDA\b|is_cuda", str(error)))  # an extension's check

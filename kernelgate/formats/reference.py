@@ -3,7 +3,6 @@
 import ast
 import difflib
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +11,8 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from kernelgate.formats.loading import import_file, user_code
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.formats.spec import Axis, Spec
+from kernelgate.formats.spec import Axis, Calling, Spec
 from kernelgate.formats.submission import Target, is_module_class
 from kernelgate.hosts.messages import ProblemError
 from kernelgate.report import Label, Level, Point, Precision, Rule
@@ -25,6 +23,9 @@ _FUNCTIONS = ("reference", "make_inputs", "make_module_args", "valid", "check")
 _PATH_LISTS = ("FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE")
 _SETTINGS = ("DOMAIN", "BENCHMARKS", "EQUIVALENCE", "PRECISION", "TOLERANCE", *_PATH_LISTS)
 
+# A peer's rule: from the point, the inputs, the reference's results and the submission's, to its complaint.
+OwnRule = Callable[[dict[str, Any], Any, Any, Any], str | None]
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -34,6 +35,7 @@ class Reference:
     make_module_args: Callable[..., Any] | None = None
     valid: Callable[..., Any] | None = None
     check: Callable[..., Any] | None = None
+    own_rule: OwnRule | None = None
     fixed_values: list[str] = field(default_factory=list)
     contiguous: list[str] = field(default_factory=list)
     all_contiguous: bool = False
@@ -44,16 +46,12 @@ class Reference:
         return {name: self.labelled.get(f"{name}={label!r}", label) for name, label in point.items()}
 
 
-def load_reference(root: Path) -> Reference:
-    sys.path.insert(0, str(root))
-    with user_code(root, "importing it"):
-        names = vars(import_file(root / REFERENCE_FILE, "reference"))
-    _refuse_misspellings(root / REFERENCE_FILE, names)
+def from_names(root: Path, names: dict[str, Any]) -> Reference:
     for name in ("reference", "make_inputs", "DOMAIN"):
-        _require(name in names, f"it does not define `{name}`")
+        require(name in names, f"it does not define `{name}`")
     for name in _FUNCTIONS:
-        _require(name not in names or callable(names[name]), f"`{name}` must be a function")
-    _require(
+        require(name not in names or callable(names[name]), f"`{name}` must be a function")
+    require(
         not isinstance(names["reference"], torch.nn.Module),
         "`reference` must be a function or an nn.Module class, not an instance",
     )
@@ -64,7 +62,7 @@ def load_reference(root: Path) -> Reference:
         axes=axes,
         benchmarks=_benchmarks(names.get("BENCHMARKS", []), axes, labelled),
         rule=_rule(names),
-        is_module=is_module_class(names["reference"]),
+        calling=Calling(is_module=is_module_class(names["reference"])),
         has_check="check" in names,
     )
     contiguous = names.get("CONTIGUOUS", False)
@@ -83,14 +81,13 @@ def load_reference(root: Path) -> Reference:
     )
 
 
-def _require(condition: object, message: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
         raise ProblemError("bad_setting", message)
 
 
-def _refuse_misspellings(path: Path, names: dict[str, Any]) -> None:
+def refuse_misspellings(tree: ast.Module, names: dict[str, Any]) -> None:
     """A setting that is silently ignored changes verdicts. A name that the file itself uses is a helper."""
-    tree = ast.parse(path.read_bytes())
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
     absent = {name.lower(): name for name in (*_FUNCTIONS, *_SETTINGS) if name not in names}
     for statement in tree.body:
@@ -115,19 +112,19 @@ def _label(name: str, value: Any, labelled: dict[str, Any]) -> Label:
 
 
 def _axes(domain: Any, labelled: dict[str, Any]) -> list[Axis]:
-    _require(isinstance(domain, dict), "DOMAIN must be a dict from make_inputs' keywords to ranges or lists")
-    _require(len(domain) <= MAX_AXES, f"DOMAIN has more than {MAX_AXES} keys")
+    require(isinstance(domain, dict), "DOMAIN must be a dict from make_inputs' keywords to ranges or lists")
+    require(len(domain) <= MAX_AXES, f"DOMAIN has more than {MAX_AXES} keys")
     axes = []
     for name, values in domain.items():
-        _require(isinstance(name, str) and name.isidentifier(), f"DOMAIN's key {name!r} is not a keyword")
-        _require(
+        require(isinstance(name, str) and name.isidentifier(), f"DOMAIN's key {name!r} is not a keyword")
+        require(
             isinstance(values, range | list | tuple) and values, f"DOMAIN[{name!r}] must be a non-empty range or list"
         )
         if isinstance(values, range):
             values = values if values.step > 0 else values[::-1]
             axes.append(Axis(name=name, span=(values.start, values.stop, values.step), is_size=True))
             continue
-        _require(len(values) <= MAX_LISTED_VALUES, f"DOMAIN[{name!r}] lists more than {MAX_LISTED_VALUES} values")
+        require(len(values) <= MAX_LISTED_VALUES, f"DOMAIN[{name!r}] lists more than {MAX_LISTED_VALUES} values")
         labels: list[Any] = [_label(name, value, labelled) for value in values]
         is_size = all(type(label) is int for label in labels)
         is_dtype = all(isinstance(value, torch.dtype) for value in values)
@@ -139,11 +136,11 @@ def _axes(domain: Any, labelled: dict[str, Any]) -> list[Axis]:
 
 def _benchmarks(points: Any, axes: list[Axis], labelled: dict[str, Any]) -> list[Point]:
     is_list = isinstance(points, list | tuple) and all(isinstance(point, dict) for point in points)
-    _require(is_list, "BENCHMARKS must be a list of dicts")
-    _require(len(points) <= MAX_BENCHMARKS, f"BENCHMARKS has more than {MAX_BENCHMARKS} points")
+    require(is_list, "BENCHMARKS must be a list of dicts")
+    require(len(points) <= MAX_BENCHMARKS, f"BENCHMARKS has more than {MAX_BENCHMARKS} points")
     keys = [axis.name for axis in axes]
     for index, point in enumerate(points):
-        _require(set(point) == set(keys), f"BENCHMARKS[{index}] has the keys {list(point)}, but DOMAIN has {keys}")
+        require(set(point) == set(keys), f"BENCHMARKS[{index}] has the keys {list(point)}, but DOMAIN has {keys}")
     return [{name: _label(name, point[name], labelled) for name in keys} for point in points]
 
 
@@ -151,17 +148,17 @@ def _rule(names: dict[str, Any]) -> Rule:
     chosen = {}
     for setting, allowed in (("EQUIVALENCE", get_args(Level)), ("PRECISION", get_args(Precision))):
         chosen[setting.lower()] = value = names.get(setting, allowed[0])
-        _require(value in allowed, f"{setting} is {value!r}; it must be one of {', '.join(map(repr, allowed))}")
+        require(value in allowed, f"{setting} is {value!r}; it must be one of {', '.join(map(repr, allowed))}")
     tolerance = names.get("TOLERANCE", {})
-    _require(isinstance(tolerance, dict), "TOLERANCE must be a dict with 'atol', 'rtol' or both")
+    require(isinstance(tolerance, dict), "TOLERANCE must be a dict with 'atol', 'rtol' or both")
     for key, value in tolerance.items():
-        _require(key in ("atol", "rtol"), f"TOLERANCE has the key {key!r}; it takes 'atol' and 'rtol'")
-        _require(isinstance(value, int | float) and 0 <= value < math.inf, f"TOLERANCE[{key!r}] must be 0 or more")
+        require(key in ("atol", "rtol"), f"TOLERANCE has the key {key!r}; it takes 'atol' and 'rtol'")
+        require(isinstance(value, int | float) and 0 <= value < math.inf, f"TOLERANCE[{key!r}] must be 0 or more")
     return Rule(**chosen, **tolerance)
 
 
 def _paths(setting: str, value: Any) -> list[str]:
     value = [value] if isinstance(value, str) else value
     is_list = isinstance(value, list | tuple | set) and all(isinstance(path, str) for path in value)
-    _require(is_list, f"{setting} must be a list of argument names")
+    require(is_list, f"{setting} must be a list of argument names")
     return [path.replace('"', "'") for path in value]

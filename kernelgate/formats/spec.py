@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kernelgate.report import Label, Point, Rule
+from kernelgate.hosts.messages import Mode
+from kernelgate.report import Format, Label, Peer, Point, Resized, Rule, Text
 
 
 class Axis(BaseModel):
@@ -27,12 +28,39 @@ class Axis(BaseModel):
         return int(self.values[max(0, bisect_right(self.values, size) - 1)])
 
 
+class Listed(BaseModel):
+    point: Point
+    weight: int  # in elements: what checking one case there costs
+
+
+class Calling(BaseModel):
+    """How a submission is loaded and called. All but `is_module` is for the peers' formats."""
+
+    is_module: bool = False
+    format: Format | None = None
+    modules: dict[str, str] = {}  # the problem's Python files
+    sizes: dict[str, Resized] = {}  # its globals that have other values
+    mode: Mode | None = None
+    output_dtype: str | None = None
+    inputs: int = 0
+    outputs: dict[str, str] = {}  # their dtypes
+    destinations: dict[str, list[list[int]]] = {}  # the outputs' shapes, by the inputs'
+
+
 class Spec(BaseModel):
     axes: list[Axis]
     benchmarks: list[Point]
     rule: Rule
-    is_module: bool
+    calling: Calling = Calling()
     has_check: bool
+    listed: list[Listed] = []  # from the lightest; if there are any, the domain has no other points
+    peer: Peer | None = None
+    notes: list[Text] = []
+    not_checked: list[Text] = []
+
+    @property
+    def is_module(self) -> bool:
+        return self.calling.is_module
 
     def sizes(self, point: Point) -> dict[str, int]:
         sized = [axis.name for axis in self.axes if axis.is_size]

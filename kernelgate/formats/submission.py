@@ -1,8 +1,8 @@
 """Finding a submission's entry point. Runs inside a sandbox."""
 
+import functools
 import importlib
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +11,21 @@ from typing import Any
 
 import torch
 
-from kernelgate.formats.loading import import_file, user_code
+from kernelgate.formats.importing import Importer
+from kernelgate.formats.loading import user_code
+from kernelgate.formats.peers import documents, entries
+from kernelgate.formats.spec import Calling
 from kernelgate.hosts.messages import ProblemError
 
 STEP = "forward_backward"
 ENTRY_NAMES = ("kernel", STEP)
 ENTRY_FILES = ("submission.py", "kernel.py")
+_PEERS_NAMES: dict[str | None, list[str]] = {
+    "KernelBench": ["ModelNew"],
+    "GPU MODE": ["custom_kernel"],
+    "FlashInfer-Bench": ["run"],
+    "SOL-ExecBench": ["run"],
+}
 
 
 @dataclass(frozen=True)
@@ -27,21 +36,31 @@ class Target:
     name: str
     root: Path
     step: bool = False
+    named_cuda: bool = False
 
 
 def is_module_class(value: object) -> bool:
     return inspect.isclass(value) and issubclass(value, torch.nn.Module)
 
 
-def load_submission(root: Path, entry: str | None, wants_module: bool) -> Target:
+def load_submission(root: Path, entry: str | None, calling: Calling) -> Target:
+    importer, wants_module = Importer(prefer_gpu=True), calling.is_module
     module_name, _, wanted = (entry or "").partition(":")
+    solution = None if entry or not calling.outputs else _solution_in(root)
     with user_code(root, "importing it"):
-        module = _import(root, module_name)
-    names = [wanted] if wanted else list(ENTRY_NAMES)
+        given = entries.provide_problem(calling)
+        if solution is None:
+            module = _import(root, module_name, importer, calling, given)
+        else:
+            file, _, wanted = solution.spec.entry_point.partition("::")
+            importer.search([root, (root / file).parent])
+            is_python = file.endswith(".py")
+            module = importer.import_file(root / file, "submission") if is_python else entries.build(root, solution)
+    names = [wanted] if wanted else [*_PEERS_NAMES.get(calling.format, []), *ENTRY_NAMES]
     name = next((name for name in names if callable(getattr(module, name, None))), None)
     if name is None:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
-        accepted = f"`{wanted}`" if wanted else f"`kernel(*inputs)` or `{STEP}(*inputs)`"
+        accepted = f"`{names[0]}`" if wanted or calling.format else f"`kernel(*inputs)` or `{STEP}(*inputs)`"
         hint = f"; it defines {', '.join(own[:10])}, and --entry MODULE:NAME picks one" if own else ""
         raise ProblemError("no_entry_point", f"it does not define {accepted}{hint}")
     function = getattr(module, name)
@@ -50,19 +69,30 @@ def load_submission(root: Path, entry: str | None, wants_module: bool) -> Target
     if is_module_class(function) != wants_module:
         wanted_kind = "an nn.Module class" if wants_module else "a function"
         raise ProblemError("no_entry_point", f"`{name}` must be {wanted_kind}, as the reference is")
-    return Target(function, name, root, step=hasattr(function, STEP) if wants_module else name == STEP)
+    if calling.format is not None:
+        adapted = function if wants_module else entries.adapted(function, name, calling, solution)
+        return Target(adapted, name, root, named_cuda=importer.named_cuda)
+    step = hasattr(function, STEP) if wants_module else name == STEP
+    return Target(function, name, root, step, importer.named_cuda)
 
 
-def _import(root: Path, module_name: str) -> ModuleType:
+def _solution_in(root: Path) -> documents.Solution | None:
+    path = root / documents.SOLUTION_FILE
+    found = documents.read_json(path.read_bytes(), path.name) if path.is_file() else None
+    return documents.Solution.model_validate(found) if documents.kind_of(found) == "solution" else None
+
+
+def _import(root: Path, module_name: str, importer: Importer, calling: Calling, given: dict[str, Any]) -> ModuleType:
     files = [path for path in root.rglob("*") if path.is_file()]
     if len(files) == 1:
-        return import_file(files[0], "submission")
+        code = importer.compile(files[0], calling.sizes)
+        return importer.run(code, "submission", functools.partial(entries.resized_copy, calling), given)
     # An archive often wraps everything in one folder, which may or may not be a package.
     top = list(root.iterdir())
     wrapper = top[0] if len(top) == 1 else None
     is_package = wrapper is not None and (wrapper / "__init__.py").exists()
     folder = wrapper or root
-    sys.path[:0] = dict.fromkeys([str(root), str(folder)] if is_package else [str(folder), str(root)])
+    importer.search([root, folder] if is_package else [folder, root])
     if not module_name:
         module_name = _default_module(folder, is_package)
     try:

@@ -8,7 +8,8 @@ from pydantic import ConfigDict, validate_call
 from torch import Tensor
 
 from kernelgate.formats.loading import user_code
-from kernelgate.formats.reference import load_reference
+from kernelgate.formats.recognition import load_reference
+from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import Target
 from kernelgate.hosts import inputs, nesting
 from kernelgate.hosts.declarations import POSITIONAL, WHICH, Declarations, Named
@@ -56,9 +57,10 @@ class CaptureHost:
         self._target = load_reference(self._root).target
         return []
 
-    def load(self, entry: str | None, wants_module: bool, threads: int) -> list[Declaration]:
+    @validate_call
+    def load(self, entry: str | None, calling: Calling, threads: int) -> list[Declaration]:
         device.configure(self._device, threads)
-        self._declarations = Declarations(self._root, entry, wants_module)
+        self._declarations = Declarations(self._root, entry, calling)
         self._target = self._declarations.target
         return self._declarations.listed
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import validate_call
 
 from kernelgate.formats.loading import user_code
+from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import load_submission
 from kernelgate.hosts.invocation import Invocation
 from kernelgate.hosts.messages import Call, Compilation
@@ -19,12 +20,13 @@ class CompilerHost:
     def __init__(self, root: Path, device_name: str, channel: Channel) -> None:
         self._root = root
 
-    def load(self, entry: str | None, wants_module: bool, target: str) -> Compilation:
+    @validate_call
+    def load(self, entry: str | None, calling: Calling, target: str) -> Compilation:
         from kernelgate.runtimes.triton.compiler import Compiler
 
         self._compiler = Compiler(self._root, target)
         with self._compiler.compiling() as kernels:
-            self._target = load_submission(self._root, entry, wants_module)
+            self._target = load_submission(self._root, entry, calling)
         return Compilation(kernels=kernels)
 
     @validate_call

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from kernelgate import fusions
-from kernelgate.formats.reference import load_reference
+from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.source import Source
+from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import Target, load_submission
 from kernelgate.hosts.messages import Declaration, ProblemError
 from kernelgate.report import Place
@@ -29,7 +30,7 @@ WHICH, POSITIONAL = "$fusion", "$positional"
 class Declarations:
     """Imports the submission. While `intercept` is set, it gets every call of a fusion."""
 
-    def __init__(self, root: Path, entry: str | None, wants_module: bool) -> None:
+    def __init__(self, root: Path, entry: str | None, calling: Calling) -> None:
         self.declared: list[fusions.Declared] = []
         self.listed: list[Declaration] = []
         self.intercept: Intercept | None = None
@@ -37,7 +38,7 @@ class Declarations:
         self._named: dict[str, Callable[..., Any]] = {}
         fusions.on_declaration = self._declare
         with watching(Watch(root, IMPORT_BUDGET)):
-            self.target = load_submission(root, entry, wants_module)
+            self.target = load_submission(root, entry, calling)
 
     def _declare(self, declared: fusions.Declared) -> Callable[..., Any]:
         index, now = len(self.declared), watch.current

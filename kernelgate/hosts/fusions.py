@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ConfigDict, validate_call
 
 from kernelgate.formats.reference import Reference
-from kernelgate.formats.spec import Axis, Spec
+from kernelgate.formats.spec import Axis, Calling, Spec
 from kernelgate.hosts import nesting
 from kernelgate.hosts.declarations import Declarations, Named
 from kernelgate.hosts.invocation import Placed
@@ -21,10 +21,10 @@ class FusionReferenceHost(ReferenceHost):
 
     @validate_call(config=ConfigDict(arbitrary_types_allowed=True))
     def load_sites(
-        self, entry: str | None, wants_module: bool, threads: int, named: Named, sites: list[Site], rule: Rule
+        self, entry: str | None, calling: Calling, threads: int, named: Named, sites: list[Site], rule: Rule
     ) -> Spec:
         device.configure(self._device, threads)
-        declarations = Declarations(self._root, entry, wants_module)
+        declarations = Declarations(self._root, entry, calling)
         declarations.bind(named)
 
         def make_inputs(site: int) -> Any:
@@ -38,7 +38,8 @@ class FusionReferenceHost(ReferenceHost):
 
 
 class FusionRunnerHost(RunnerHost):
-    def load_bodies(self, entry: str | None, wants_module: bool, threads: int) -> Entry:
+    @validate_call
+    def load_bodies(self, entry: str | None, calling: Calling, threads: int) -> Entry:
         device.configure(self._device, threads)
-        self._target = Declarations(self._root, entry, wants_module).at_sites(bodies=True)
+        self._target = Declarations(self._root, entry, calling).at_sites(bodies=True)
         return Entry(step=False)

@@ -16,7 +16,7 @@ from kernelgate.cases.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTRE
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.hosts import nesting
-from kernelgate.hosts.invocation import STATE, build_module
+from kernelgate.hosts.invocation import STATE, build_module, same_bits
 from kernelgate.hosts.messages import Call, ModuleSetup, Operand, ProblemError, Variant
 from kernelgate.report import Case, Point
 from kernelgate.runtimes import device, tensors
@@ -145,13 +145,18 @@ def _module_setup(reference: Reference, case: Case, variant: Variant) -> ModuleS
     made = make_module_args(reference, case.point)
     given = {name: tensors.to_array(tensor) for name, tensor in made.tensors.items()}
     setup = ModuleSetup(arguments=made.arguments, tensors=given, seed=case.seed + 1, state={})
+    setup.mode = reference.spec.calling.mode
     with user_code(reference.target.root, "building the module"):
         state = build_module(reference.target, setup).state_dict(keep_vars=True)
     new: dict[int, Tensor] = {}  # tied parameters stay equal
     for name, tensor in state.items():
-        if variant.vary_state and not nesting.is_under(STATE + name, reference.fixed_values):
-            tensor = new.setdefault(id(tensor), values.vary_state(tensor.detach(), tensor.requires_grad))
-        setup.state[name] = tensors.to_array(tensor)
+        setup.state[name] = built = tensors.to_array(tensor)
+        # Where weights follow from the seed, a constructor may have read a single number out as a Python float.
+        is_free = not nesting.is_under(STATE + name, reference.fixed_values) and not (setup.mode and built.size == 1)
+        if variant.vary_state and is_free:
+            varied = new.setdefault(id(tensor), values.vary_state(tensor.detach(), tensor.requires_grad))
+            setup.state[name] = tensors.to_array(varied)
+            setup.initial |= {name: built} if setup.mode and not same_bits(built, setup.state[name]) else {}
     return setup
 
 

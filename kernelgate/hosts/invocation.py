@@ -25,6 +25,7 @@ from kernelgate.sandbox.channel import raw_bytes
 
 GUARD_ELEMENTS = 256  # a multiple of 256 keeps the alignment that allocators give
 STATE = "self."
+_WITH_DROPOUT = torch.nn.modules.dropout._DropoutNd, torch.nn.RNNBase, torch.nn.MultiheadAttention
 
 
 class Placed:
@@ -79,7 +80,26 @@ def build_module(target: Target, setup: ModuleSetup) -> torch.nn.Module:
     args, kwargs = nesting.decode(setup.arguments, given)
     seed(setup.seed)
     module: torch.nn.Module = target.function(*args, **kwargs)
+    if setup.mode is not None:
+        module.requires_grad_(False)
+    if setup.mode in ("eval", "without dropout"):
+        for layer in module.modules():
+            if setup.mode == "eval" or isinstance(layer, _WITH_DROPOUT):
+                layer.eval()
     return module
+
+
+def _built_alike(module: torch.nn.Module, setup: ModuleSetup) -> tuple[set[str], bool]:
+    """The state that the seed made the same as the reference's, and whether the module holds further tensors.
+
+    Those may be folded or repacked copies of its weights, which would not follow if these changed.
+    """
+    own, due = module.state_dict(), setup.state | setup.initial
+    alike = {name for name, t in own.items() if name in due and not tensors.unfit(t)}
+    alike = {name for name in alike if same_bits(tensors.to_array(own[name]), due[name])}
+    known = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
+    held = [leaf for layer in module.modules() for _, leaf in nesting.leaves(vars(layer), "")]
+    return alike, any(isinstance(leaf, Tensor) and id(leaf) not in known for leaf in held)
 
 
 class Invocation:
@@ -112,16 +132,17 @@ class Invocation:
 
     def _adopt_state(self, module: torch.nn.Module, setup: ModuleSetup) -> None:
         own = module.state_dict()
+        alike, has_copies = _built_alike(module, setup) if setup.mode else (set(own), False)
         shared = {
             name: tensors.as_tensor(values)
             for name, values in setup.state.items()
-            if name in own and own[name].shape == values.shape
+            if name in alike and own[name].shape == values.shape
         }
         module.load_state_dict(shared, strict=False)
         self._module = module
         self._function = getattr(module, STEP) if self._target.step else module
         self.unshared = [STATE + name for name in setup.state if name not in shared]
-        self.state_differs = bool(self.unshared) or len(own) > len(shared)
+        self.state_differs = bool(self.unshared) or len(own) > len(shared) or has_copies
         trained = [name.removeprefix(STATE) for name in self.unshared if name in self.call.differentiated]
         spare = sum(tensor.numel() for name, tensor in own.items() if name not in shared)
         self.lacks_parameters = sum(setup.state[name].size for name in trained) > spare

@@ -17,6 +17,7 @@ ProblemKind = Literal[
     "internal",
 ]  # fmt: skip
 Activity = Literal["interpreting", "compiling"]  # slow, and not the submission's fault
+Mode = Literal["train", "eval", "without dropout"]  # of a module whose weights follow from the seed alone
 Seconds = Annotated[float, Field(ge=0, le=1e6)]
 Bytes = Annotated[int, Field(ge=0, le=2**53)]
 
@@ -82,6 +83,8 @@ class ModuleSetup(Message):
     tensors: dict[str, np.ndarray]  # among the constructor's arguments
     seed: int
     state: dict[str, np.ndarray]
+    mode: Mode | None = None
+    initial: dict[str, np.ndarray] = {}  # with a mode: the state that was varied, as it was built
 
 
 class Call(Message):
@@ -109,6 +112,7 @@ class Entry(Message):
     """What loading a submission found."""
 
     step: bool
+    named_cuda: bool = False
 
 
 class Variant(Message):

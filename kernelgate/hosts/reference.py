@@ -13,11 +13,12 @@ import torch
 from pydantic import ConfigDict, validate_call
 from torch import Tensor
 
-from kernelgate.cases.planner import Freedoms, Planner
-from kernelgate.cases.proof_cases import proof_cases
+from kernelgate.cases.listed import ListedPlanner
+from kernelgate.cases.planner import BYTES_PER_ELEMENT, Freedoms, Planner
+from kernelgate.cases.proof_cases import LARGE_ELEMENTS, MOST_POINTS, proof_cases
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.formats.loading import describe_error, user_code
-from kernelgate.formats.reference import load_reference
+from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.spec import Spec
 from kernelgate.hosts import footprint, inputs, nesting
 from kernelgate.hosts.invocation import Invocation, same_bits, split_leaves
@@ -46,13 +47,19 @@ class ReferenceHost:
         return self._reference.spec
 
     def plan(self, seed: int) -> Plan:
-        planner = self._planner(seed)
+        spec = self._reference.spec
+        planner = ListedPlanner(spec, seed) if spec.listed else self._planner(seed)
+        if spec.listed and spec.listed[0].weight * BYTES_PER_ELEMENT > self._memory_bytes:
+            return planner.suite(Freedoms([], [], upstream=False), self._memory_bytes)  # no input can even be made
         return planner.suite(self._freedoms, self._memory_bytes)
 
     def fresh_cases(self, seed: int) -> list[Case]:
-        return self._planner(seed).fresh(self._freedoms)
+        spec = self._reference.spec
+        return (ListedPlanner(spec, seed) if spec.listed else self._planner(seed)).fresh(self._freedoms)
 
     def proof_cases(self, seed: int, literals: list[int]) -> list[Case]:
+        if listed := self._reference.spec.listed:
+            return [Case(point=each.point, seed=seed) for each in listed[:MOST_POINTS] if each.weight <= LARGE_ELEMENTS]
         return proof_cases(self._planner(seed), self._freedoms, literals)
 
     @validate_call
@@ -120,21 +127,40 @@ class ReferenceHost:
     def check(self, case: Case, variant: Variant, outputs: dict[str, np.ndarray]) -> str | None:
         """What the reference's `check` says against these outputs."""
         assert self._reference.check is not None
-        call = self._call_as_made(case, variant)
-        invocation = self._invoke(call)
-        with self._reference_code(case):
-            invocation.forward()
-        given = {label: tensors.as_tensor(array).to(self._device) for label, array in outputs.items()}
-        originals = {name: tensor.detach() for name, tensor in self._invoke(call).inputs.items()}
-        args, kwargs = nesting.decode(call.arguments, originals)
+        arguments, expected = self._arguments_and_result(case, variant)
         try:
-            self._reference.check(kwargs or tuple(args), nesting.refill(invocation.result, "output", given))
+            self._reference.check(arguments, self._refilled(expected, outputs))
         except AssertionError as error:
             problem = describe_error(error, self._root, "`check`").problem
             return str(problem)
         except Exception as error:
             raise describe_error(error, self._root, "`check`") from error
         return None
+
+    @_with_arrays
+    def own_complaint(self, case: Case, variant: Variant, outputs: dict[str, np.ndarray]) -> str | None:
+        """What the rule of a peer's format says against these outputs."""
+        assert self._reference.own_rule is not None
+        arguments, expected = self._arguments_and_result(case, variant)
+        if outputs.keys() != split_leaves(dict(nesting.leaves(expected, "output")), self._device)[0].keys():
+            return "it does not return the outputs that the reference does"
+        try:
+            return self._reference.own_rule(case.point, arguments, expected, self._refilled(expected, outputs))
+        except Exception as error:
+            return describe_error(error, self._root, "the rule").problem.message
+
+    def _arguments_and_result(self, case: Case, variant: Variant) -> tuple[Any, Any]:
+        call = self._call_as_made(case, variant)
+        invocation = self._invoke(call)
+        with self._reference_code(case):
+            invocation.forward()
+        originals = {name: tensor.detach() for name, tensor in self._invoke(call).inputs.items()}
+        args, kwargs = nesting.decode(call.arguments, originals)
+        return kwargs or tuple(args), invocation.result
+
+    def _refilled(self, result: Any, outputs: dict[str, np.ndarray]) -> Any:
+        given = {label: tensors.as_tensor(array).to(self._device) for label, array in outputs.items()}
+        return nesting.refill(result, "output", given)
 
     def _require_own_check_passes(self, case: Case, variant: Variant, arrays: dict[str, np.ndarray]) -> None:
         with self._reference_code(case):
@@ -173,12 +199,12 @@ class ReferenceHost:
     @functools.cached_property
     def _freedoms(self) -> Freedoms:
         """Learnt at small points, enough of them to meet inputs that are sometimes None."""
-        reference, planner = self._reference, self._planner(0)
-        smallest = planner.corners(0)[0]
+        reference, listed = self._reference, self._reference.spec.listed
+        smallest = listed[0].point if listed else self._planner(0).corners(0)[0]
         others = [smallest | {a.name: v} for a in reference.spec.axes if not a.is_size for v in a.values[:8]]
         made: dict[str, Any] = {}
-        differentiable = reference.spec.is_module
-        for point in filter(self._is_valid, [smallest, *others]):
+        differentiable = reference.spec.is_module and not listed
+        for point in filter(self._is_valid, [smallest] if listed else [smallest, *others]):
             with _naming(point):
                 leaves = inputs.make_inputs(reference, point, 0).leaves
             made = leaves | {

@@ -16,7 +16,8 @@ from torch import Tensor
 
 from kernelgate import fusions
 from kernelgate.formats.loading import user_code
-from kernelgate.formats.reference import load_reference
+from kernelgate.formats.recognition import load_reference
+from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import is_module_class, load_submission
 from kernelgate.hosts.invocation import Invocation, same_bits, split_leaves
 from kernelgate.hosts.messages import Activity, Call, Damage, Entry, Laps, Outcome
@@ -43,16 +44,17 @@ class RunnerHost:
         self._padding = Padding()
         self._paths: Paths | None = None
 
+    @validate_call
     def load(
-        self, entry: str | None, wants_module: bool, threads: int, precision: Precision, budget: int, follow: bool
+        self, entry: str | None, calling: Calling, threads: int, precision: Precision, budget: int, follow: bool
     ) -> Entry:
         device.configure(self._device, threads, precision)
         if follow:
             self._paths = Paths(self._root)
             fusions.on_declaration = lambda declared: unfollowed(declared.body)
         with watching(self._watch(budget)):  # some files launch a kernel when they are imported
-            self._target = load_submission(self._root, entry, wants_module)
-        return Entry(step=self._target.step)
+            self._target = load_submission(self._root, entry, calling)
+        return Entry(step=self._target.step, named_cuda=self._target.named_cuda)
 
     def load_baseline(self, threads: int) -> Entry:
         device.configure(self._device, threads)

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from pydantic import validate_call
 
+from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import load_submission
 from kernelgate.hosts.invocation import Invocation
 from kernelgate.hosts.messages import Call, Sanitized
@@ -38,8 +39,8 @@ class SanitizerHost:
         self._root, self._device = root, device_name
 
     @validate_call
-    def sanitize(self, program: str, entry: str | None, wants_module: bool, calls: list[Call]) -> Sanitized:
-        _REQUEST.write_bytes(pickle.dumps((sys.path, self._root, self._device, entry, wants_module, calls)))
+    def sanitize(self, program: str, entry: str | None, calling: Calling, calls: list[Call]) -> Sanitized:
+        _REQUEST.write_bytes(pickle.dumps((sys.path, self._root, self._device, entry, calling, calls)))
         options = ["--tool", "memcheck", "--report-api-errors", "no", "--show-backtrace", "no", "--print-limit", "1"]
         options += ["--launch-timeout", "0", "--log-file", str(_LOG)]
         python = [sys.executable, "-P", "-c", _MAIN, str(Path(__file__).parents[1] / "__init__.py")]
@@ -71,10 +72,10 @@ def read_log(log: str, errors: str, started: int, calls: int) -> Sanitized:
 
 
 def make_calls() -> None:
-    sys.path[:], root, device_name, entry, wants_module, calls = pickle.loads(_REQUEST.read_bytes())
+    sys.path[:], root, device_name, entry, calling, calls = pickle.loads(_REQUEST.read_bytes())
     started = _STARTED.open("wb", buffering=0)
     device.configure(device_name, torch.get_num_threads())
-    target, compilations = load_submission(root, entry, wants_module), Compilations(lambda: None)
+    target, compilations = load_submission(root, entry, calling), Compilations(lambda: None)
     for call in calls:
         started.write(b".")
         with native.observed(lambda: None), compilations.counted():  # real tuning would take minutes here

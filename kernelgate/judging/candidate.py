@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelgate.formats.source import Source
 from kernelgate.hosts.messages import ProblemError
-from kernelgate.judging import sanitizing
+from kernelgate.judging import peers, sanitizing
 from kernelgate.judging.compilation import CompileCheck
 from kernelgate.judging.counts import count_cases
 from kernelgate.judging.endings import Failed
@@ -21,6 +21,7 @@ from kernelgate.judging.trials import LARGE_BUDGET, Trials, finding_for
 from kernelgate.report import Environment, Progress, Report
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.settings import JudgeSettings, Options
+from kernelgate.text import NAMED_CUDA
 from kernelgate.timing.roofline import Ceilings
 
 
@@ -57,13 +58,13 @@ class Candidate:
         spec, settings, rule = self.reference.spec, self.tools.settings, self.report.rule
         assert rule is not None
         self._plan = self.reference.plan(self.suite)
-        self._loading = {"entry": self.entry, "wants_module": spec.is_module, "threads": settings.threads}
+        self._loading = {"entry": self.entry, "calling": spec.calling, "threads": settings.threads}
         running = {"precision": rule.precision, "budget": LARGE_BUDGET, "follow": rule.equivalence == "structural"}
         self.runner = Runner(self.tools.server, self.source, self.options.timeout, **self._loading, **running)
         self.trials = Trials(self.reference, self.runner, rule, step=False)
         self.tally = Tally(spec, self.tools.on_gpu)
         self._compile_check = CompileCheck(
-            self.tools.compile_server, self.source, self.entry, spec.is_module, settings.triton_target
+            self.tools.compile_server, self.source, self.entry, spec.calling, settings.triton_target
         )
 
     def check(self) -> None:
@@ -71,12 +72,14 @@ class Candidate:
         trials, report, tools = self.trials, self.report, self.tools
         self.progress(Progress(stage="loading the submission"))
         try:
-            trials.variant = trials.variant.model_copy(update={"step": self.runner.start().step})
+            entry = self.runner.start()
         except ProblemError as error:
             raise Failed(finding_for(error.problem, None, self.runner)) from None
+        trials.variant = trials.variant.model_copy(update={"step": entry.step})
         report.load_s = self.runner.load_s
+        report.notes += [f"it {NAMED_CUDA}"] if entry.named_cuda else []
         examination = Examination(trials, self._plan, self.tally, self._compile_check, report, self.progress)
-        with self.saving_evidence():
+        with self.saving_evidence(), peers.accounted(trials, self.tally, self.source, report):
             if trials.rule.equivalence == "structural":
                 where = self.source, tools.server, tools.settings, self._loading
                 StructureCheck(trials, *where, self.options.resolve, report, self.progress).examine(
@@ -90,7 +93,7 @@ class Candidate:
     def _sanitize(self, examination: Examination) -> None:
         if program := sanitizing.find_sanitizer(self.tools.settings, self.tools.on_gpu):
             self.progress(Progress(stage="running compute-sanitizer"))
-            calls, loading = examination.sample(sanitizing.MOST_CASES), {"wants_module": self.reference.spec.is_module}
+            calls, loading = examination.sample(sanitizing.MOST_CASES), {"calling": self.reference.spec.calling}
             sanitizing.sanitize(
                 program, self.tools.server, self.source, calls, self.report, entry=self.entry, **loading
             )

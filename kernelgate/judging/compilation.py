@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from kernelgate.formats.source import Source
+from kernelgate.formats.spec import Calling
 from kernelgate.hosts.messages import Call, Compilation, ProblemError
 from kernelgate.judging.endings import Failed
 from kernelgate.report import Case, CompiledKernel, Finding
@@ -21,7 +22,7 @@ class CompileCheck:
     server: Callable[[], ForkServer]
     source: Source
     entry: str | None
-    wants_module: bool
+    calling: Calling
     target: str
     kernels: list[CompiledKernel] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -35,7 +36,7 @@ class CompileCheck:
         sandbox = self.server().spawn("compiler", self.source)
         deadline = time.monotonic() + MOST_SECONDS
         try:
-            loading = {"entry": self.entry, "wants_module": self.wants_module, "target": self.target}
+            loading = {"entry": self.entry, "calling": self.calling, "target": self.target}
             self._ask(sandbox, None, "load", deadline, **loading)
             for case, call in calls:
                 if self.gap is None:

@@ -46,28 +46,31 @@ class Examination:
         ordinary = [*plan.cases, *self._reference.fresh_cases(self._rng.getrandbits(48))]
         self._total = len(ordinary) + len(plan.large) + len(plan.benchmarks)
         for case in ordinary:
-            self._check(case, ORDINARY_BUDGET)
+            self._check(case, self._large_budget() if self._spec.listed else ORDINARY_BUDGET)  # it has no small points
         largest = list({repr(case): case for case in tally.variants.values()}.values())
         further = followups.around_blocks(self._spec, tally.passed, tally.block_sizes, self._rng)
         further += followups.for_every_config(largest, tally.configs)
         self._total += len(further)
         for case in further:
-            self._check(case, 2 * ORDINARY_BUDGET)
+            self._check(case, self._large_budget() if self._spec.listed else 2 * ORDINARY_BUDGET)
         self._repeat()
-        submission = self.trials.submission
         for case in (*plan.large, *plan.benchmarks):
             if tally.interpreted and case.point in plan.beyond_interpreting:
                 tally.too_large.setdefault(repr(case.point), case)
                 continue
             if case in plan.benchmarks[::2]:
                 self._forget_compiled(case)
-            # Many large points must not make the interpreter run out of time.
-            is_late = tally.interpreted and submission.spent_s > submission.limit_s / 2
-            self._check(case, ORDINARY_BUDGET if is_late else LARGE_BUDGET)
+            self._check(case, self._large_budget())
         if tally.interpreted:
             self._require_termination()
             self._compile()
         self._require_enough()
+
+    def _large_budget(self) -> int:
+        """Many large points must not make the interpreter run out of time."""
+        submission = self.trials.submission
+        is_late = self.tally.interpreted and submission.spent_s > submission.limit_s / 2
+        return ORDINARY_BUDGET if is_late else LARGE_BUDGET
 
     def _check(self, case: Case, budget: int) -> None:
         self.progress(Progress(stage="checking", done=self._done, total=self._total))
@@ -177,7 +180,8 @@ class Examination:
             raise Undecided(f"the module lacks {absent}, so it can equal the reference only at their initial values")
         if not self.trials.variant.vary_state:
             self.report.warnings.append(
-                "the module's state has other names than the reference's, so all state kept its initial values, "
+                f"the module's state has other {'tensors' if self._spec.peer else 'names'} than the reference's, "
+                "so all state kept its initial values, "
                 "and a forgotten weight of ones or bias of zeros would not show"
             )
         if self.tally.informative < (needed := needed_cases(self.plan)):

@@ -60,6 +60,10 @@ class ReferenceHandle:
         reply = cast(type[str | None], str | None)
         return self._ask("check", reply, case=case.but(turn=0), variant=variant, outputs=outputs)
 
+    def own_complaint(self, case: Case, variant: Variant, outputs: dict[str, np.ndarray]) -> str | None:
+        reply = cast(type[str | None], str | None)
+        return self._ask("own_complaint", reply, case=case, variant=variant, outputs=outputs)
+
     def remembered(self, key: object, compute: Callable[[], Answer]) -> Answer:
         key = self.source.digest, key
         if (answer := self._cache.get(key)) is None:

@@ -33,7 +33,8 @@ def needed_cases(plan: Plan) -> int:
 def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress], None]) -> list[str]:
     cases = plan.cases or plan.large[:FEWEST_CASES]
     if not cases:
-        raise NotJudged("reference", f"no point of DOMAIN fits in memory; {plan.not_checked[0]}")
+        needs = [*plan.not_checked, *plan.unaffordable_benchmarks][0]
+        raise NotJudged("reference", f"none of its points fits in memory; {needs}")
     usable: list[Case] = []
     skipped: Counter[str] = Counter()
     for done, case in enumerate(cases):

@@ -27,8 +27,8 @@ class Task(BaseModel):
     """A GPU MODE problem."""
 
     files: list[TaskFile] = Field(max_length=100)
-    tests: list[dict[str, Scalar]] = Field([], max_length=MAX_POINTS)
-    benchmarks: list[dict[str, Scalar]] = Field([], max_length=MAX_POINTS)
+    tests: list[dict[str, Scalar | list[Scalar]]] = Field([], max_length=MAX_POINTS)
+    benchmarks: list[dict[str, Scalar | list[Scalar]]] = Field([], max_length=MAX_POINTS)
     multi_gpu: bool = False
 
 

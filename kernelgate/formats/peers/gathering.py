@@ -38,7 +38,7 @@ def from_disk(path: Path) -> Files | None:
 def problem_in(files: Files) -> Files | None:
     """The problem in an upload, if it holds one. What this returns comes out of it unchanged."""
     documents_at = [path for path in files if posixpath.basename(path) in (TASK_FILE, DEFINITION_FILE)]
-    found = [path for path in documents_at if _is_problem(path, files)] or [*_json_files(files, "definition")]
+    found = [path for path in documents_at if is_problem(path, files[path])] or [*_json_files(files, "definition")]
     if len(found) > 1:
         raise BadFileError(f"it holds {len(found)} problems, such as {found[0]} and {found[1]}")
     return _gather_within(files, found[0]) if found else None
@@ -51,11 +51,11 @@ def solution_in(files: Files) -> Files | None:
     return _gather_within(files, found[0]) if found else None
 
 
-def _is_problem(path: str, files: Files) -> bool:
+def is_problem(path: str, data: bytes) -> bool:
     """A reference of our own may well keep an unrelated file of that name."""
     if path.endswith(TASK_FILE):
-        return b"@SUBMISSION@" in files[path]
-    return path in _json_files({path: files[path]}, "definition")
+        return b"@SUBMISSION@" in data
+    return path in _json_files({path: data}, "definition")
 
 
 def _json_files(files: Files, kind: str) -> Iterator[str]:
@@ -74,7 +74,7 @@ def _gather_within(files: Files, path: str) -> Files | None:
 def _gather(name: str, read: Read, folder: str) -> Files | None:
     data = read(name) or b""
     if name == TASK_FILE:
-        return _task(data, read) if b"@SUBMISSION@" in data else None
+        return _task(data, read) if is_problem(name, data) else None
     found = documents.read_json(data, name)
     if documents.kind_of(found) == "solution":
         return _solution(documents.checked(documents.Solution, found, name), read)

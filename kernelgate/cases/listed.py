@@ -1,0 +1,81 @@
+"""The cases for a problem that lists its points, as the peers' do. Only values can vary, so they must do the work."""
+
+import itertools
+import random
+from collections.abc import Iterator
+
+from kernelgate.cases.planner import BYTES_PER_ELEMENT, INTERPRETED_ELEMENTS, ORDINARY_ELEMENTS, Freedoms
+from kernelgate.cases.regimes import PLAIN, SIGNED, SIGNED_LARGE, VALUES
+from kernelgate.formats.spec import Listed, Spec
+from kernelgate.hosts.messages import Plan
+from kernelgate.report import Case
+from kernelgate.text import counted, describe_point
+
+FEWEST_CASES, MOST_CASES, FRESH_CASES = 6, 40, 4
+TOTAL_WEIGHT = 2**25  # of the cases in which values vary
+MOST_OTHER_POINTS = 64
+
+# The most telling first, for the points that are too heavy to meet them all.
+_FIRST = [PLAIN, SIGNED, SIGNED_LARGE, "small", "huge", "shifted"]
+_REGIMES = [*_FIRST, *(regime for regime in VALUES if regime not in _FIRST)]
+
+
+class ListedPlanner:
+    def __init__(self, spec: Spec, seed: int) -> None:
+        self._spec, self._rng, self._turns = spec, random.Random(seed), itertools.count()
+        self._light = [each for each in spec.listed if each.weight <= ORDINARY_ELEMENTS] or spec.listed[:1]
+
+    def suite(self, free: Freedoms, memory_bytes: int) -> Plan:
+        spec, affordable = self._spec, memory_bytes // BYTES_PER_ELEMENT
+        plan = Plan(cases=[], largest_tensor=0, not_checked=list(spec.not_checked))
+        too_heavy = [each for each in spec.listed if each.weight > affordable]
+        if benchmarks := [each for each in too_heavy if each.point in spec.benchmarks]:
+            plan.unaffordable_benchmarks.append(_needs(benchmarks))
+        if tests := [each for each in too_heavy if each not in benchmarks]:
+            plan.not_checked.append(_needs(tests))
+        if self._light[0] in too_heavy:
+            return plan
+        count = min(MOST_CASES if len(free.values) > 1 else len(_REGIMES) + 3, self._count(TOTAL_WEIGHT))
+        plan.cases = list(itertools.islice(self._varied(free), max(count, FEWEST_CASES)))
+        # A benchmark that cannot be checked rules out a pass, so the hours that heavy ones would take are spared.
+        limit = min(affordable, INTERPRETED_ELEMENTS) if benchmarks else affordable
+        fitting = [each for each in spec.listed if each.weight <= limit]
+        met = [case.point for case in plan.cases]
+        others = [each for each in fitting if each.point not in spec.benchmarks and each.point not in met]
+        if len(others) > MOST_OTHER_POINTS:
+            plan.not_checked.append(f"{counted(len(others) - MOST_OTHER_POINTS, 'more point')} of the problem's list")
+            others = sorted(self._rng.sample(others, MOST_OTHER_POINTS), key=lambda each: each.weight)
+        plan.large = [self._case(each, SIGNED if free.values else PLAIN) for each in others]
+        for each in (each for each in fitting if each.point in spec.benchmarks):
+            second = self._case(each, SIGNED if free.values else PLAIN)
+            plan.benchmarks += [self._case(each, PLAIN).but(turn=0), second.but(turn=1)]
+        plan.beyond_interpreting = [each.point for each in spec.listed if each.weight > INTERPRETED_ELEMENTS]
+        return plan
+
+    def fresh(self, free: Freedoms) -> list[Case]:
+        regimes = _REGIMES if free.values else [PLAIN]
+        count = max(1, min(FRESH_CASES, self._count(TOTAL_WEIGHT // 8)))
+        return [self._case(self._rng.choice(self._light), self._rng.choice(regimes)) for _ in range(count)]
+
+    def _count(self, total_weight: int) -> int:
+        return total_weight // max(1, self._light[-1].weight)
+
+    def _varied(self, free: Freedoms) -> Iterator[Case]:
+        """Each regime in all inputs together, and then in one at a time."""
+        points = itertools.cycle(self._light)
+        for regime in _REGIMES:
+            yield self._case(next(points), regime if free.values else PLAIN)
+        for name in itertools.cycle(free.values or [None]):
+            regime = self._rng.choice(_REGIMES) if free.values else PLAIN
+            only = name if len(free.values) > 1 and regime != PLAIN else None
+            yield self._case(next(points), regime).but(values_of=only)
+
+    def _case(self, listed: Listed, regime: str) -> Case:
+        return Case(point=listed.point, seed=self._rng.getrandbits(48), turn=next(self._turns), values=regime)
+
+
+def _needs(points: list[Listed]) -> str:
+    others = f" and {counted(len(points) - 1, 'larger point')}" if len(points) > 1 else ""
+    needed_mb = points[-1].weight * BYTES_PER_ELEMENT // 2**20 + 1
+    where = describe_point(points[0].point) + others
+    return f"{where}: checking all needs KERNELGATE_MEMORY_MB={needed_mb}; --reduce-sizes keeps to sizes that fit"

@@ -1,0 +1,80 @@
+"""Importing uploaded code inside a sandbox, with its sizes replaced and its names for CUDA redirected."""
+
+import ast
+import importlib.util
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from importlib import machinery
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import torch
+
+from kernelgate.runtimes import cuda_names
+
+_RESIZE = "_kernelgate_resize"
+
+Resize = Callable[[str, Any], Any]  # from a global's name and value to the value that it gets instead
+
+
+def assigned_names(statement: ast.stmt) -> list[str]:
+    is_assignment = isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) and statement.value is not None
+    targets = getattr(statement, "targets", [getattr(statement, "target", statement)]) if is_assignment else []
+    parts = [part for target in targets for part in ast.walk(target)]
+    return [part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]
+
+
+class Importer:
+    """`prefer_gpu` is for submissions: the path that is checked must be the one that production takes."""
+
+    def __init__(self, *, prefer_gpu: bool) -> None:
+        self._prefer_gpu = prefer_gpu
+        self.named_cuda = False
+
+    def compile(self, path: Path, resized: Collection[str] = ()) -> CodeType:
+        """Each of `resized` is replaced where it is assigned, so that what is computed from it follows."""
+        tree = ast.parse(path.read_bytes(), str(path))
+        if not torch.cuda.is_initialized():
+            self.named_cuda |= cuda_names.rewrite(tree, prefer_gpu=self._prefer_gpu)
+        statements, tree.body = tree.body, []
+        for statement in statements:
+            tree.body.append(statement)
+            for name in (name for name in assigned_names(statement) if name in resized):
+                (replacement,) = ast.parse(f"{name} = {_RESIZE}({name!r}, {name})").body
+                tree.body.append(ast.increment_lineno(replacement, statement.lineno - 1))
+        return compile(ast.fix_missing_locations(tree), str(path), "exec", dont_inherit=True)
+
+    def run(
+        self, code: CodeType, name: str, resize: Resize | None = None, given: Mapping[str, Any] | None = None
+    ) -> ModuleType:
+        """Under a fixed name, so that files called `torch.py` or `my kernel (2).py` work like any other."""
+        spec = importlib.util.spec_from_file_location(name, code.co_filename)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        vars(module).update({**(given or {}), cuda_names.GLOBAL: cuda_names.StandIns, _RESIZE: resize})
+        exec(code, vars(module))
+        return module
+
+    def import_file(self, path: Path, name: str, values: Mapping[str, Any] | None = None) -> ModuleType:
+        values = values or {}
+        return self.run(self.compile(path, values), name, lambda name, _: values[name])
+
+    def search(self, folders: Iterable[Path], *, first: bool = True) -> None:
+        """Let `import` find modules in these folders."""
+        importer, folders = self, list(dict.fromkeys(folders))
+
+        class Loader(machinery.SourceFileLoader):
+            def exec_module(self, module: ModuleType) -> None:
+                vars(module)[cuda_names.GLOBAL] = cuda_names.StandIns
+                exec(importer.compile(Path(self.path)), vars(module))
+
+        def find(path: str) -> machinery.FileFinder:
+            if not (Path(path).is_dir() and any(Path(path).is_relative_to(folder) for folder in folders)):
+                raise ImportError(path)
+            extensions = machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES
+            return machinery.FileFinder(path, extensions, (Loader, machinery.SOURCE_SUFFIXES))
+
+        sys.path_hooks.insert(0, find)
+        at = 0 if first else len(sys.path)
+        sys.path[at:at] = map(str, folders)

@@ -1,0 +1,138 @@
+"""The peers' ways of calling a kernel, each turned into a function that returns its results."""
+
+import functools
+import inspect
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.formats.importing import Importer
+from kernelgate.formats.peers.documents import CompileOptions, Solution
+from kernelgate.formats.sizing import literal
+from kernelgate.formats.source import REFERENCE_FILE, Source
+from kernelgate.formats.spec import Calling
+from kernelgate.hosts.messages import ProblemError
+
+Function = Callable[..., Any]
+_COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
+
+
+def provide_problem(calling: Calling) -> dict[str, Any]:
+    """Make the problem's files importable, as its own harness does. Returns the names that a submission starts with."""
+    if not calling.modules:
+        return {}
+    folder, importer = Path(tempfile.mkdtemp(prefix="problem-")), Importer(prefer_gpu=False)
+    Source("problem", {path: text.encode() for path, text in calling.modules.items()}).write_to(folder)
+    if calling.format != "KernelBench":
+        importer.search([folder])
+        return {}
+    values = {name: literal(size.used) for name, size in calling.sizes.items()}
+    names = vars(importer.import_file(folder / REFERENCE_FILE, "problem", values))
+    return {name: value for name, value in names.items() if not name.startswith("_") and name != "ModelNew"}
+
+
+def resized_copy(calling: Calling, name: str, value: Any) -> Any:
+    """A submission often repeats the problem's sizes. A global of the same name and another value is its own."""
+    size = calling.sizes[name]
+    return literal(size.used) if repr(value) == size.original else value
+
+
+def with_output_dtype(function: Function, dtype: str | None) -> Function:
+    if dtype is None:
+        return function
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        output = function(*args)
+        return output.to(getattr(torch, dtype)) if isinstance(output, Tensor) and output.is_floating_point() else output
+
+    return call
+
+
+def returning(function: Function, outputs: dict[str, str], *, cast: bool = False) -> Function:
+    """A definition's outputs may come by name, in order or as Python numbers. This gives one tensor, or a tuple."""
+
+    def as_due(value: Any, dtype: str, device: torch.device | None) -> Any:
+        if isinstance(value, bool | int | float):
+            return torch.tensor(value, dtype=getattr(torch, dtype), device=device)
+        return value.to(getattr(torch, dtype)) if cast and isinstance(value, Tensor) else value
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        result = function(*args)
+        if isinstance(result, dict) and result.keys() >= outputs.keys():
+            result = [result[name] for name in outputs]
+        values = result if isinstance(result, tuple | list) else [result]
+        if len(values) != len(outputs):
+            return result
+        values = [as_due(*pair, _device_of(args)) for pair in zip(values, outputs.values(), strict=True)]
+        return values[0] if len(values) == 1 else tuple(values)
+
+    return call
+
+
+def signature_of(shapes: Iterable[Sequence[int]]) -> str:
+    return repr([list(shape) for shape in shapes])
+
+
+def _device_of(args: Iterable[Any]) -> torch.device | None:
+    return next((arg.device for arg in args if isinstance(arg, Tensor)), None)
+
+
+def _with_destinations(function: Function, calling: Calling) -> Function:
+    dtypes = [getattr(torch, dtype) for dtype in calling.outputs.values()]
+    # SOL-ExecBench clears its destinations, so its solutions may add to them.
+    allocate: Function = torch.zeros if calling.format == "SOL-ExecBench" else torch.empty
+
+    def call(*args: Any) -> Any:
+        shapes = calling.destinations[signature_of(arg.shape for arg in args if isinstance(arg, Tensor))]
+        outputs = [allocate(s, dtype=dtype, device=_device_of(args)) for s, dtype in zip(shapes, dtypes, strict=True)]
+        function(*args, *outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    return call
+
+
+def adapted(function: Function, name: str, calling: Calling, solution: Solution | None) -> Function:
+    if not calling.outputs:
+        return with_output_dtype(function, calling.output_dtype)
+    counts = calling.inputs, calling.inputs + len(calling.outputs)
+    returns, fills = (_accepts(function, count) for count in counts)
+    has_destinations = solution.spec.destination_passing_style if solution else not returns
+    if not (fills if has_destinations else returns):
+        takes = f"`{name}` does not take {counts[has_destinations]} arguments: {calling.inputs} for the inputs"
+        takes += f" and {len(calling.outputs)} for the outputs" if has_destinations else ""
+        hint = f"; set destination_passing_style to {str(not has_destinations).lower()}" if returns or fills else ""
+        raise ProblemError("no_entry_point", takes + hint)
+    return _with_destinations(function, calling) if has_destinations else returning(function, calling.outputs)
+
+
+def _accepts(function: Function, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # compiled code has no signature
+        pass
+    return True
+
+
+def build(root: Path, solution: Solution) -> ModuleType:
+    """A solution in C++ or CUDA."""
+    from torch.utils import cpp_extension
+
+    sources = [str(root / source.path) for source in solution.sources if source.path.endswith(_COMPILED)]
+    if not torch.cuda.is_initialized() and any(source.endswith(".cu") for source in sources):
+        raise ProblemError("needs_gpu", "it needs a GPU, and this check ran on a CPU: it is CUDA code")
+    if solution.spec.binding not in (None, "torch"):
+        message = f"it uses the binding {solution.spec.binding[:40]}, and kernelgate builds only torch's"
+        raise ProblemError("missing_package", message)
+    flags = solution.spec.compile_options or CompileOptions()
+    options: dict[str, Any] = {"extra_ldflags": flags.ld_flags, "extra_include_paths": [str(root)]}
+    module: ModuleType = cpp_extension.load("solution", sources, flags.cflags, flags.cuda_cflags, **options)
+    return module

@@ -1,0 +1,119 @@
+"""Choosing smaller sizes at which a problem is still the same problem."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator
+
+from kernelgate.formats.peers.probing import Probe
+
+Size = int | tuple[int, ...]
+Sizes = dict[str, Size]
+
+# Sizes first fall together, as far as the first floor. Only if that is not enough does one go below it.
+_FLOORS = (16, 4, 2)
+_MOST_PROBES = 600
+_FEWEST_IN_A_GROUP = 4
+_GROUPS = re.compile("group|head(?!_?(dim|size))", re.IGNORECASE)
+_WINDOWS = re.compile("kernel|stride|padding|dilation|window", re.IGNORECASE)
+
+
+def is_size(name: str, value: object) -> bool:
+    """A window's measures are the operation itself, and stay."""
+    parts = value if isinstance(value, tuple) and value else (value,)
+    return all(type(part) is int for part in parts) and not _WINDOWS.search(name)
+
+
+def largest(size: Size) -> int:
+    return max(size) if isinstance(size, tuple) else size
+
+
+def halved(size: Size) -> Size:
+    return _scaled(size, 4)
+
+
+def _scaled(size: Size, eighths: int) -> Size:
+    """An odd size stays odd, since a last partial block is what it is there for."""
+    if isinstance(size, tuple):
+        return tuple(largest(_scaled(part, eighths)) if part == max(size) else part for part in size)
+    return (size * eighths // 8) | (size % 2)
+
+
+def reduce(sizes: Sizes, free: list[str], probe: Callable[[Sizes], Probe | None], limit: int) -> Sizes:
+    """Halve the sizes in `free` until the weight is within `limit`, or as near as can be.
+
+    `probe` gives None for sizes at which the problem does not run.
+    """
+    original, probes = sizes, itertools.count()
+    if (first := probe(sizes)) is None:
+        return sizes
+
+    def sound(sizes: Sizes) -> Probe | None:
+        found = probe(sizes) if _keeps_groups(original, sizes) and next(probes) < _MOST_PROBES else None
+        return found if found and _keeps_dimensions(first, found) else None
+
+    now = first
+    for floor in _FLOORS:
+        while now.weight > limit:
+            for smaller in _moves(original, sizes, free, floor):
+                if (found := sound(smaller)) and (found.weight, found.elements) < (now.weight, now.elements):
+                    sizes, now = smaller, found
+                    break
+            else:
+                break
+    return _kept_apart(original, sizes, sound)
+
+
+def _kept_apart(original: Sizes, sizes: Sizes, sound: Callable[[Sizes], Probe | None]) -> Sizes:
+    """Sizes that differed must still differ, or a kernel that confuses two of them would pass."""
+    changed = [name for name in sizes if sizes[name] != original[name] and not _GROUPS.search(name)]
+    taken = {largest(sizes[name]) for name in sizes if name not in changed and not _GROUPS.search(name)}
+    for before in sorted({largest(original[name]) for name in changed}, reverse=True):
+        names = [name for name in changed if largest(original[name]) == before]
+        if taken & {largest(sizes[name]) for name in names}:
+            # Halving first, where there is room, since it keeps a power of two one.
+            eighths = [4, 2] if all(largest(sizes[name]) >= 64 for name in names) else []
+            for share in (*eighths, 6, 10, 12, 4, 5, 7, 14, 16):
+                other = {name: _scaled(sizes[name], share) for name in names}
+                if not taken & set(map(largest, other.values())) and sound(sizes | other):
+                    sizes = sizes | other
+                    break
+        taken |= {largest(sizes[name]) for name in names}
+    return sizes
+
+
+def _moves(original: Sizes, sizes: Sizes, free: list[str], floor: int) -> Iterator[Sizes]:
+    """All fall toward the same power of what they were, so a long row stays long. Equal sizes first move together."""
+    names = [name for name in free if largest(halved(sizes[name])) >= floor and not _GROUPS.search(name)]
+    names.sort(key=lambda name: -math.log(largest(halved(sizes[name])), largest(original[name])))
+    groups = [name for name in free if _GROUPS.search(name) and largest(sizes[name]) >= 4]
+    moves: list[list[str]] = []
+    for name in names:
+        moves += [[other for other in names if original[other] == original[name]], [name]]
+        moves += [[name, group] for group in groups]
+    moves += [[group] for group in groups if largest(halved(sizes[group])) >= floor]
+    moves += [*map(list, itertools.combinations(names, 2)), names, names + groups]
+    for move in dict.fromkeys(map(tuple, filter(None, moves))):
+        smaller = sizes | {name: halved(sizes[name]) for name in move}
+        if not _keeps_groups(original, smaller):
+            smaller |= {group: halved(sizes[group]) for group in groups}
+        yield smaller
+
+
+def _keeps_groups(original: Sizes, sizes: Sizes) -> bool:
+    """Normalising a group of one or two elements gives a constant."""
+    for group, name in itertools.permutations(sizes, 2):
+        if _GROUPS.search(group) and re.search("channel|feature|hidden|embed", name):
+            before, after = (largest(at[name]) // max(1, largest(at[group])) for at in (original, sizes))
+            if after < min(before, _FEWEST_IN_A_GROUP):
+                return False
+    return True
+
+
+def _keeps_dimensions(first: Probe, found: Probe) -> bool:
+    """None may collapse: a softmax or a mean over one element checks nothing."""
+
+    def collapsed(probe: Probe) -> list[list[int]]:
+        return [[min(size, 2) for size in shape] for shape in (*probe.inputs, *probe.steps)]
+
+    return len(found.steps) != len(first.steps) or collapsed(found) == collapsed(first)

@@ -1,0 +1,101 @@
+"""What a report adds for a peer's problem: that format's own verdict, and what changed sizes may have caused."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+
+from kernelgate.formats.source import Source
+from kernelgate.hosts.messages import ProblemError, Variant, is_output
+from kernelgate.judging.endings import Failed, NotJudged, Skipped, Undecided
+from kernelgate.judging.explain import QUICK_LOAD_S
+from kernelgate.judging.tally import Tally
+from kernelgate.judging.trials import LARGE_BUDGET, Trials
+from kernelgate.report import Case, Finding, Peer, Report
+from kernelgate.text import counted, describe_point
+
+OWN_CASES = 5
+MOST_OWN_WEIGHT = 2**23  # of those cases together
+_OF_A_WRONG_SIZE = ("raised", "wrong_shape", "out_of_bounds")
+
+
+def describe_sizes(peer: Peer) -> list[str]:
+    changes = ", ".join(f"{name} from {size.original} to {size.used}" for name, size in peer.sizes.items())
+    if peer.reduced:
+        return [f"sizes were reduced, so this holds for smaller ones than the problem's{changes and ': '}{changes}"]
+    return [f"sizes were set: {changes}"] if changes else []
+
+
+@contextlib.contextmanager
+def accounted(trials: Trials, tally: Tally, source: Source, report: Report) -> Iterator[None]:
+    """Around the examination. This can soften `failed` to `inconclusive`, and changes no other verdict."""
+    if (peer := report.peer) is None:
+        yield
+        return
+    try:
+        yield
+    except Failed as ending:
+        finding = ending.finding
+        if finding.kind not in ("timeout", "over_limit"):
+            _ask_own_rule(trials, peer, report.seed, finding.case)
+        report.notes += [] if peer.passed else _describe_rule(peer)
+        finding.patterns += _describe_rule(peer) if peer.passed else []
+        if finding.kind == "wrong_value" and tally.unshared and peer.passed is False:
+            finding.patterns.append(
+                f"under one seed it does not get Model's {', '.join(sorted(tally.unshared)[:4])}: "
+                "its constructor must draw the same random numbers in the same order"
+            )
+        _allow_for_sizes(finding, peer, source)
+        raise
+    _ask_own_rule(trials, peer, report.seed, None)
+    (report.warnings if peer.passed is False else report.notes).extend(_describe_rule(peer))
+
+
+def _describe_rule(peer: Peer) -> list[str]:
+    rule = f"{peer.format}'s own rule ({peer.rule})"
+    if peer.passed is None:
+        return []
+    return [f"{rule} passes it in {counted(peer.cases, 'case')}" if peer.passed else f"{rule} fails it: {peer.message}"]
+
+
+def _ask_own_rule(trials: Trials, peer: Peer, seed: int, failing: Case | None) -> None:
+    """On values and weights as the problem makes them. What cannot be tried is left unsaid."""
+    submission, listed, variant = trials.submission, trials.reference.spec.listed, Variant(vary_state=False)
+    chosen = [each for each in listed if failing and each.point == failing.point]
+    chosen += itertools.islice(itertools.cycle(listed), OWN_CASES - len(chosen))
+    weights = itertools.accumulate(each.weight for each in chosen)
+    points = [each.point for each, total in zip(chosen, weights, strict=True) if total <= MOST_OWN_WEIGHT]
+    for number, point in enumerate(points or [chosen[0].point]):
+        case = Case(point=point, seed=seed + number)
+        try:
+            if not submission.alive:
+                if submission.load_s >= QUICK_LOAD_S or submission.spent_s >= submission.limit_s:
+                    return
+                submission.start()
+            outcome = submission.run(trials.reference.call(case, variant), 0, LARGE_BUDGET, poison=False)
+            outputs = {label: array for label, array in outcome.tensors.items() if is_output(label)}
+            complaint = trials.reference.own_complaint(case, variant, outputs)
+        except ProblemError as error:
+            if error.problem.kind not in ("raised", "crashed", "bad_output"):
+                return
+            complaint = str(error)
+        except (Skipped, Undecided, NotJudged):
+            return
+        peer.cases, peer.passed = peer.cases + 1, complaint is None
+        if complaint is not None:
+            peer.message = f"{complaint[:500]}, at {describe_point(point)}"
+            return
+
+
+def _allow_for_sizes(finding: Finding, peer: Peer, source: Source) -> None:
+    """A kernel may be written for the problem's sizes alone. Globals that were resized with them do not count."""
+    code = b"\n".join(source.files.values()).decode(errors="replace")
+    code = re.sub(r"(?m)#.*|//.*|^\w[\w, =]*=[^\"'\n]*$", "", code)
+    numbers = set(re.findall(r"(?<![\w.])\d+(?![\w.])", code))
+    for name, size in peer.sizes.items():
+        if named := numbers & (set(re.findall(r"\d+", size.original)) - set(re.findall(r"\d+", size.used))):
+            doubt = f"its code has the number {min(named)}, and may be written for {name}={size.original} alone"
+            if finding.kind in _OF_A_WRONG_SIZE:
+                raise Undecided(f"{doubt}; at {name}={size.used}, {finding.message}")
+            finding.patterns.append(doubt)
+            return
