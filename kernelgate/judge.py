@@ -82,7 +82,7 @@ class Judge:
                 warnings = screen(handle, suite := usual_suite(reference), progress)
                 if handle.spec.rule.equivalence == "structural":
                     warnings = [*warnings, *capture_warnings(handle, self.server, self.settings, suite)]
-                return Screening(usable=True, warnings=warnings)
+                return Screening(usable=True, warnings=[*describe_sizes(handle.spec.peer), *warnings])
             except NotJudged as ending:
                 if ending.party == "service":
                     raise SandboxError(str(ending)) from None
@@ -142,9 +142,8 @@ class Judge:
         turn = DeviceTurn(self.settings.lock_dir, self.server.machine.device_id, while_waiting)
         cleanup.callback(turn.close)
         report.notes += reference.spec.notes
-        if (peer := reference.spec.peer) is not None:
-            report.peer = peer.model_copy()
-            report.warnings += describe_sizes(peer)
+        report.peer = reference.spec.peer and reference.spec.peer.model_copy()
+        report.warnings += describe_sizes(report.peer)
         report.warnings += screen(reference, suite, between_steps)
         rule = reference.spec.rule
         report.rule = rule.model_copy(update={"equivalence": options.equivalence or rule.equivalence})

@@ -51,6 +51,8 @@ def _simplified(spec: Spec, case: Case, fails: Fails) -> Case:
 def _smallest_along(axis: Axis, case: Case, fails: Fails) -> Case:
     values = axis.values
     high = bisect_left(values, cast(int, case.point[axis.name]))  # the index of a size known to fail
+    if high == len(values) and not any(fails(at(case, axis, values[end])) for end in (0, -1)):
+        return case  # a benchmark beyond DOMAIN, whose cases have all passed by now
     # Faults are rarely monotonic: a remainder fails at 5 and not at 8. So climb first, and bisect the last gap.
     past_powers = (bisect_left(values, 2**exponent + 1) for exponent in range(3, 63))
     low = -1

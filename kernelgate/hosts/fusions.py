@@ -32,7 +32,7 @@ class FusionReferenceHost(ReferenceHost):
             return nesting.decode(sites[site].arguments, given)
 
         axis = Axis(name="site", span=(0, len(sites), 1))
-        spec = Spec(axes=[axis], benchmarks=[], rule=rule, is_module=False, has_check=False)
+        spec = Spec(axes=[axis], benchmarks=[], rule=rule, has_check=False)
         self._reference = Reference(spec, declarations.at_sites(bodies=False), make_inputs)
         return spec
 

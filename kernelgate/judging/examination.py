@@ -185,7 +185,9 @@ class Examination:
                 "and a forgotten weight of ones or bias of zeros would not show"
             )
         if self.tally.informative < (needed := needed_cases(self.plan)):
-            raise Undecided(f"only {self.tally.informative} cases could be checked, and a pass needs {needed}")
+            drowned = len(self.tally.passed) - self.tally.informative
+            why = f"; in {drowned} more, the results are no larger than their rounding errors" if drowned else ""
+            raise Undecided(f"only {self.tally.informative} cases could be checked, and a pass needs {needed}{why}")
         if self.tally.interpreted:
             return
         if self.plan.unaffordable_benchmarks:

@@ -29,6 +29,10 @@ def _mapped(trial: Trial) -> ErrorMap | None:
     return error_map(trial.comparison, trial.case) if trial.comparison else None
 
 
+def _is_power_of_two(size: int) -> bool:
+    return size > 1 and size & (size - 1) == 0
+
+
 class Explainer:
     """Nothing here can change the verdict. What cannot be tried is left unsaid."""
 
@@ -175,9 +179,10 @@ class Explainer:
                 continue
             size = sizes[axis.name]
             below = axis.at_most(size - 1)
+            is_next = size - below == axis.span[2]  # a benchmark may lie far beyond DOMAIN
             if rule := self._divisibility(axis, size):
                 yield f"right whenever {axis.name} is {rule}"
-            elif 8 <= below < size and below & (below - 1) == 0 and self._right_when(case, {axis.name: below}):
+            elif is_next and below >= 8 and _is_power_of_two(below) and self._right_when(case, {axis.name: below}):
                 yield f"right at {axis.name}={below}, wrong just past it"
 
     def _divisibility(self, axis: Axis, smallest: int) -> str | None:
@@ -198,7 +203,7 @@ class Explainer:
             if failing % power and smallest % power and not set(sample) <= set(powers) and all_pass(sample):
                 return f"a multiple of {power}"
         above = [power for power in powers if power > smallest and power in values]
-        return "a power of two" if failing not in powers and all_pass(above[:2] + above[2:][-1:]) else None
+        return "a power of two" if not _is_power_of_two(failing) and all_pass(above[:2] + above[2:][-1:]) else None
 
     def _of_precision(self, case: Case) -> Iterator[str]:
         if self._kind != "wrong_value" or self._trials.rule.equivalence == "bitwise":

@@ -19,7 +19,9 @@ MOST_OWN_WEIGHT = 2**23  # of those cases together
 _OF_A_WRONG_SIZE = ("raised", "wrong_shape", "out_of_bounds")
 
 
-def describe_sizes(peer: Peer) -> list[str]:
+def describe_sizes(peer: Peer | None) -> list[str]:
+    if peer is None:
+        return []
     changes = ", ".join(f"{name} from {size.original} to {size.used}" for name, size in peer.sizes.items())
     if peer.reduced:
         return [f"sizes were reduced, so this holds for smaller ones than the problem's{changes and ': '}{changes}"]

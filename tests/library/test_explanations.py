@@ -128,3 +128,10 @@ def test_counts_say_which_sizes_values_and_layouts_passed(verify):
     counts = {(c.aspect, c.label): c for c in coverage.counts}
     assert counts["layout", "transposed"].skipped and not counts["layout", "contiguous"].skipped
     assert not any(count.failed for count in coverage.counts)
+
+
+def test_a_benchmark_far_beyond_the_domain_is_not_just_past_it(verify):
+    reference = DOUBLE.replace("range(1, 100)", "range(1, 65)")
+    finding = the_finding(verify("def kernel(x):\n    return x * (2 if len(x) < 200 else 3)\n", reference))
+    assert finding.case.point == {"n": 256}
+    assert not any("just past" in pattern for pattern in finding.patterns)

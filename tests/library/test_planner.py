@@ -15,7 +15,7 @@ DTYPES = ["float32", "bfloat16"]
 def plan(seed, rows=100, cols=70):
     axes = [Axis(name=name, span=(1, end, 1), is_size=True) for name, end in (("rows", rows), ("cols", cols))]
     axes.append(Axis(name="dtype", labels=DTYPES, is_dtype=True))
-    spec = Spec(axes=axes, benchmarks=[], rule=Rule(), is_module=False, has_check=False)
+    spec = Spec(axes=axes, benchmarks=[], rule=Rule(), has_check=False)
     planner = Planner(spec, lambda point: True, lambda point: [point["rows"] * point["cols"]], seed)
     return planner.suite(Freedoms(["x"], ["x"], upstream=False), memory_bytes=2**33)
 

@@ -254,3 +254,10 @@ def test_a_benchmark_whose_intermediates_do_not_fit_is_inconclusive(verify):
     report = verify(RIGHT, DOUBLE.replace("x * 2", "x * 2 if len(x) < 256 else torch.ones(2**33)[:256]"))
     assert report.verdict == "inconclusive"
     assert "n=256 cannot be judged: the reference needs more than KERNELGATE_MEMORY_MB" in report.reason
+
+
+def test_set_replaces_a_global_of_our_own_format(verify):
+    reference = "LARGEST = 99\n" + DOUBLE.replace("range(1, 100)", "range(1, LARGEST + 1)").replace("256", "LARGEST")
+    report = verify(RIGHT, reference, set={"LARGEST": 7})
+    assert_passed(report)
+    assert report.coverage.largest_point == {"n": 7} and report.notes == ["LARGEST was set to 7"]

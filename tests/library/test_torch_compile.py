@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding
+from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding, triton_double
 
 
 def test_a_whole_graph_with_fixed_shapes_outlasts_the_limit_on_recompiling(verify):
@@ -59,3 +59,13 @@ def test_a_reference_that_does_not_compile_is_only_a_warning(verify):
     assert_passed(report)
     assert report.speedup is not None and report.speedup_over_compiled is None
     assert "torch.compile of the reference was not timed" in report.warnings[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("decorator", ["", "@triton.autotune([triton.Config({'BLOCK': 32})], key=[])\n"])
+def test_a_triton_kernel_inside_compiled_code_is_interpreted(verify, decorator):
+    body = ["tl.store(y_ptr + at, 2 * tl.load(x_ptr + at, live), live)"]
+    code = triton_double(body, decorator, launch="" if decorator else "BLOCK=32")
+    report = verify(code + "kernel = torch.compile(kernel, backend='eager')\n")
+    assert_passed(report)
+    assert report.environment.triton_interpreted

@@ -1,15 +1,20 @@
 """The commands that talk to a server."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kernelgate.errors import UsageError
+from kernelgate.formats.peers.directives import Directives, read_directives
 from kernelgate.report import Progress
 from kernelgate_app.cli import output
 
 if TYPE_CHECKING:
     from kernelgate.client import Client
+
+_OPENING_BYTES = 2**16
 
 Url = Annotated[str | None, typer.Option(help="The server. By default KERNELGATE_URL, or http://127.0.0.1:8000.")]
 Hardware = Annotated[str | None, typer.Option(help="The slug of a worker's device.")]
@@ -56,8 +61,8 @@ def register(
 
 
 def submit(
-    reference: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")],
-    submissions: Annotated[list[str], typer.Argument(help="Python files, folders or archives.")],
+    reference: Annotated[str, typer.Argument(help="NAME or NAME@VERSION; or one file with #!POPCORN leaderboard.")],
+    submissions: Annotated[list[str] | None, typer.Argument(help="Python files, folders or archives.")] = None,
     entry: output.Entry = None,
     hardware: Hardware = None,
     no_bench: output.NoBench = False,
@@ -70,6 +75,11 @@ def submit(
     url: Url = None,
 ) -> None:
     """Upload submissions and wait for their verdicts. Exits as `verify` does."""
+    if not submissions:
+        if (named := _directives(reference).leaderboard) is None:
+            raise UsageError("submit takes a reference's name and then files, or one file with `#!POPCORN leaderboard`")
+        reference, submissions = named, [reference]
+    directives = {path: _directives(path) for path in submissions}
     reports = []
     with connect(url) as client:
         queued = []
@@ -79,7 +89,7 @@ def submit(
                     reference,
                     path,
                     entry=entry,
-                    hardware=hardware,
+                    hardware=hardware or _directed_hardware(client, path, directives[path]),
                     benchmark=not no_bench,
                     compiled_baseline=compiled_baseline,
                     against=against,
@@ -100,6 +110,23 @@ def submit(
             output.show_report(report, as_json)
             reports.append(report)
     raise typer.Exit(output.exit_status(reports))
+
+
+def _directives(path: str) -> Directives:
+    try:
+        with Path(path).open("rb") as file:
+            return read_directives(path, file.read(_OPENING_BYTES))
+    except OSError:  # a folder has none, and the upload names any other trouble
+        return Directives()
+
+
+def _directed_hardware(client: "Client", path: str, directives: Directives) -> str | None:
+    if not directives.gpus:
+        return None
+    hardware = directives.hardware_among([worker.hardware for worker in client.workers().workers])
+    if hardware is None:
+        print(f"{path}: no live worker has {' or '.join(directives.gpus)}, so any may judge it", file=sys.stderr)
+    return hardware
 
 
 def leaderboard(

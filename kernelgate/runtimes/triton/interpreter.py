@@ -127,7 +127,7 @@ def install() -> None:
         _self_test()
     except (Exception, watch.Stop) as error:
         _self_test_failure = f"the self-test of its interpreter raised {watch.current.fault or error!r}"
-    InterpretedFunction.run = _launch
+    InterpretedFunction.run = torch.compiler.disable(_launch)  # it would trace the interpreter itself
 
 
 def _patch() -> None:

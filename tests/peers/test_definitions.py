@@ -1,0 +1,168 @@
+"""The problems here are written for these tests, in the formats of SOL-ExecBench and FlashInfer-Bench."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from tests.support.snippets import assert_passed, the_finding
+
+DEFINITION = {
+    "name": "scaled_pairs",
+    "axes": {
+        "rows": {"type": "var"},
+        "half": {"type": "const", "value": 8},
+        "cols": {"type": "expr", "expression": "2 * half"},
+    },
+    # Not in the order of the alphabet, which a careless store would make of it.
+    "inputs": {
+        "x": {"shape": ["rows", "cols"], "dtype": "float32"},
+        "scale": {"shape": None, "dtype": "float32"},
+        "norm_weight": {"shape": ["half"], "dtype": "float32"},
+    },
+    "outputs": {"y": {"shape": ["rows", "half"], "dtype": "float32"}, "top": {"shape": ["rows"], "dtype": "float32"}},
+    "reference": "def run(x, scale, norm_weight):\n    return x.chunk(2, 1)[0] * scale * norm_weight, x.amax(1)\n",
+}
+INPUTS = {"x": {"type": "random"}, "scale": {"type": "scalar", "value": 0.5}, "norm_weight": {"type": "random"}}
+WORKLOADS = [{"uuid": str(rows), "axes": {"rows": rows}, "inputs": INPUTS} for rows in (3, 40)]
+RETURNS = "def run(x, scale, w):\n    return {'top': x.max(1).values, 'y': scale * w * x[:, : len(w)]}\n"
+FILLS = "def run(x, scale, w, y, top):\n    y.copy_(scale * w * x[:, : len(w)])\n    top.copy_(x.amax(1))\n"
+
+
+def lines(objects):
+    return "".join(json.dumps(each) + "\n" for each in objects)
+
+
+@pytest.fixture
+def problem(put):
+    def problem(workloads=WORKLOADS, **changes):
+        put("problem/workload.jsonl", lines(workloads))
+        return put("problem/definition.json", DEFINITION | changes).parent
+
+    return problem
+
+
+@pytest.fixture
+def solution(put):
+    def solution(code, entry="src/main.py::run", more=(), **spec):
+        sources = [{"path": entry.partition("::")[0], "content": code}, *more]
+        return put("answer.json", {"name": "mine", "spec": {"entry_point": entry, **spec}, "sources": sources})
+
+    return solution
+
+
+def test_a_solution_fills_destinations_by_default(judge, problem, solution):
+    report = judge(problem(), solution(FILLS), benchmark=True)
+    assert_passed(report)
+    assert (report.peer.format, report.peer.passed) == ("SOL-ExecBench", True)
+    assert [timing.point for timing in report.timings] == [{"rows": 3}, {"rows": 40}]
+
+
+def test_a_solution_may_return_its_outputs_by_name_and_have_several_files(judge, problem, solution):
+    more = [{"path": "src/body.py", "content": RETURNS}]
+    assert_passed(judge(problem(), solution("from body import run", more=more, destination_passing_style=False)))
+
+
+@pytest.mark.parametrize("code", [RETURNS, FILLS])
+def test_a_python_file_is_called_as_its_parameters_say(judge, problem, put, code):
+    assert_passed(judge(problem(), put("kernel.py", code)))
+
+
+def test_a_source_without_content_is_read_from_beside_the_solution(judge, problem, solution, put):
+    put("src/main.py", FILLS)
+    assert_passed(judge(problem(), solution(None)))
+
+
+def test_the_wrong_passing_style_names_the_key(judge, problem, solution):
+    assert "set destination_passing_style to false" in the_finding(judge(problem(), solution(RETURNS))).message
+
+
+def test_a_forgotten_weight_passes_only_the_formats_rule(judge, problem, solution):
+    report = judge(problem(), solution(FILLS.replace("scale * w *", "scale *")))
+    assert the_finding(report).kind == "wrong_value" and report.peer.passed
+
+
+def test_the_workloads_tolerance_is_the_formats_rule(judge, problem, solution):
+    off = solution(FILLS.replace("x.amax(1)", "x.amax(1) + 0.001"))
+    assert judge(problem(), off).peer.passed
+    tight = [workload | {"tolerance": {"max_atol": 1e-5, "max_rtol": 1e-5}} for workload in WORKLOADS]
+    assert "top is beyond the tolerance" in judge(problem(tight), off).peer.message
+
+
+def test_constant_axes_shrink_only_when_the_variable_ones_are_not_enough(judge, problem, solution):
+    tall = problem([WORKLOADS[0] | {"axes": {"rows": 2**30}}])
+    assert list(judge(tall, solution(FILLS), reduce_sizes=True).peer.sizes) == ["rows"]
+    wide = problem(axes=DEFINITION["axes"] | {"half": {"type": "const", "value": 2**30}})
+    report = judge(wide, solution(FILLS), reduce_sizes=True)
+    assert_passed(report)
+    assert list(report.peer.sizes) == ["half"]
+
+
+def test_custom_inputs_keep_their_structure(judge, problem, solution):
+    maker = "import torch\ndef make(at, device):\n    return {'x': torch.rand(at['rows'], at['cols']).sort()[0]}\n"
+    workloads = [workload | {"inputs": INPUTS | {"x": {"type": "custom"}}} for workload in WORKLOADS]
+    folder = problem(workloads, reference=maker + DEFINITION["reference"], custom_inputs_entrypoint="make")
+    assert_passed(judge(folder, solution(FILLS.replace("x.amax(1)", "x[:, -1]"))))
+
+
+def test_a_flashinfer_trace_set_brings_its_blobs_and_uncleared_destinations(judge, put, solution, tmp_path):
+    definition = {
+        "axes": {"rows": {"type": "var"}, "picked": {"type": "const", "value": 3}},
+        "inputs": {"x": {"shape": ["rows"], "dtype": "float16"}, "at": {"shape": ["picked"], "dtype": "int32"}},
+        "outputs": {"y": {"shape": ["picked"], "dtype": "float16"}},
+        "reference": "def run(x, at):\n    return x[at]\n",
+    }
+    blob = {"type": "safetensors", "path": "./blob/at.safetensors"}
+    workloads = [{"axes": {"rows": 9}, "inputs": {"at": blob | {"tensor_key": key}}} for key in "ab"]
+    put("set/workloads/gather/pick.jsonl", lines({"definition": "pick", "workload": each} for each in workloads))
+    (tmp_path / "set/blob").mkdir()
+    save_file({"a": np.int32([0, 1, 2]), "b": np.int32([8, 0, 8])}, tmp_path / "set/blob/at.safetensors")
+    path = put("set/definitions/gather/pick.json", definition)
+    report = judge(path, solution("def run(x, at, y):\n    y.copy_(x[at])\n"))
+    assert_passed(report)
+    assert report.peer.format == "FlashInfer-Bench"
+    finding = the_finding(judge(path, solution("def run(x, at, y):\n    y.copy_(x[:3])\n")))
+    assert finding.case.point == {"rows": 9, "workload": "2"}
+    assert "is nan" in the_finding(judge(path, solution("def run(x, at, y):\n    y.add_(x[at])\n"))).message
+
+
+def test_cuda_code_is_inconclusive_on_a_cpu(judge, problem, solution):
+    report = judge(problem(), solution("__global__ void k() {}", entry="main.cu::run"))
+    assert report.verdict == "inconclusive" and "needs a GPU" in report.reason
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++ compiler")
+def test_a_solution_in_cpp_is_built(judge, problem, solution):
+    code = """
+    #include <torch/extension.h>
+    void run(at::Tensor x, double scale, at::Tensor w, at::Tensor y, at::Tensor top) {
+      y.copy_(x.narrow(1, 0, w.size(0)) * w * scale);
+      top.copy_(x.amax(1));
+    }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("run", &run); }
+    """
+    assert_passed(judge(problem(), solution(code, entry="main.cpp::run")))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"outputs": {"y": {"shape": ["depth"], "dtype": "float32"}}}, "names the axis depth"),
+        ({"outputs": {"y": {"shape": [], "dtype": "float4_e2m1"}}}, "the dtype float4_e2m1"),
+        ({"axes": DEFINITION["axes"] | {"cols": {"type": "expr", "expression": "cols + 1"}}}, "is not arithmetic"),
+        ({"axes": DEFINITION["axes"] | {"more": {"type": "var"}}}, "no value for the axis more"),
+        ({"reference": "x = 1"}, "does not define `run`"),
+        ({"inputs": 3}, "definition.json: inputs"),
+        ({"workloads": []}, "has 0 workloads"),
+    ],
+)
+def test_a_bad_definition_is_the_references_fault(judge, problem, solution, changes, words):
+    report = judge(problem(**changes), solution(FILLS))
+    assert (report.verdict, report.at_fault) == ("error", "reference") and words in report.reason
+
+
+def test_a_solutions_paths_stay_inside_it(judge, problem, solution):
+    assert "leads out" in the_finding(judge(problem(), solution(FILLS, entry="../main.py::run"))).message

@@ -1,0 +1,163 @@
+"""The problems here are written for these tests, in KernelBench's format."""
+
+import pytest
+
+from tests.support.snippets import assert_passed, the_finding
+
+
+def problem(forward, init="pass", sizes="rows, cols = 8, 24", inputs="[torch.rand(rows, cols)]", arguments="[]"):
+    return f"""
+class Model(torch.nn.Module):
+    def __init__(self, *arguments):
+        super().__init__()
+        {init}
+
+    def forward(self, x, y=None):
+        return {forward}
+
+{sizes}
+
+def get_inputs():
+    return {inputs}
+
+def get_init_inputs():
+    return {arguments}
+"""
+
+
+def kernel(forward, init="pass", more=""):
+    return problem(forward, init).replace("class Model", "class ModelNew").split("rows, cols")[0] + more
+
+
+RELU = problem("x.relu()")
+HUGE = problem(
+    "self.linear(x) + self.shift",
+    "self.linear = torch.nn.Linear(*arguments); self.shift = torch.nn.Parameter(torch.randn(shift_shape))",
+    "rows = 65536\ncols = 4 * 4096\nwidth = 8191\nshift_shape = (1, width)",
+    arguments="[cols, width]",
+)
+NORMED_INIT = "self.linear = torch.nn.Linear(cols, cols); self.norm = torch.nn.LayerNorm(cols)"
+NORMED = problem("self.norm(self.linear(x))", NORMED_INIT)
+
+
+def test_a_right_kernel_passes_both_rules_and_is_timed(verify):
+    report = verify(kernel("x.clamp_min(0)"), RELU, benchmark=True)
+    assert_passed(report)
+    assert (report.peer.format, report.peer.passed, report.peer.reduced) == ("KernelBench", True, False)
+    assert report.timings[0].point == {"rows": 8, "cols": 24}
+
+
+def test_a_kernel_that_only_the_formats_rule_passes_fails_and_the_report_says_both(verify):
+    report = verify(kernel("x.clone()"), RELU)
+    assert "KernelBench's own rule (allclose at 0.0001) passes it in 5 cases" in the_finding(report).patterns
+    assert report.peer.passed
+
+
+def test_a_kernel_that_both_rules_fail(verify):
+    report = verify(kernel("x + 1"), RELU)
+    assert the_finding(report).kind == "wrong_value"
+    assert report.peer.passed is False and "differs by up to 1" in report.peer.message
+
+
+def test_a_file_without_the_class_is_told_its_name(verify):
+    assert "does not define `ModelNew`" in the_finding(verify(RELU, RELU)).message
+
+
+def test_sizes_that_cannot_fit_name_the_flag(verify):
+    report = verify(HUGE.replace("class Model", "class ModelNew"), HUGE)
+    assert report.verdict == "error" and "--reduce-sizes" in report.reason
+
+
+def test_reduced_sizes_stay_distinct_and_odd_and_the_report_says_so(verify):
+    report = verify(HUGE.replace("class Model", "class ModelNew"), HUGE, reduce_sizes=True)
+    assert_passed(report)
+    point = report.coverage.largest_point
+    assert len(set(point.values())) == 3 and point["width"] % 2 == 1 and max(point.values()) <= 1024
+    assert report.peer.reduced and report.peer.sizes["cols"].original == "16384"
+    assert "sizes were reduced" in report.warnings[0] and report.replay.endswith("--reduce-sizes")
+
+
+def test_set_replaces_sizes_and_what_is_computed_from_them(verify):
+    report = verify("class ModelNew(Model): pass", HUGE, set={"rows": 3, "cols": 5, "width": 7})
+    assert_passed(report)
+    assert report.coverage.largest_point == {"rows": 3, "cols": 5, "width": 7} and not report.peer.reduced
+    assert "--set rows=3" in report.replay
+
+
+def test_a_global_of_the_kernels_own_is_not_resized(verify):
+    assert_passed(verify(kernel("x.relu() * cols", more="cols = 1"), RELU, set={"cols": 5}))
+
+
+def test_set_names_the_sizes_that_there_are(verify):
+    report = verify(kernel("x"), RELU, set={"batch": 3})
+    assert report.verdict == "error" and "--set names batch" in report.reason and "rows, cols" in report.reason
+
+
+def test_set_also_takes_the_rule(verify):
+    assert_passed(verify(kernel("x.relu() * 1.001"), RELU, set={"TOLERANCE": {"rtol": 0.01}}))
+
+
+def test_a_kernel_written_for_the_full_size_is_not_failed_at_another(verify):
+    report = verify(kernel("x.view(-1, 24).relu()"), RELU, set={"cols": 5})
+    assert report.verdict == "inconclusive" and "may be written for cols=24 alone" in report.reason
+    assert the_finding(verify(kernel("x.view(-1, 7).relu()"), RELU, set={"cols": 5})).kind == "raised"
+
+
+def test_integer_inputs_stay_integers(verify):
+    inputs = "[torch.rand(rows, cols), torch.randint(0, cols, (rows,))]"
+    loss = problem("torch.nn.functional.cross_entropy(x, y)", inputs=inputs)
+    assert_passed(verify(kernel("-x.log_softmax(1).gather(1, y[:, None]).mean()"), loss))
+
+
+def test_a_kernel_may_count_on_the_structure_of_an_input(verify):
+    triangular = problem("x @ y", inputs="[torch.rand(cols, cols).tril(), torch.rand(cols, rows)]")
+    report = verify(kernel("x.tril() @ y"), triangular)
+    assert_passed(report)
+    assert "values of x other than those that the problem makes" in report.coverage.not_checked
+    assert the_finding(verify(kernel("x @ y.abs()"), triangular)).kind == "wrong_value"
+
+
+def test_a_forgotten_weight_of_ones_is_found(verify):
+    report = verify(kernel("torch.layer_norm(self.linear(x), (cols,))", NORMED_INIT), NORMED)
+    assert the_finding(report).kind == "wrong_value" and report.peer.passed
+
+
+@pytest.mark.parametrize(
+    ("init", "forward"),
+    [
+        ("self.linear.weight.data = self.linear.weight.data.T.clone()", "x @ self.linear.weight + self.linear.bias"),
+        ("self.copy = self.norm.weight.detach().clone()", "self.linear(x)"),
+    ],
+)
+def test_weights_that_a_constructor_repacks_or_copies_follow_from_the_seed(verify, init, forward):
+    weight = "self.copy" if "copy" in init else "self.norm.weight"
+    code = kernel(f"torch.layer_norm({forward}, (cols,), {weight}, self.norm.bias)", f"{NORMED_INIT}; {init}")
+    assert_passed(verify(code, NORMED))
+
+
+def test_drawing_weights_in_another_order_is_explained(verify):
+    report = verify(kernel("self.norm(self.linear(x))", f"torch.rand(1); {NORMED_INIT}"), NORMED)
+    assert "same random numbers in the same order" in the_finding(report).patterns[-1]
+
+
+def test_dropout_is_off_and_batch_norm_uses_the_batch(verify):
+    init = "self.norm = torch.nn.BatchNorm1d(cols); self.drop = torch.nn.Dropout(0.5)"
+    both = problem("self.drop(self.norm(x))", init)
+    by_hand = "self.drop((x - x.mean(0)) * (x.var(0, correction=0) + 1e-5).rsqrt() * self.norm.weight + self.norm.bias)"
+    report = verify(kernel(by_hand, init), both)
+    assert_passed(report)
+    assert "dropout is off" in report.notes[0] and "batch's statistics" in report.notes[1]
+    assert the_finding(verify(kernel("self.norm.eval()(x)", init), both)).kind == "wrong_value"
+
+
+def test_functional_dropout_is_off_too(verify):
+    assert_passed(verify(kernel("x * 1"), problem("torch.nn.functional.dropout(x, 0.5, self.training)")))
+
+
+def test_zeros_pass_only_where_the_output_is_zero_and_with_a_warning(verify):
+    zeros = kernel("torch.zeros_like(x)")
+    report = verify(zeros, problem("x.clamp(max=0).clamp(min=0)"))
+    assert_passed(report)
+    assert any("output is constant" in warning for warning in report.warnings)
+    report = verify(zeros, problem("x * 1e-6"))
+    assert the_finding(report).kind == "wrong_value" and report.peer.passed
