@@ -1,6 +1,7 @@
 """Finding the problems in a folder, in our format or a peer's. No code runs here."""
 
 import ast
+import contextlib
 import fnmatch
 import os
 import re
@@ -11,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelgate.errors import BadFileError, UsageError
+from kernelgate.formats.peers import documents
 from kernelgate.formats.peers.documents import DEFINITION_FILE, TASK_FILE
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.records import MOST_PROBLEMS
@@ -104,11 +106,11 @@ def _with_values(problems: list[Problem], values: Mapping[str, object]) -> list[
     sized, faults = [], []
     for problem in problems:
         try:
-            code = problem.source().files[REFERENCE_FILE]
+            source = problem.source()
         except UsageError as error:
             faults.append(str(error))
             continue
-        own = _ALL_ACCEPT | _assigned(code) if values else set()
+        own = _ALL_ACCEPT | _sizes(source.files) if values else set()
         sized.append(replace(problem, values={name: value for name, value in values.items() if name in own}))
     if faults:
         raise UsageError("mend these, or leave them out with --exclude:\n  " + some_of(faults, "\n  "))
@@ -117,6 +119,18 @@ def _with_values(problems: list[Problem], values: Mapping[str, object]) -> list[
     for problem in sized if values else []:
         problem.source()  # a bad value must stop it before anything is stored
     return sized
+
+
+def _sizes(files: dict[str, bytes]) -> set[str]:
+    """The names that `--set` may give it."""
+    if b"@SUBMISSION@" in files.get(TASK_FILE, b""):
+        task = documents.read_task(files[TASK_FILE])
+        return {name for point in (*task.tests, *task.benchmarks) for name in point}
+    with contextlib.suppress(BadFileError):  # none, or a reference of our own keeps an unrelated file of that name
+        found = documents.read_json(files.get(DEFINITION_FILE, b""), DEFINITION_FILE)
+        axes = documents.checked(documents.Definition, found, DEFINITION_FILE).axes
+        return {name for name, axis in axes.items() if axis.type != "expr"}
+    return _assigned(files[REFERENCE_FILE])
 
 
 def _assigned(code: bytes) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from kernelgate.records import KernelResult, Outcome, ProblemResult, Score
+from kernelgate.text import counted
 
 THRESHOLDS = (0, 0.5, 0.8, 1, 1.5, 2)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -46,7 +47,7 @@ def percent(share: float) -> str:
 
 
 def describe_adjusted(adjusted: int, size: int) -> str:
-    return f"{adjusted} of {size} problems changed by --set or --reduce-sizes"
+    return f"reduced or changed sizes or settings in {adjusted} of {counted(size, 'problem')}"
 
 
 def describe_outcomes(score: Score) -> str:

@@ -69,6 +69,19 @@ def test_each_problem_gets_only_the_names_that_it_defines(tmp_path):
     assert [each.source().sizing.values for each in found] == [{"cols": 2, "PRECISION": "tf32"}, {"PRECISION": "tf32"}]
 
 
+@pytest.mark.slow
+def test_a_size_reaches_each_format_that_has_it(tmp_path):
+    files = {"a.py": KERNELBENCH, "b/task.yml": TASK, "b/reference.py": GPU_MODE + "rows = 1", "utils.py": "x = 1"}
+    files |= {"c/definition.json": definition("c"), "c/workload.jsonl": WORKLOAD}
+    kernels = {"a.py": KERNELBENCH.replace("Model", "ModelNew"), "c.json": solution("c")}
+    kernels |= {"b.py": GPU_MODE.replace("ref_kernel", "custom_kernel")}
+    folders, results = (folder_of(tmp_path / "p", files), folder_of(tmp_path / "k", kernels)), tmp_path / "results"
+    card = score_suite(*folders, set={"rows": 3, "size": 3, "n": 3}, benchmark=False, results=results)
+    assert (card.score.fast_p["0"], card.adjusted) == (1, 3)
+    sizes = [list(json.loads(line)["report"]["peer"]["sizes"]) for line in results.read_text().splitlines()]
+    assert sizes == [["rows"], ["size"], ["n"]]
+
+
 def test_kernels_are_matched_by_name_in_each_layout(tmp_path, caplog):
     suite = {f"{name}.py": OURS for name in ("a", "b", "c", "d", "unanswered")}
     suite |= {"e/definition.json": definition("long"), "e/workload.jsonl": WORKLOAD}

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from kernelgate import Client, ServiceError
-from kernelgate.report import Coverage, Divergence, Finding, Mismatch, Report, Rival, Structure
+from kernelgate.report import Coverage, Divergence, Finding, Mismatch, Peer, Report, Rival, Structure
 from tests.support.desk import bearer, code
 from tests.support.servers import TOKEN
 
@@ -138,12 +138,13 @@ def test_others_see_the_verdict_and_nothing_that_could_quote_the_source(desk, re
         ],
         "structure": Structure(divergence=Divergence(message=secret), unknown_ops=[secret]),
         "coverage": Coverage(cases_checked=7, not_checked=[secret]),
+        "peer": Peer(format="GPU MODE", rule="its checker", passed=False, message=secret, reduced=True),
         "rival": Rival(name="old.py", verdict="failed", reason=secret),
     }
     id = desk.judged(desk.user("owner"), ref, "failed", **quoting)
     for reader in (desk.user("owner"), desk.user("keeper", "maintainer")):
         record = reader.submission(id)
-        assert (record.report.model_dump_json().count(secret), record.redacted) == (11, False)
+        assert (record.report.model_dump_json().count(secret), record.redacted) == (12, False)
 
     other = desk.user("other").headers
     addresses = [f"/{id}", f"/{id}/events", f"?reference={ref}&reports=true"]
@@ -154,6 +155,7 @@ def test_others_see_the_verdict_and_nothing_that_could_quote_the_source(desk, re
     assert [(secret in response.text, "raised" in response.text) for response in seen] == [(False, True)] * 9
     shown = Report.model_validate(seen[0].json()["report"])
     assert (shown.findings[1].message, shown.coverage.cases_checked) == ("output[0] is 3, expected 2", 7)
+    assert (shown.peer.passed, shown.peer.reduced) == (False, True)
     assert httpx.get(f"{desk.url}/api/v1/references/{ref}").json()["screening"]["warnings"] == []
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from kernelgate import Client
+from kernelgate.report import Peer
 from tests.support.suites import GPU_MODE, KERNELBENCH, TASK, WORKLOAD, definition, folder_of, solution
 from tests.web import samples
 
@@ -38,7 +39,7 @@ def test_the_overview_shows_a_suites_problems_only_to_a_search(site, peers):
 
 
 def test_a_suite_says_how_many_problems_have_other_sizes(site, peers):
-    assert "1 of 3 problems changed by --set" in site.client("owner").get("/suites/peers").text
+    assert "sizes or settings in 1 of 3 problems" in site.client("owner").get("/suites/peers").text
 
 
 @pytest.mark.parametrize(
@@ -63,3 +64,12 @@ def test_a_solution_can_be_sent_from_the_form(site, peers, how):
     sent = client.post("/submit", data=fields, files={"file": ("mine.json", text)} if how == "chosen" else None)
     assert sent.status_code == 303
     assert client.get(sent.headers["location"] + "/source").content.startswith(b"PK")  # its source, and how to call it
+
+
+def test_a_report_shows_the_peers_own_verdict_and_the_reduced_sizes(site):
+    report, sizes = samples.passed(), {"dim": {"original": "4096", "used": "64"}}
+    report.peer = Peer(format="KernelBench", rule="allclose", passed=False, message="<b>", reduced=True, sizes=sizes)
+    id = site.add(report)
+    own, other = (site.client(user).get(f"/submissions/{id}").text for user in ("owner", "stranger"))
+    assert all("fails it" in text and "dim from 4096 to 64" in text for text in (own, other))
+    assert ("&lt;b&gt;" in own, "&lt;b&gt;" in other) == (True, False)

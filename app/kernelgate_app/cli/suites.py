@@ -191,6 +191,8 @@ def leaderboard(
         print(board.model_dump_json())
         return
     print(f"{board.name}@{board.version}" + (f" on {board.hardware}" if board.hardware else ""))
+    if board.entries and (first := board.entries[0]).adjusted:
+        print(scores.describe_adjusted(first.adjusted, first.score.size))
     rows = [
         [
             *(str(run.rank or "-"), *map(scores.percent, run.score.fast_p.values()), f"{run.score.geomean:.3f}x"),

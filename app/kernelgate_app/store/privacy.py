@@ -44,6 +44,7 @@ def redact(report: Report) -> Report:
     summary = [f"{gaps} {'gap' if gaps == 1 else 'gaps'}; {WITHHELD}"] if gaps else []
     shown.coverage = report.coverage.model_copy(update={"not_checked": summary})
     shown.rival = report.rival and report.rival.model_copy(update={"reason": report.rival.reason and WITHHELD})
+    shown.peer = report.peer and report.peer.model_copy(update={"message": None})
     return shown
 
 

@@ -22,7 +22,7 @@ def outline_of(source: Source) -> Outline:
     found = found or outline(source.name, source.files[REFERENCE_FILE])
     sizing = source.sizing
     changes = [("--set", f"{name}={text}") for name, text in sizing.set.items()]
-    changes += [("--reduce-sizes", "judged at smaller sizes than these")] if sizing.reduce_sizes else []
+    changes += [("--reduce-sizes", "sizes that are too large are reduced")] if sizing.reduce_sizes else []
     return replace(found, domain=found.domain[:_MOST_ROWS], settings=[*found.settings, *changes])
 
 
