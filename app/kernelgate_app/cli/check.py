@@ -91,9 +91,7 @@ def check(
     raise typer.Exit(_exit_status(outcome, change))
 
 
-def _select(
-    change: "Change", names: list[str], everything: bool, no_bench: bool, inside: str | None
-) -> "Selection":
+def _select(change: "Change", names: list[str], everything: bool, no_bench: bool, inside: str | None) -> "Selection":
     from kernelgate_app.gate.selection import select
 
     selection = select(change, everything=everything or bool(names), references=inside)
