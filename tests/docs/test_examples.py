@@ -1,6 +1,9 @@
 """The manual's blocks, run as a reader would: in order, in a folder that has `examples/`."""
 
+import contextlib
+import io
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.docs.pages import ROOT, blocks
+from kernelgate_app.cli.main import app
+from tests.docs.pages import blocks
 from tests.support.servers import serving
 from tests.support.snippets import EXAMPLES
 
@@ -37,6 +41,16 @@ class Reader:
         assert done.returncode == status, f"{command[-1]}\n{done.stdout}{done.stderr}"
         return done.stdout
 
+    def command(self, line, status):
+        """Those that judge run in this process, because a fork server for each would double the time."""
+        if not line.startswith(("kernelgate verify", "kernelgate check")):
+            return self.run("bash", "-c", line, status=status)
+        printed = io.StringIO()
+        with contextlib.chdir(self.folder), contextlib.redirect_stdout(printed), pytest.raises(SystemExit) as ended:
+            app(shlex.split(line, comments=True)[1:])
+        assert ended.value.code == status, f"{line}\n{printed.getvalue()}"
+        return printed.getvalue()
+
     def save(self, name, text):
         (self.folder / name).parent.mkdir(exist_ok=True)
         (self.folder / name).write_text(text)
@@ -60,9 +74,7 @@ class Reader:
         """Only the last command may fail, and only if the page shows that. Figures vary, so they are not compared."""
         commands = [line for line in script.replace("\\\n", "").splitlines() if not line.startswith(RUN_ELSEWHERE)]
         statuses = [int(line == commands[-1] and "FAILED" in shown) for line in commands]
-        printed = "".join(
-            self.run("bash", "-c", line, status=due) for line, due in zip(commands, statuses, strict=True)
-        )
+        printed = "".join(map(self.command, commands, statuses))
         for line in re.findall(r"^(?:\S|  (?:smallest failing case|pattern|replay) ).*", shown, re.MULTILINE):
             assert without_numbers(line) in map(without_numbers, printed.splitlines()), printed
         return printed
@@ -128,7 +140,7 @@ def test_python_and_http(reader):
     assert '"reference":"softmax@1"' in reader.follow("docs/api.md", "The HTTP API")
 
     for name in ("cpu_fused.py", "wrong_padding.py"):
-        reader.save(f"candidates/{name}", (ROOT / "examples/softmax" / name).read_text())
+        reader.save(f"candidates/{name}", (EXAMPLES / "softmax" / name).read_text())
     batch = "import kernelgate\nfrom pathlib import Path\n" + code("docs/service.md", "python", "Thousands of kernels")
     assert reader.run(sys.executable, "-c", batch) == "cpu_fused.py passed\nwrong_padding.py failed\n"
 
