@@ -30,9 +30,9 @@ class ListedPlanner:
         plan = Plan(cases=[], largest_tensor=0, not_checked=list(spec.not_checked))
         too_heavy = [each for each in spec.listed if each.weight > affordable]
         if benchmarks := [each for each in too_heavy if each.point in spec.benchmarks]:
-            plan.unaffordable_benchmarks.append(_needs(benchmarks))
+            plan.unaffordable_benchmarks.append(_needs(spec, benchmarks))
         if tests := [each for each in too_heavy if each not in benchmarks]:
-            plan.not_checked.append(_needs(tests))
+            plan.not_checked.append(_needs(spec, tests))
         if self._light[0] in too_heavy:
             return plan
         count = min(MOST_CASES if len(free.values) > 1 else len(_REGIMES) + 3, self._count(TOTAL_WEIGHT))
@@ -74,8 +74,10 @@ class ListedPlanner:
         return Case(point=listed.point, seed=self._rng.getrandbits(48), turn=next(self._turns), values=regime)
 
 
-def _needs(points: list[Listed]) -> str:
+def _needs(spec: Spec, points: list[Listed]) -> str:
     others = f" and {counted(len(points) - 1, 'larger point')}" if len(points) > 1 else ""
     needed_mb = points[-1].weight * BYTES_PER_ELEMENT // 2**20 + 1
     where = describe_point(points[0].point) + others
-    return f"{where}: checking all needs KERNELGATE_MEMORY_MB={needed_mb}; --reduce-sizes keeps to sizes that fit"
+    is_reduced = spec.peer is not None and spec.peer.reduced
+    advice = "its sizes could be reduced no further" if is_reduced else "--reduce-sizes keeps to sizes that fit"
+    return f"{where}: checking all needs KERNELGATE_MEMORY_MB={needed_mb}; {advice}"

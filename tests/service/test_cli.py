@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.peers import test_definitions as definitions
+from tests.peers import test_kernelbench as kernelbench
 from tests.support.servers import KERNELGATE, free_port
 from tests.support.snippets import DOUBLE, RIGHT, WRONG
 
@@ -127,3 +129,31 @@ def test_only_sandboxes_import_torch():
         "print({'torch', 'triton'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_peers_problem_is_registered_at_other_sizes_and_a_directive_names_it(service, write, tmp_path):
+    problem = write("19_relu.py", kernelbench.RELU)
+    registered = service.cli("register", "cli-relu", problem, "--set", "cols=5").stdout
+    assert "sizes were set: cols from 24 to 5" in registered
+    opening = "#!POPCORN leaderboard cli-relu\n#!POPCORN gpu H100\n"
+    (kernel := tmp_path / "kernel.py").write_text(opening + kernelbench.kernel("x.clamp_min(0)"))
+    done = service.cli("submit", kernel, "--json", "--no-bench")
+    report = json.loads(done.stdout)
+    assert (report["verdict"], report["coverage"]["largest_point"]) == ("passed", {"rows": 8, "cols": 5})
+    assert report["replay"].endswith("--set cols=5") and "no live worker has H100" in done.stderr
+    assert "#!POPCORN leaderboard" in service.cli("submit", problem).stderr
+
+
+def test_a_definition_and_its_solution_travel_to_a_worker(service, tmp_path):
+    (tmp_path / "pairs.json").write_text(json.dumps(definitions.DEFINITION))
+    (tmp_path / "pairs.jsonl").write_text(definitions.lines(definitions.WORKLOADS))
+    solution = {"spec": {"entry_point": "k.py::run"}, "sources": [{"path": "k.py", "content": definitions.FILLS}]}
+    (tmp_path / "mine.json").write_text(json.dumps(solution))
+    assert service.cli("register", "cli-pairs", tmp_path / "pairs.json").returncode == 0
+    assert service.cli("submit", "cli-pairs", tmp_path / "mine.json", "--no-bench").returncode == 0
+    form = {
+        "data": {"reference": "cli-pairs", "benchmark": "false"},
+        "files": {"file": ("mine.json", json.dumps(solution))},
+    }
+    queued = service.http.post("/api/v1/submissions", **form).json()
+    assert service.client.wait(queued["id"]).report.verdict == "passed"

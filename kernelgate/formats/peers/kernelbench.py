@@ -74,7 +74,7 @@ def _init_inputs(names: Mapping[str, Any]) -> list[Any]:
 
 def read(reading: Reading, tree: ast.Module) -> Reference:
     problem = _Problem(reading, tree)
-    sizes = problem.sizes | {name: value for name, value in reading.values.items() if name in problem.sizes}
+    sizes = {name: reading.values.get(name, size) for name, size in problem.sizes.items()}
     sizes = {name: value for name, value in sizes.items() if reduction.is_size(name, value)}
     first = try_probe(problem.probing, sizes)
     point = _reduced(problem, sizes, first, reading) if reading.reduce else sizes
@@ -123,11 +123,9 @@ def _shaping(problem: _Problem, point: Point) -> list[str]:
         probe = try_probe(problem.probing, point, whole=False)
         return probe and (probe.inputs, probe.state)
 
-    def doubled(size: reduction.Size) -> reduction.Size:
-        return tuple(2 * part for part in size) if isinstance(size, tuple) else 2 * size
-
     usual = shapes(point)
-    return [name for name, size in point.items() if shapes(point | {name: doubled(size)}) != usual][: own.MAX_AXES]
+    doubled = {name: point | {name: reduction.scaled(size, 16)} for name, size in point.items()}
+    return [name for name, other in doubled.items() if shapes(other) != usual][: own.MAX_AXES]
 
 
 def _complaint(point: Point, inputs: Any, expected: Any, actual: Any) -> str | None:

@@ -128,7 +128,10 @@ class Listing:
     def _reduced(self, point: Point, preferred: Collection[str]) -> Point:
         sizes = {name: value for name, value in point.items() if reduction.is_size(name, value)}
         free = [name for name in sizes if name not in self.reading.values]
-        choices = ([name for name in free if name in preferred], kept_weight()), (free, 8 * reduced_weight())
+        choices = (
+            ([name for name in free if name in preferred], kept_weight()),
+            (free, kept_weight() // 4),
+        )
         for names, limit in choices:
             found = reduction.reduce(sizes, names, lambda sizes: try_probe(self.probing, point | sizes), limit)
             if self.weight(point | found) <= kept_weight():

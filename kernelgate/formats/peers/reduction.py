@@ -7,36 +7,39 @@ from collections.abc import Callable, Iterator
 
 from kernelgate.formats.peers.probing import Probe
 
-Size = int | tuple[int, ...]
+Size = int | tuple[int, ...] | list[int]
 Sizes = dict[str, Size]
 
 # Sizes first fall together, as far as the first floor. Only if that is not enough does one go below it.
 _FLOORS = (16, 4, 2)
 _MOST_PROBES = 600
+_LEAST_WIDTH = 64
 _FEWEST_IN_A_GROUP = 4
 _GROUPS = re.compile("group|head(?!_?(dim|size))", re.IGNORECASE)
 _WINDOWS = re.compile("kernel|stride|padding|dilation|window", re.IGNORECASE)
 
 
 def is_size(name: str, value: object) -> bool:
-    """A window's measures are the operation itself, and stay."""
-    parts = value if isinstance(value, tuple) and value else (value,)
-    return all(type(part) is int for part in parts) and not _WINDOWS.search(name)
+    """A window's measures are the operation itself, and stay. So does a list of small numbers, which counts layers."""
+    parts = value if isinstance(value, tuple | list) and value else (value,)
+    if not all(type(part) is int for part in parts) or _WINDOWS.search(name):
+        return False
+    return not isinstance(value, list) or max(value) >= _LEAST_WIDTH
 
 
 def largest(size: Size) -> int:
-    return max(size) if isinstance(size, tuple) else size
+    return size if isinstance(size, int) else max(size)
 
 
 def halved(size: Size) -> Size:
-    return _scaled(size, 4)
+    return scaled(size, 4)
 
 
-def _scaled(size: Size, eighths: int) -> Size:
+def scaled(size: Size, eighths: int) -> Size:
     """An odd size stays odd, since a last partial block is what it is there for."""
-    if isinstance(size, tuple):
-        return tuple(largest(_scaled(part, eighths)) if part == max(size) else part for part in size)
-    return (size * eighths // 8) | (size % 2)
+    if isinstance(size, int):
+        return (size * eighths // 8) | (size % 2)
+    return type(size)(largest(scaled(part, eighths)) if part == max(size) else part for part in size)
 
 
 def reduce(sizes: Sizes, free: list[str], probe: Callable[[Sizes], Probe | None], limit: int) -> Sizes:
@@ -74,8 +77,8 @@ def _kept_apart(original: Sizes, sizes: Sizes, sound: Callable[[Sizes], Probe | 
             # Halving first, where there is room, since it keeps a power of two one.
             eighths = [4, 2] if all(largest(sizes[name]) >= 64 for name in names) else []
             for share in (*eighths, 6, 10, 12, 4, 5, 7, 14, 16):
-                other = {name: _scaled(sizes[name], share) for name in names}
-                if not taken & set(map(largest, other.values())) and sound(sizes | other):
+                other = {name: scaled(sizes[name], share) for name in names}
+                if not {0, 1, *taken} & set(map(largest, other.values())) and sound(sizes | other):
                     sizes = sizes | other
                     break
         taken |= {largest(sizes[name]) for name in names}
