@@ -11,18 +11,12 @@ from typing import Any
 
 import torch
 
+from kernelgate.formats.sizing import assigned_names
 from kernelgate.runtimes import cuda_names
 
 _RESIZE = "_kernelgate_resize"
 
 Resize = Callable[[str, Any], Any]  # from a global's name and value to the value that it gets instead
-
-
-def assigned_names(statement: ast.stmt) -> list[str]:
-    is_assignment = isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) and statement.value is not None
-    targets = getattr(statement, "targets", [getattr(statement, "target", statement)]) if is_assignment else []
-    parts = [part for target in targets for part in ast.walk(target)]
-    return [part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]
 
 
 class Importer:

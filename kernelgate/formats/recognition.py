@@ -5,18 +5,16 @@ from pathlib import Path
 
 from kernelgate.errors import BadFileError
 from kernelgate.formats import reference as own
-from kernelgate.formats.importing import Importer, assigned_names
+from kernelgate.formats.importing import Importer
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import definitions, gathering, gpu_mode, kernelbench
 from kernelgate.formats.peers.documents import DEFINITION_FILE, TASK_FILE
 from kernelgate.formats.peers.listing import Reading
 from kernelgate.formats.reference import Reference
-from kernelgate.formats.sizing import SIZING_FILE, Sizing
+from kernelgate.formats.sizing import RULE_SETTINGS, SIZING_FILE, Sizing, assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.hosts.messages import ProblemError
 from kernelgate.text import NAMED_CUDA
-
-_RULE_SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE")
 
 
 def load_reference(root: Path) -> Reference:
@@ -33,7 +31,7 @@ def load_reference(root: Path) -> Reference:
 def _read(root: Path, importer: Importer) -> Reference:
     sizing = Sizing.read((root / SIZING_FILE).read_bytes() if (root / SIZING_FILE).exists() else None)
     values = sizing.values
-    rule = {name: values.pop(name) for name in _RULE_SETTINGS if name in values}
+    rule = {name: values.pop(name) for name in RULE_SETTINGS if name in values}
     reading = Reading(root, importer, values, sizing.reduce_sizes, rule)
     for name, reader in ((TASK_FILE, gpu_mode), (DEFINITION_FILE, definitions)):
         if (root / name).is_file() and gathering.is_problem(name, (root / name).read_bytes()):

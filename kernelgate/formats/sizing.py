@@ -10,6 +10,7 @@ from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats.peers import documents
 
 SIZING_FILE = "kernelgate.json"
+RULE_SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE")  # any problem takes these
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=100)]
 Value = Annotated[str, StringConstraints(max_length=1000)]
@@ -62,3 +63,10 @@ def parse_assignments(texts: Iterable[str] | None) -> dict[str, object]:
             raise UsageError(f"--set takes NAME=VALUE, not {text!r}")
         values[name] = literal(value)
     return values
+
+
+def assigned_names(statement: ast.stmt) -> list[str]:
+    is_assignment = isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) and statement.value is not None
+    targets = getattr(statement, "targets", [getattr(statement, "target", statement)]) if is_assignment else []
+    parts = [part for target in targets for part in ast.walk(target)]
+    return [part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]

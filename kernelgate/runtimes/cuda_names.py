@@ -22,7 +22,7 @@ class StandIns:
 
     @staticmethod
     def cuda(value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return value if isinstance(value, torch.Tensor | torch.nn.Module) else value.cuda(*args, **kwargs)
+        return value if isinstance(value, (torch.Tensor, torch.nn.Module)) else value.cuda(*args, **kwargs)
 
     @staticmethod
     def nothing(*args: Any, **kwargs: Any) -> None:

@@ -14,12 +14,13 @@ from pathlib import Path
 from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats.peers import documents
 from kernelgate.formats.peers.documents import DEFINITION_FILE, TASK_FILE
+from kernelgate.formats.peers.gathering import is_problem
+from kernelgate.formats.sizing import RULE_SETTINGS, assigned_names
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.records import MOST_PROBLEMS
 from kernelgate.suites.folders import Walk, head, json_field, log, shown, some_of
 
 LEVEL = r"level_?([0-9]{1,9})"
-_ALL_ACCEPT = {"PRECISION", "TOLERANCE", "EQUIVALENCE"}
 # By its text, so that a problem with a syntax error stays in the suite and is reported.
 _DEFINES_A_PROBLEM = re.compile(rb"^(def +)?(get_inputs|make_inputs)\b|^(def|class) +reference\b", re.MULTILINE)
 _TRACE_SET = "definitions"
@@ -110,7 +111,7 @@ def _with_values(problems: list[Problem], values: Mapping[str, object]) -> list[
         except UsageError as error:
             faults.append(str(error))
             continue
-        own = _ALL_ACCEPT | _sizes(source.files) if values else set()
+        own = {*RULE_SETTINGS, *_sizes(source.files)} if values else set()
         sized.append(replace(problem, values={name: value for name, value in values.items() if name in own}))
     if faults:
         raise UsageError("mend these, or leave them out with --exclude:\n  " + some_of(faults, "\n  "))
@@ -123,7 +124,7 @@ def _with_values(problems: list[Problem], values: Mapping[str, object]) -> list[
 
 def _sizes(files: dict[str, bytes]) -> set[str]:
     """The names that `--set` may give it."""
-    if b"@SUBMISSION@" in files.get(TASK_FILE, b""):
+    if is_problem(TASK_FILE, files.get(TASK_FILE, b"")):
         task = documents.read_task(files[TASK_FILE])
         return {name for point in (*task.tests, *task.benchmarks) for name in point}
     with contextlib.suppress(BadFileError):  # none, or a reference of our own keeps an unrelated file of that name
@@ -139,7 +140,4 @@ def _assigned(code: bytes) -> set[str]:
             statements = ast.parse(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # its screening will say so
         return set()
-    targets = [target for each in statements if isinstance(each, ast.Assign) for target in each.targets]
-    targets += [each.target for each in statements if isinstance(each, ast.AnnAssign) and each.value]
-    nodes = [node for target in targets for node in ast.walk(target)]
-    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return {name for statement in statements for name in assigned_names(statement)}

@@ -161,3 +161,12 @@ def test_zeros_pass_only_where_the_output_is_zero_and_with_a_warning(verify):
     assert any("output is constant" in warning for warning in report.warnings)
     report = verify(zeros, problem("x * 1e-6"))
     assert the_finding(report).kind == "wrong_value" and report.peer.passed
+
+
+def test_a_list_of_widths_shrinks_and_a_list_of_counts_stays(verify):
+    layers = "self.net = torch.nn.Sequential(torch.nn.Linear(cols, widths[0]), torch.nn.Linear(*widths))"
+    sizes = "rows, cols = 8, 24\nwidths = [32768, 16384]\ndepths = [3, 40]"
+    wide = problem("self.net(x) * sum(depths)", layers, sizes)
+    report = verify("class ModelNew(Model): pass", wide, reduce_sizes=True)
+    assert_passed(report)
+    assert "widths" in report.peer.sizes and "depths" not in report.peer.sizes

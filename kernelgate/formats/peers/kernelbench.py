@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from kernelgate.formats import reference as own
-from kernelgate.formats.importing import assigned_names
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import reduction
 from kernelgate.formats.peers.listing import Listing, Point, Reading, reduced_weight, structured, try_probe
 from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import Reference
+from kernelgate.formats.sizing import assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import is_module_class
