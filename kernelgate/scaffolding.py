@@ -50,6 +50,8 @@ def stated_limits(code: str) -> list[str]:
 def _plan(judge: Judge, source: Source, suite: int) -> tuple[Spec, list[Case]]:
     with contextlib.closing(judge.handle(source)) as handle:
         try:
+            if peer := handle.spec.peer:
+                raise UsageError(f"{source.name} is in {peer.format}'s format; scaffolds need our own")
             plan = handle.plan(suite)
             cases = plan.cases or plan.large
             if not cases:

@@ -37,9 +37,11 @@ class ListedPlanner:
             return plan
         count = min(MOST_CASES if len(free.values) > 1 else len(_REGIMES) + 3, self._count(TOTAL_WEIGHT))
         plan.cases = list(itertools.islice(self._varied(free), max(count, FEWEST_CASES)))
-        # A benchmark that cannot be checked rules out a pass, so the hours that heavy ones would take are spared.
+        # With a benchmark that cannot be checked nothing is timed, so the other heavy ones are not worth their time.
         limit = min(affordable, INTERPRETED_ELEMENTS) if benchmarks else affordable
         fitting = [each for each in spec.listed if each.weight <= limit]
+        if spared := [each for each in spec.listed if limit < each.weight <= affordable]:
+            plan.not_checked.append(f"{counted(len(spared), 'large point')}, from {describe_point(spared[0].point)} up")
         met = [case.point for case in plan.cases]
         others = [each for each in fitting if each.point not in spec.benchmarks and each.point not in met]
         if len(others) > MOST_OTHER_POINTS:

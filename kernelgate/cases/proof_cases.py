@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from kernelgate.cases import sizes
 from kernelgate.cases.planner import Freedoms, Planner
 from kernelgate.cases.regimes import LAYOUTS, OTHER_NUMBERS, REPEATED, UPSTREAM_LAYOUTS
-from kernelgate.formats.spec import Axis
+from kernelgate.formats.spec import Axis, Listed
 from kernelgate.report import Case, Point
 
 MOST_POINTS = 48
@@ -46,10 +46,19 @@ def proof_cases(planner: Planner, free: Freedoms, literals: list[int]) -> list[C
     plain = [Case(point=point, seed=rng.getrandbits(48)) for point in points.values()]
     strided = [plain[0].but(layout=layout) for layout in list(LAYOUTS)[1:] if free.layouts]
     strided += [plain[0].but(upstream=layout) for layout in UPSTREAM_LAYOUTS[1:] if free.upstream]
-    unmade = [plain[0].but(values=REPEATED)] if free.integers else []
-    unmade += [plain[0].but(values=OTHER_NUMBERS)] if free.numbers else []
     head = len({repr(point) for point in first})
-    return [*plain[:head], *unmade, *strided, *plain[head:]]
+    return [*plain[:head], *_unmade(plain[0], free), *strided, *plain[head:]]
+
+
+def listed_proof_cases(listed: list[Listed], free: Freedoms, seed: int) -> list[Case]:
+    small = [each for each in listed[:MOST_POINTS] if each.weight <= LARGE_ELEMENTS] or listed[:1]
+    plain = [Case(point=each.point, seed=seed) for each in small]
+    return [plain[0], *_unmade(plain[0], free), *plain[1:]]
+
+
+def _unmade(case: Case, free: Freedoms) -> list[Case]:
+    regimes = [REPEATED] * free.integers + [OTHER_NUMBERS] * free.numbers
+    return [case.but(values=regime) for regime in regimes]
 
 
 def _general_points(planner: Planner, rng: random.Random) -> list[Point]:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from kernelgate.cases.listed import ListedPlanner
 from kernelgate.cases.planner import BYTES_PER_ELEMENT, Freedoms, Planner
-from kernelgate.cases.proof_cases import LARGE_ELEMENTS, MOST_POINTS, proof_cases
+from kernelgate.cases.proof_cases import listed_proof_cases, proof_cases
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.formats.loading import describe_error, user_code
 from kernelgate.formats.recognition import load_reference
@@ -59,7 +59,7 @@ class ReferenceHost:
 
     def proof_cases(self, seed: int, literals: list[int]) -> list[Case]:
         if listed := self._reference.spec.listed:
-            return [Case(point=each.point, seed=seed) for each in listed[:MOST_POINTS] if each.weight <= LARGE_ELEMENTS]
+            return listed_proof_cases(listed, self._freedoms, seed)
         return proof_cases(self._planner(seed), self._freedoms, literals)
 
     @validate_call

@@ -2,6 +2,8 @@
 
 import pytest
 
+from kernelgate import UsageError
+from kernelgate.scaffolding import scaffold
 from tests.support.snippets import assert_passed, the_finding
 
 
@@ -170,3 +172,12 @@ def test_a_list_of_widths_shrinks_and_a_list_of_counts_stays(verify):
     report = verify("class ModelNew(Model): pass", wide, reduce_sizes=True)
     assert_passed(report)
     assert "widths" in report.peer.sizes and "depths" not in report.peer.sizes
+
+
+def test_graphs_are_compared_at_the_problems_point(verify):
+    assert verify(kernel("2 * x"), problem("x + x"), equivalence="structural").equivalence.structural == "holds"
+
+
+def test_a_scaffold_is_refused(write):
+    with pytest.raises(UsageError, match="KernelBench's format"):
+        scaffold(write("relu.py", RELU))

@@ -3,7 +3,6 @@
 import json
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from kernelgate.errors import BadFileError
@@ -106,6 +105,8 @@ class Solution(BaseModel):
 
 
 def read_task(data: bytes) -> Task:
+    import yaml  # late: every command imports this module, and few need it
+
     if len(data) > MAX_TASK_BYTES:
         raise BadFileError(f"{TASK_FILE} is larger than {MAX_TASK_BYTES // 1024} KiB")
     try:
