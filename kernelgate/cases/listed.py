@@ -27,7 +27,7 @@ class ListedPlanner:
 
     def suite(self, free: Freedoms, memory_bytes: int) -> Plan:
         spec, affordable = self._spec, memory_bytes // BYTES_PER_ELEMENT
-        plan = Plan(cases=[], largest_tensor=0, not_checked=list(spec.not_checked))
+        plan = Plan(cases=[])
         too_heavy = [each for each in spec.listed if each.weight > affordable]
         if benchmarks := [each for each in too_heavy if each.point in spec.benchmarks]:
             plan.unaffordable_benchmarks.append(_needs(spec, benchmarks))

@@ -66,7 +66,7 @@ def from_names(root: Path, names: dict[str, Any]) -> Reference:
         has_check="check" in names,
     )
     contiguous = names.get("CONTIGUOUS", False)
-    return Reference(
+    reference = Reference(
         spec=spec,
         target=Target(names["reference"], "reference", root),
         make_inputs=names["make_inputs"],
@@ -79,6 +79,9 @@ def from_names(root: Path, names: dict[str, Any]) -> Reference:
         may_overwrite=_paths("MAY_OVERWRITE", names.get("MAY_OVERWRITE", [])),
         labelled=labelled,
     )
+    if fixed := [path for path in reference.fixed_values if path not in reference.may_overwrite]:
+        spec.not_checked.append(f"values of {', '.join(fixed[:20])} other than those that the reference makes")
+    return reference
 
 
 def require(condition: object, message: str) -> None:

@@ -139,7 +139,7 @@ class Benchmarking:
         rival = self._candidates.pop("rival")
         rival.runner.close()
         reasons = [*(finding.message for finding in rival.report.findings), rival.report.reason]
-        reason = reasons[0] or otherwise
+        reason = (reasons[0] or otherwise).replace("--entry MODULE", "--against-entry MODULE")
         self._report.rival = Rival(name=rival.source.name, verdict=rival.report.verdict, reason=reason)
 
     def _timing(self, point: Point, measurement: Measurement) -> Timing:

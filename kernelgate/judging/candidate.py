@@ -118,6 +118,7 @@ class Candidate:
         report.first_call_s = None if tally.interpreted else next(iter(tally.first_call_s.values()), None)
         gaps, report.coverage = report.coverage.not_checked, tally.coverage()
         report.coverage.not_checked += [*gaps, *plan.not_checked, *plan.unaffordable_benchmarks]
+        report.coverage.not_checked += self.reference.spec.not_checked
         report.coverage.not_checked += [compile_check.gap] if compile_check.gap else []
         report.coverage.counts = count_cases(self.reference.spec, self.trials.endings.values())
         report.notes += sorted(tally.notes)

@@ -115,7 +115,7 @@ def test_a_kernel_may_count_on_the_structure_of_an_input(verify):
     triangular = problem("x @ y", inputs="[torch.rand(cols, cols).tril(), torch.rand(cols, rows)]")
     report = verify(kernel("x.tril() @ y"), triangular)
     assert_passed(report)
-    assert "values of x other than those that the problem makes" in report.coverage.not_checked
+    assert "values of x other than those that the reference makes" in report.coverage.not_checked
     assert the_finding(verify(kernel("x @ y.abs()"), triangular)).kind == "wrong_value"
 
 

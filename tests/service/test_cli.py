@@ -157,3 +157,8 @@ def test_a_definition_and_its_solution_travel_to_a_worker(service, tmp_path):
     }
     queued = service.http.post("/api/v1/submissions", **form).json()
     assert service.client.wait(queued["id"]).report.verdict == "passed"
+
+
+def test_a_missing_file_stops_submit_before_anything_is_queued(service, write):
+    done = service.cli("submit", "double", write("right.py", RIGHT), "missing.py", "--no-wait")
+    assert (done.returncode, done.stdout, "cannot read missing.py" in done.stderr) == (2, "", True)

@@ -51,9 +51,7 @@ def verify(
     from kernelgate import local
     from kernelgate.formats.sizing import parse_assignments
 
-    for path in (reference, *submissions):
-        if not os.access(path, os.R_OK):
-            raise UsageError(f"cannot read {path}: {'permission denied' if os.path.lexists(path) else 'no such file'}")
+    output.require_readable([reference, *submissions])
     if html is not None and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
         raise UsageError(f"--html: cannot write {html}")
     reports = []

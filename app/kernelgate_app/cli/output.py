@@ -1,6 +1,7 @@
 """What commands print, and how they exit. Results go to standard output and progress to standard error."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Annotated
@@ -11,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kernelgate.errors import UsageError
 from kernelgate.records import Leaderboard
 from kernelgate.report import Progress, Report
 from kernelgate.text import render
@@ -25,6 +27,12 @@ Assignments = Annotated[
 ReduceSizes = Annotated[bool, typer.Option("--reduce-sizes", help="Shrink a peer's problem to sizes that fit.")]
 NoBench = Annotated[bool, typer.Option("--no-bench", help="Check BENCHMARKS without timing them.")]
 Entry = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="The entry point of the submission.")]
+
+
+def require_readable(paths: list[str]) -> None:
+    for path in paths:
+        if not os.access(path, os.R_OK):
+            raise UsageError(f"cannot read {path}: {'permission denied' if os.path.lexists(path) else 'no such file'}")
 
 
 def show_report(report: Report, as_json: bool, *, footer: str = "") -> None:

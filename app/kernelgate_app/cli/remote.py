@@ -79,6 +79,7 @@ def submit(
         if (named := _directives(reference).leaderboard) is None:
             raise UsageError("submit takes a reference's name and then files, or one file with `#!POPCORN leaderboard`")
         reference, submissions = named, [reference]
+    output.require_readable(submissions)  # before any is queued
     directives = {path: _directives(path) for path in submissions}
     reports = []
     with connect(url) as client:

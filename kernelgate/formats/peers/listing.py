@@ -177,8 +177,6 @@ class Listing:
         spec = reference.spec
         spec.listed = [Listed(point=labelled(point), weight=self.weight(point)) for point in points]
         spec.calling, spec.peer, spec.notes = calling, self.peer, self.notes
-        if fixed := [path for path in reference.fixed_values if path not in reference.may_overwrite]:
-            spec.not_checked.append(f"values of {', '.join(fixed[:20])} other than those that the problem makes")
         if self.left_out:
             lightest = describe_point(shown(self.left_out[0]))
             count = counted(len(self.left_out), "point")
