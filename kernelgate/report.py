@@ -38,6 +38,7 @@ class Case(BaseModel):
     layout_of: Text | None = None
     upstream: str = "contiguous"
     turn: int = 0  # picks the autotune config, and whether the last call's buffers are used again
+    reused: bool = False  # the module has been called before, with other inputs
 
     def but(self, **changes: object) -> "Case":
         return self.model_copy(update=changes)

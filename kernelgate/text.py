@@ -39,7 +39,8 @@ def describe_layout(case: Case) -> str:
 
 def describe_case(case: Case) -> str:
     upstream = "" if case.upstream == CONTIGUOUS else f", upstream gradient {case.upstream}"
-    return f"{describe_point(case.point)}, {describe_values(case)}, {describe_layout(case)}{upstream}"
+    reused = ", after other calls of the same module" if case.reused else ""
+    return f"{describe_point(case.point)}, {describe_values(case)}, {describe_layout(case)}{upstream}{reused}"
 
 
 def describe_speedup(speedup: Speedup) -> str:

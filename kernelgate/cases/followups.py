@@ -1,9 +1,10 @@
-"""Further cases, chosen from what a submission's Triton launches showed."""
+"""Further cases, chosen from what the first ones showed."""
 
 import random
 from collections import Counter
 
 from kernelgate.cases import sizes
+from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.formats.spec import Spec
 from kernelgate.report import Case
 
@@ -38,3 +39,12 @@ def for_every_config(largest: list[Case], configs: int) -> list[Case]:
         return []
     cases = [case.but(turn=2 * config + 1) for case in largest for config in range(min(configs, MOST_CONFIG_CASES))]
     return cases[:MOST_CONFIG_CASES]
+
+
+def on_a_used_module(spec: Spec, checked: list[Case]) -> list[Case]:
+    """An odd turn also uses the earlier call's buffers again, and an even one new buffers."""
+    usual = [case for case in checked if case.values == PLAIN and (case.layout, case.upstream) == (CONTIGUOUS,) * 2]
+    if not (spec.is_module and checked):
+        return []
+    largest = max(usual or checked, key=lambda case: sizes.volume(spec, case.point))
+    return [largest.but(reused=True, turn=turn) for turn in (0, 1)]

@@ -37,6 +37,7 @@ def _simplified(spec: Spec, case: Case, fails: Fails) -> Case:
     changes: list[dict[str, object]] = [
         {"layout": CONTIGUOUS, "layout_of": None},
         {"upstream": CONTIGUOUS},
+        {"reused": False},
         {"values": PLAIN, "values_of": None},
     ]
     for change in changes:

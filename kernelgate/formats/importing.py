@@ -1,6 +1,8 @@
 """Importing uploaded code inside a sandbox, with its sizes replaced and its names for CUDA redirected."""
 
 import ast
+import contextlib
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -12,25 +14,29 @@ from typing import Any
 import torch
 
 from kernelgate.formats.sizing import assigned_names
-from kernelgate.runtimes import cuda_names
+from kernelgate.runtimes import cuda_names, fallbacks
+from kernelgate.runtimes.triton import watch
 
 _RESIZE = "_kernelgate_resize"
+_GLOBALS = {cuda_names.GLOBAL: cuda_names.StandIns, fallbacks.GLOBAL: fallbacks.caught}
 
 Resize = Callable[[str, Any], Any]  # from a global's name and value to the value that it gets instead
 
 
 class Importer:
-    """`prefer_gpu` is for submissions: the path that is checked must be the one that production takes."""
+    """For a reference, or a problem's files."""
 
-    def __init__(self, *, prefer_gpu: bool) -> None:
-        self._prefer_gpu = prefer_gpu
+    def __init__(self) -> None:
         self.named_cuda = False
+
+    def _rewrite(self, tree: ast.Module, path: Path) -> None:
+        if not torch.cuda.is_initialized():
+            self.named_cuda |= cuda_names.redirect(tree, prefer_gpu=False)
 
     def compile(self, path: Path, resized: Collection[str] = ()) -> CodeType:
         """Each of `resized` is replaced where it is assigned, so that what is computed from it follows."""
         tree = ast.parse(path.read_bytes(), str(path))
-        if not torch.cuda.is_initialized():
-            self.named_cuda |= cuda_names.rewrite(tree, prefer_gpu=self._prefer_gpu)
+        self._rewrite(tree, path)
         statements, tree.body = tree.body, []
         for statement in statements:
             tree.body.append(statement)
@@ -46,7 +52,7 @@ class Importer:
         spec = importlib.util.spec_from_file_location(name, code.co_filename)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        vars(module).update({**(given or {}), cuda_names.GLOBAL: cuda_names.StandIns, _RESIZE: resize})
+        vars(module).update({**(given or {}), **_GLOBALS, _RESIZE: resize})
         exec(code, vars(module))
         return module
 
@@ -60,7 +66,7 @@ class Importer:
 
         class Loader(machinery.SourceFileLoader):
             def exec_module(self, module: ModuleType) -> None:
-                vars(module)[cuda_names.GLOBAL] = cuda_names.StandIns
+                vars(module).update(_GLOBALS)
                 exec(importer.compile(Path(self.path)), vars(module))
 
         def find(path: str) -> machinery.FileFinder:
@@ -72,3 +78,35 @@ class Importer:
         sys.path_hooks.insert(0, find)
         at = 0 if first else len(sys.path)
         sys.path[at:at] = map(str, folders)
+
+
+class SubmissionImporter(Importer):
+    """The path that is checked must be the one that production takes."""
+
+    def __init__(self, root: Path, *, is_peers: bool) -> None:
+        super().__init__()
+        self._root, self._is_peers = root, is_peers
+        self.defines_triton_kernels = False
+
+    def _rewrite(self, tree: ast.Module, path: Path) -> None:
+        self.defines_triton_kernels |= cuda_names.defines_triton_kernels(tree)
+        fallbacks.rewrite(tree)
+        if torch.cuda.is_initialized():
+            return
+        for test in cuda_names.tests_for_a_cpu(tree):
+            if self._is_for_a_gpu:
+                cuda_names.take_other_path(test)
+                self.named_cuda = True
+            else:
+                watch.current.gaps.add(f"its path for other devices than a CPU ({path.name}:{test.lineno})")
+        self.named_cuda |= cuda_names.redirect(tree, prefer_gpu=True)
+
+    @functools.cached_property
+    def _is_for_a_gpu(self) -> bool:
+        if self._is_peers:
+            return True
+        for path in self._root.rglob("*.py"):
+            with contextlib.suppress(SyntaxError, ValueError, OSError):  # of a file that may never be imported
+                if cuda_names.names_a_gpu(ast.parse(path.read_bytes())):
+                    return True
+        return False

@@ -18,7 +18,7 @@ from kernelgate.text import NAMED_CUDA
 
 
 def load_reference(root: Path) -> Reference:
-    importer = Importer(prefer_gpu=False)
+    importer = Importer()
     importer.search([root])
     try:
         reference = _read(root, importer)

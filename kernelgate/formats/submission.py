@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.formats.importing import Importer
+from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents, entries
 from kernelgate.formats.spec import Calling
@@ -37,6 +37,7 @@ class Target:
     root: Path
     step: bool = False
     named_cuda: bool = False
+    defines_triton_kernels: bool = False
 
 
 def is_module_class(value: object) -> bool:
@@ -44,7 +45,7 @@ def is_module_class(value: object) -> bool:
 
 
 def load_submission(root: Path, entry: str | None, calling: Calling) -> Target:
-    importer, wants_module = Importer(prefer_gpu=True), calling.is_module
+    importer, wants_module = SubmissionImporter(root, is_peers=calling.format is not None), calling.is_module
     module_name, _, wanted = (entry or "").partition(":")
     solution = None if entry or not calling.outputs else _solution_in(root)
     with user_code(root, "importing it"):
@@ -70,10 +71,9 @@ def load_submission(root: Path, entry: str | None, calling: Calling) -> Target:
         wanted_kind = "an nn.Module class" if wants_module else "a function"
         raise ProblemError("no_entry_point", f"`{name}` must be {wanted_kind}, as the reference is")
     if calling.format is not None:
-        adapted = function if wants_module else entries.adapted(function, name, calling, solution)
-        return Target(adapted, name, root, named_cuda=importer.named_cuda)
-    step = hasattr(function, STEP) if wants_module else name == STEP
-    return Target(function, name, root, step, importer.named_cuda)
+        function = function if wants_module else entries.adapted(function, name, calling, solution)
+    step = calling.format is None and (hasattr(function, STEP) if wants_module else name == STEP)
+    return Target(function, name, root, step, importer.named_cuda, importer.defines_triton_kernels)
 
 
 def _solution_in(root: Path) -> documents.Solution | None:

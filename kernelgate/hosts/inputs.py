@@ -16,10 +16,11 @@ from kernelgate.cases.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTRE
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.hosts import nesting
-from kernelgate.hosts.invocation import STATE, build_module, same_bits
 from kernelgate.hosts.messages import Call, ModuleSetup, Operand, ProblemError, Variant
+from kernelgate.hosts.modules import STATE, build_module
 from kernelgate.report import Case, Point
 from kernelgate.runtimes import device, tensors
+from kernelgate.runtimes.tensors import same_bits
 
 Signature = tuple[torch.Size, torch.dtype]
 

@@ -12,20 +12,17 @@ from kernelgate.hosts import nesting
 from kernelgate.hosts.messages import (
     Call,
     Damage,
-    ModuleSetup,
     Operand,
     ProblemError,
     gradient_label,
     update_label,
     upstream_label,
 )
+from kernelgate.hosts.modules import STATE, Instance
 from kernelgate.runtimes import tensors
-from kernelgate.runtimes.device import seed
-from kernelgate.sandbox.channel import raw_bytes
+from kernelgate.runtimes.tensors import same_bits
 
 GUARD_ELEMENTS = 256  # a multiple of 256 keeps the alignment that allocators give
-STATE = "self."
-_WITH_DROPOUT = torch.nn.modules.dropout._DropoutNd, torch.nn.RNNBase, torch.nn.MultiheadAttention
 
 
 class Placed:
@@ -71,41 +68,18 @@ class Placed:
         return tensor[tuple(slice(None) if stride else slice(1) for stride in self.operand.strides)]
 
 
-def same_bits(left: np.ndarray, right: np.ndarray) -> bool:
-    return left.shape == right.shape and np.array_equal(raw_bytes(left), raw_bytes(right))
-
-
-def build_module(target: Target, setup: ModuleSetup) -> torch.nn.Module:
-    given = {name: tensors.as_tensor(values).clone() for name, values in setup.tensors.items()}
-    args, kwargs = nesting.decode(setup.arguments, given)
-    seed(setup.seed)
-    module: torch.nn.Module = target.function(*args, **kwargs)
-    if setup.mode is not None:
-        module.requires_grad_(False)
-    if setup.mode in ("eval", "without dropout"):
-        for layer in module.modules():
-            if setup.mode == "eval" or isinstance(layer, _WITH_DROPOUT):
-                layer.eval()
-    return module
-
-
-def _built_alike(module: torch.nn.Module, setup: ModuleSetup) -> tuple[set[str], bool]:
-    """The state that the seed made the same as the reference's, and whether the module holds further tensors.
-
-    Those may be folded or repacked copies of its weights, which would not follow if these changed.
-    """
-    own, due = module.state_dict(), setup.state | setup.initial
-    alike = {name for name, t in own.items() if name in due and not tensors.unfit(t)}
-    alike = {name for name in alike if same_bits(tensors.to_array(own[name]), due[name])}
-    known = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
-    held = [leaf for layer in module.modules() for _, leaf in nesting.leaves(vars(layer), "")]
-    return alike, any(isinstance(leaf, Tensor) and id(leaf) not in known for leaf in held)
-
-
 class Invocation:
     def __init__(
-        self, target: Target, call: Call, device: str, *, guarded: bool, recycle: "Invocation | None" = None
+        self,
+        target: Target,
+        call: Call,
+        device: str,
+        *,
+        guarded: bool,
+        recycle: "Invocation | None" = None,
+        instance: Instance | None = None,
     ) -> None:
+        """`recycle` lends its buffers, and `instance` is a module that has been called before."""
         self.call, self._target = call, target
         self.placed: dict[str, Placed] = {}
         operands = call.operands | {upstream_label(name): operand for name, operand in call.upstream.items()}
@@ -120,39 +94,19 @@ class Invocation:
         self.inputs = {name: placed.tensor for name, placed in self.placed.items()}
         self._args, self._kwargs = nesting.decode(call.arguments, self.inputs)
         self._function: Callable[..., Any] = target.function
-        self._module: torch.nn.Module | None = None
-        self.unshared: list[str] = []
-        self.state_differs = self.lacks_parameters = False
-        self.buffers: set[str] = set()
-        self._state_before: dict[str, np.ndarray] = {}
-        if call.module is not None:
-            self._adopt_state(build_module(target, call.module).to(device), call.module)
+        self.instance = None if call.module is None else instance or Instance(target, call, device)
+        self._module = self.instance.module if self.instance else None
+        if instance is not None:
+            instance.prepare_for(call)
+        if self._module is not None:
+            self._function = getattr(self._module, STEP) if target.step else self._module
+        self.inputs |= self._state()
+        self._state_before = {name: tensors.to_array(t) for name, t in self.inputs.items() if name not in self.placed}
         self._differentiated = [name for name in call.differentiated if name in self.inputs]
         self.has_backward = bool(not target.step and call.upstream and self._differentiated)
 
-    def _adopt_state(self, module: torch.nn.Module, setup: ModuleSetup) -> None:
-        own = module.state_dict()
-        alike, has_copies = _built_alike(module, setup) if setup.mode else (set(own), False)
-        shared = {
-            name: tensors.as_tensor(values)
-            for name, values in setup.state.items()
-            if name in alike and own[name].shape == values.shape
-        }
-        module.load_state_dict(shared, strict=False)
-        self._module = module
-        self._function = getattr(module, STEP) if self._target.step else module
-        self.unshared = [STATE + name for name in setup.state if name not in shared]
-        self.state_differs = bool(self.unshared) or len(own) > len(shared) or has_copies
-        trained = [name.removeprefix(STATE) for name in self.unshared if name in self.call.differentiated]
-        spare = sum(tensor.numel() for name, tensor in own.items() if name not in shared)
-        self.lacks_parameters = sum(setup.state[name].size for name in trained) > spare
-        self.inputs |= {name: tensor for name, tensor in self._state().items() if name.removeprefix(STATE) in shared}
-        self.buffers = {STATE + name for name, _ in module.named_buffers() if name in shared}
-        self._state_before = {name: tensors.to_array(t) for name, t in self.inputs.items() if name not in self.placed}
-
     def _state(self) -> dict[str, Tensor]:
-        state = self._module.state_dict(keep_vars=True) if self._module is not None else {}
-        return {STATE + name: tensor for name, tensor in state.items() if isinstance(tensor, Tensor)}
+        return self.instance.state() if self.instance else {}
 
     def current(self) -> dict[str, Tensor]:
         """The inputs now. A module may have replaced a buffer in place of writing to it."""

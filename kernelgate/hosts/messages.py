@@ -99,6 +99,7 @@ class Call(Message):
     scratch: list[str] = []  # what MAY_OVERWRITE names
     varied: list[str] = []
     rearranged: bool = False  # some layout is not as make_inputs made it
+    earlier: list["Call"] = []  # made first, on the same module
 
     def arrays(self) -> dict[str, np.ndarray]:
         return (
@@ -113,6 +114,8 @@ class Entry(Message):
 
     step: bool
     named_cuda: bool = False
+    defines_triton_kernels: bool = False
+    gaps: list[Text] = []
 
 
 class Variant(Message):
@@ -132,6 +135,7 @@ class Launches(Message):
     configs: int = 0  # of the autotuner that has most
     narrow_offsets: dict[Text, float] = {}  # by line: the share of a tensor that 32-bit offsets span
     notes: list[Text] = []
+    gaps: list[Text] = []
 
 
 class Damage(Message):

@@ -20,12 +20,13 @@ from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.formats.loading import describe_error, user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts import footprint, inputs, nesting
-from kernelgate.hosts.invocation import Invocation, same_bits, split_leaves
+from kernelgate.hosts import footprint, inputs, nesting, reuse
+from kernelgate.hosts.invocation import Invocation, split_leaves
 from kernelgate.hosts.messages import Call, Expectation, Outcome, Plan, ProblemError, Variant, Workload, upstream_label
 from kernelgate.numeric import oracle, tape
 from kernelgate.report import Case, Point, Precision
 from kernelgate.runtimes import device, tensors
+from kernelgate.runtimes.tensors import same_bits
 from kernelgate.sandbox.channel import Channel
 from kernelgate.text import describe_point
 from kernelgate.timing import workload
@@ -64,7 +65,14 @@ class ReferenceHost:
 
     @validate_call
     def prepare(self, case: Case, variant: Variant) -> Call:
-        return inputs.arrange(self._reference, self._call_as_made(case, variant), case)
+        call = inputs.arrange(self._reference, self._call_as_made(case.but(reused=False), variant), case)
+        return (
+            reuse.with_earlier_calls(
+                self._reference, call, case, lambda other: self._call_as_made(other, variant), self._device
+            )
+            if case.reused
+            else call
+        )
 
     @validate_call
     def prepare_batch(self, cases: list[Case], variant: Variant) -> list[Call]:
@@ -262,8 +270,9 @@ class ReferenceHost:
             for name, tensor in invocation.current().items()
             if tensor is not invocation.inputs[name] or tensor._version != versions[name] or name in changed
         ]
-        if invocation.buffers & set(call.written):  # a running mean may by chance keep its bits
-            call.written = sorted({*call.written, *invocation.buffers})
+        buffers = invocation.instance.buffers if invocation.instance else set()
+        if buffers & set(call.written):  # a running mean may by chance keep its bits
+            call.written = sorted({*call.written, *buffers})
         outputs = split_leaves(leaves, self._device)[0]
         if variant.step and (list(leaves) != ["output"] or outputs["output"].numel() != 1):
             raise ProblemError("no_entry_point", "forward_backward needs a reference that returns one scalar")

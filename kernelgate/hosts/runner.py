@@ -19,11 +19,12 @@ from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import is_module_class, load_submission
-from kernelgate.hosts.invocation import Invocation, same_bits, split_leaves
+from kernelgate.hosts.invocation import Invocation, split_leaves
 from kernelgate.hosts.messages import Activity, Call, Damage, Entry, Laps, Outcome
 from kernelgate.hosts.paths import Paths, unfollowed
 from kernelgate.report import Precision
 from kernelgate.runtimes import device, dynamo, tensors
+from kernelgate.runtimes.tensors import same_bits
 from kernelgate.runtimes.triton import native
 from kernelgate.runtimes.triton.watch import Watch, watching
 from kernelgate.sandbox.channel import Channel
@@ -52,9 +53,14 @@ class RunnerHost:
         if follow:
             self._paths = Paths(self._root)
             fusions.on_declaration = lambda declared: unfollowed(declared.body)
-        with watching(self._watch(budget)):  # some files launch a kernel when they are imported
-            self._target = load_submission(self._root, entry, calling)
-        return Entry(step=self._target.step, named_cuda=self._target.named_cuda)
+        with watching(watch := self._watch(budget)):  # some files launch a kernel when they are imported
+            self._target = target = load_submission(self._root, entry, calling)
+        return Entry(
+            step=target.step,
+            named_cuda=target.named_cuda,
+            defines_triton_kernels=target.defines_triton_kernels,
+            gaps=sorted(watch.gaps),
+        )
 
     def load_baseline(self, threads: int) -> Entry:
         device.configure(self._device, threads)
@@ -79,11 +85,19 @@ class RunnerHost:
     @validate_call
     def run(self, call: Call, turn: int, budget: int, poison: bool) -> Outcome:
         device.poison_empty_tensors(poison)
+        outcomes = [self._run(each, turn, budget, reused=at > 0) for at, each in enumerate([*call.earlier, call])]
+        *earlier, outcome = outcomes
+        outcome.damage += [damage for each in earlier for damage in each.damage]
+        outcome.new_instructions += [instruction for each in earlier for instruction in each.new_instructions]
+        return outcome
+
+    def _run(self, call: Call, turn: int, budget: int, *, reused: bool) -> Outcome:
         watch = self._watch(budget, turn)
         previous, self._previous = self._previous, None
         with self._running(watch):
             recycle = previous if turn % 2 else None
-            invocation = Invocation(self._target, call, self._device, guarded=True, recycle=recycle)
+            instance = previous.instance if previous and reused else None
+            invocation = Invocation(self._target, call, self._device, guarded=True, recycle=recycle, instance=instance)
             watch.extents = {placed.buffer.data_ptr(): placed.extent for placed in invocation.placed.values()}
             with self._paths.following() if self._paths else contextlib.nullcontext():
                 started = perf_counter()
@@ -180,8 +194,9 @@ class RunnerHost:
     def _finish(self, invocation: Invocation, outcome: Outcome) -> None:
         outcome.tensors |= self._snapshot(invocation.updates())[0].tensors
         outcome.damage = invocation.damage()
-        outcome.unshared, outcome.state_differs = invocation.unshared, invocation.state_differs
-        outcome.lacks_parameters = invocation.lacks_parameters
+        if (instance := invocation.instance) is not None:
+            outcome.unshared, outcome.state_differs = instance.unshared, instance.state_differs
+            outcome.lacks_parameters = instance.lacks_parameters
 
     def _remember(self, invocation: Invocation, results: dict[str, Tensor], outcome: Outcome) -> None:
         # A result that is a view of an input changes when the input's buffer is used again.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kernelgate.formats.source import Source
 from kernelgate.hosts.messages import ProblemError
-from kernelgate.judging import peers, sanitizing
+from kernelgate.judging import peers, resized, sanitizing
 from kernelgate.judging.compilation import CompileCheck
 from kernelgate.judging.counts import count_cases
-from kernelgate.judging.endings import Failed
+from kernelgate.judging.endings import Failed, Undecided
 from kernelgate.judging.evidence import save_inputs
 from kernelgate.judging.examination import Examination
 from kernelgate.judging.reference import ReferenceHandle
@@ -78,8 +78,13 @@ class Candidate:
         trials.variant = trials.variant.model_copy(update={"step": entry.step})
         report.load_s = self.runner.load_s
         report.notes += [f"it {NAMED_CUDA}"] if entry.named_cuda else []
+        self.tally.add_gaps(entry.gaps)
         examination = Examination(trials, self._plan, self.tally, self._compile_check, report, self.progress)
-        with self.saving_evidence(), peers.accounted(trials, self.tally, self.source, report):
+        with (
+            self.saving_evidence(),
+            peers.accounted(trials, self.tally, report),
+            resized.doubted(trials, self.source, self._plan.cases, report),
+        ):
             if trials.rule.equivalence == "structural":
                 where = self.source, tools.server, tools.settings, self._loading
                 StructureCheck(trials, *where, self.options.resolve, report, self.progress).examine(
@@ -88,7 +93,18 @@ class Candidate:
             else:
                 examination.check()
             self._sanitize(examination)
+        if entry.defines_triton_kernels:
+            self._require_a_launch()
         report.equivalence.numeric = "holds"
+
+    def _require_a_launch(self) -> None:
+        """A peer's kernel is written for a GPU and the problem's sizes, so elsewhere it may only have fallen back."""
+        if self.tally.variants or self.tally.too_large or (self.tools.on_gpu and self.runner.has_compiled):
+            return  # what torch.compile launches on a GPU is not seen
+        fact, peer = "it defines Triton kernels, and launched none in any case", self.report.peer
+        if peer is not None and (peer.sizes or not self.tools.on_gpu):
+            raise Undecided(f"{fact}; they may run only on a GPU, or at other sizes")
+        self.report.warnings.append(fact)
 
     def _sanitize(self, examination: Examination) -> None:
         if program := sanitizing.find_sanitizer(self.tools.settings, self.tools.on_gpu):

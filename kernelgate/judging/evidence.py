@@ -14,10 +14,13 @@ def save_inputs(call: Call, case: Case, folder: Path, stem: str) -> str:
     operands = call.operands | {upstream_label(name): operand for name, operand in call.upstream.items()}
     layouts = {name: operand.model_dump(exclude={"values"}) for name, operand in operands.items()}
     metadata = {"case": case.model_dump_json(), "arguments": json.dumps(call.arguments), "layouts": json.dumps(layouts)}
+    earlier = {
+        f"call {at}: {name}": array for at, each in enumerate(call.earlier) for name, array in each.arrays().items()
+    }
     path = folder / f"{stem}-{case.seed:012x}.safetensors"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        safetensors.numpy.save_file(call.arrays(), path, metadata)
+        safetensors.numpy.save_file(call.arrays() | earlier, path, metadata)
     except (OSError, safetensors.SafetensorError) as error:
         return f"the failing inputs could not be saved: {error}"
     return f"the failing inputs are in {path}"

@@ -50,6 +50,7 @@ class Examination:
         largest = list({repr(case): case for case in tally.variants.values()}.values())
         further = followups.around_blocks(self._spec, tally.passed, tally.block_sizes, self._rng)
         further += followups.for_every_config(largest, tally.configs)
+        further += followups.on_a_used_module(self._spec, tally.passed)
         self._total += len(further)
         for case in further:
             self._check(case, self._large_budget() if self._spec.listed else 2 * ORDINARY_BUDGET)
@@ -145,6 +146,7 @@ class Examination:
     def _calls(self, cases: list[Case]) -> Iterator[tuple[Case, Call]]:
         for case in cases:
             plain = case.but(values=PLAIN, values_of=None, layout=CONTIGUOUS, layout_of=None, upstream=CONTIGUOUS)
+            plain = plain.but(reused=False)
             with contextlib.suppress(Skipped):
                 yield plain, self._reference.call(plain, self.trials.variant)
 

@@ -159,6 +159,8 @@ class Explainer:
             yield f"only strided: wrong with {describe_layout(case)}, right when contiguous"
         if case.upstream != CONTIGUOUS and self._right_when(case, upstream=CONTIGUOUS):
             yield f"only when the upstream gradient is {case.upstream}; right when it is contiguous"
+        if case.reused and self._right_when(case, reused=False):
+            yield "right on a module's first call: it keeps something from earlier ones, such as a result or a weight"
         if case.values != PLAIN and self._right_when(case, values=PLAIN, values_of=None):
             yield f"wrong with {describe_values(case)}, right with plain values"
         for axis in self._spec.axes:

@@ -1,22 +1,19 @@
-"""What a report adds for a peer's problem: that format's own verdict, and what changed sizes may have caused."""
+"""What a report adds for a peer's problem: that format's own verdict."""
 
 import contextlib
 import itertools
-import re
 from collections.abc import Iterator
 
-from kernelgate.formats.source import Source
 from kernelgate.hosts.messages import ProblemError, Variant, is_output
 from kernelgate.judging.endings import Failed, NotJudged, Skipped, Undecided
 from kernelgate.judging.explain import QUICK_LOAD_S
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, Trials
-from kernelgate.report import Case, Finding, Peer, Report
+from kernelgate.report import Case, Peer, Report
 from kernelgate.text import counted, describe_point
 
 OWN_CASES = 5
 MOST_OWN_WEIGHT = 2**23  # of those cases together
-_OF_A_WRONG_SIZE = ("raised", "wrong_shape", "out_of_bounds")
 
 
 def describe_sizes(peer: Peer | None) -> list[str]:
@@ -29,8 +26,8 @@ def describe_sizes(peer: Peer | None) -> list[str]:
 
 
 @contextlib.contextmanager
-def accounted(trials: Trials, tally: Tally, source: Source, report: Report) -> Iterator[None]:
-    """Around the examination. This can soften `failed` to `inconclusive`, and changes no other verdict."""
+def accounted(trials: Trials, tally: Tally, report: Report) -> Iterator[None]:
+    """Around the examination. It changes no verdict."""
     if (peer := report.peer) is None:
         yield
         return
@@ -47,7 +44,6 @@ def accounted(trials: Trials, tally: Tally, source: Source, report: Report) -> I
                 f"under one seed it does not get Model's {', '.join(sorted(tally.unshared)[:4])}: "
                 "its constructor must draw the same random numbers in the same order"
             )
-        _allow_for_sizes(finding, peer, source)
         raise
     _ask_own_rule(trials, peer, report.seed, None)
     (report.warnings if peer.passed is False else report.notes).extend(_describe_rule(peer))
@@ -68,7 +64,7 @@ def _ask_own_rule(trials: Trials, peer: Peer, seed: int, failing: Case | None) -
     weights = itertools.accumulate(each.weight for each in chosen)
     points = [each.point for each, total in zip(chosen, weights, strict=True) if total <= MOST_OWN_WEIGHT]
     for number, point in enumerate(points or [chosen[0].point]):
-        case = Case(point=point, seed=seed + number)
+        case = Case(point=point, seed=seed + number, reused=bool(failing and failing.reused))
         try:
             if not submission.alive:
                 if submission.load_s >= QUICK_LOAD_S or submission.spent_s >= submission.limit_s:
@@ -86,18 +82,4 @@ def _ask_own_rule(trials: Trials, peer: Peer, seed: int, failing: Case | None) -
         peer.cases, peer.passed = peer.cases + 1, complaint is None
         if complaint is not None:
             peer.message = f"{complaint[:500]}, at {describe_point(point)}"
-            return
-
-
-def _allow_for_sizes(finding: Finding, peer: Peer, source: Source) -> None:
-    """A kernel may be written for the problem's sizes alone. Globals that were resized with them do not count."""
-    code = b"\n".join(source.files.values()).decode(errors="replace")
-    code = re.sub(r"(?m)#.*|//.*|^\w[\w, =]*=[^\"'\n]*$", "", code)
-    numbers = set(re.findall(r"(?<![\w.])\d+(?![\w.])", code))
-    for name, size in peer.sizes.items():
-        if named := numbers & (set(re.findall(r"\d+", size.original)) - set(re.findall(r"\d+", size.used))):
-            doubt = f"its code has the number {min(named)}, and may be written for {name}={size.original} alone"
-            if finding.kind in _OF_A_WRONG_SIZE:
-                raise Undecided(f"{doubt}; at {name}={size.used}, {finding.message}")
-            finding.patterns.append(doubt)
             return

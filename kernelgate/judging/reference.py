@@ -47,7 +47,7 @@ class ReferenceHandle:
         return self._ask("prepare_batch", list[Call], cases=cases, variant=variant)
 
     def expectation(self, case: Case, variant: Variant, precision: Precision, *, thorough: bool) -> Expectation:
-        case = case.but(turn=0)
+        case = case.but(turn=0, reused=False)
         return self._cached("expect", Expectation, case=case, variant=variant, precision=precision, thorough=thorough)
 
     def workload(self, point: Point, variant: Variant) -> Workload:

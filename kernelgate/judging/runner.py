@@ -36,7 +36,7 @@ class Runner:
 
     def __init__(self, server: ForkServer, source: Source, limit_s: float, **load: Any) -> None:
         self._server, self._source, self._load = server, source, load
-        self.limit_s = limit_s
+        self.budget_s = self.limit_s = limit_s  # shrinking lowers the limit
         self.spent_s = 0.0
         self.load_s = 0.0
         self.longest_call_s = 0.0
@@ -53,6 +53,10 @@ class Runner:
         entry = self._call(self._loader, Entry, **self._load)
         self.load_s = self.spent_s - before
         return entry
+
+    def with_source(self, source: Source) -> "Runner":
+        """Another process, not yet started, with the time that this one has left."""
+        return Runner(self._server, source, self.budget_s - self.spent_s, **self._load)
 
     def _spawn(self) -> None:
         self.close()

@@ -26,6 +26,7 @@ class Tally:
         self.unshared: set[str] = set()
         self.lacks_parameters = False
         self.notes: set[str] = set()
+        self.gaps: set[str] = set()
         self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
         # From Triton's launches.
         self.variants: dict[str, Case] = {}  # the largest case that launched each
@@ -50,6 +51,7 @@ class Tally:
         self.instructions |= dict.fromkeys(trial.outcome.new_instructions, case)
         self.lacks_parameters |= trial.outcome.lacks_parameters
         self.notes.update(launches.notes[: max(0, MOST_NOTES - len(self.notes))])
+        self.add_gaps(launches.gaps)
         self.block_sizes.update(launches.block_sizes[:MOST_NOTES])
         self.configs = max(self.configs, launches.configs)
         for variant in launches.variants[:MOST_NOTES]:
@@ -60,6 +62,9 @@ class Tally:
             self.worst_ratio = max(self.worst_ratio, trial.ratio)
             if self.largest is None or self._volume(case) > self._volume(self.largest):
                 self.largest, self.narrow_offsets = case, launches.narrow_offsets
+
+    def add_gaps(self, gaps: list[str]) -> None:
+        self.gaps.update(gaps[: max(0, MOST_NOTES - len(self.gaps))])
 
     def _volume(self, case: Case) -> float:
         return sizes.volume(self._spec, case.point)
@@ -85,5 +90,5 @@ class Tally:
             cases_skipped=self.skipped.total() + len(self.declined) + len(self.too_large),
             largest_point=self.largest.point if self.largest else None,
             worst_ratio=self.worst_ratio,
-            not_checked=gaps,
+            not_checked=gaps + sorted(self.gaps),
         )

@@ -10,6 +10,7 @@ import torch
 GLOBAL = "_kernelgate_cuda"
 
 _DEVICE = re.compile(r"cuda(:\d+)?")
+_GPU_WORD = re.compile(r"triton(\.\w+)*|cuda(:\d*)?|is_cuda|cuda_sources")
 _WITHOUT_EFFECT = ("synchronize", "set_device", "empty_cache", "manual_seed", "manual_seed_all")
 
 
@@ -33,6 +34,10 @@ class StandIns:
         return True
 
     @staticmethod
+    def device_count() -> int:
+        return 1
+
+    @staticmethod
     def current_device() -> str:
         return "cpu"
 
@@ -45,28 +50,46 @@ class StandIns:
         return torch.autocast("cpu", dtype, enabled)
 
 
-def rewrite(tree: ast.Module, *, prefer_gpu: bool) -> bool:
-    """Whether it changed anything. With `prefer_gpu`, code that has a path for each device takes the GPU's."""
+def redirect(tree: ast.Module, *, prefer_gpu: bool) -> bool:
+    """Whether it changed anything. With `prefer_gpu`, code that asks whether there is a GPU hears yes."""
     naming = _Naming(prefer_gpu)
-    tests = [node for node in _outside_assertions(tree) if _compares_a_device(node)] if prefer_gpu else []
-    cpu_names = [name for test in tests for name in ast.walk(test) if _is_text(name, "cpu")]
     naming.visit(tree)
-    has_triton = any(isinstance(node, ast.Name) and node.id == "triton" for node in ast.walk(tree))
-    if not (naming.changed or has_triton):
-        return False
-    for name in cpu_names:
-        assert isinstance(name, ast.Constant)
-        name.value = "meta"  # a device that no input is on
-    return naming.changed or bool(cpu_names)
+    return naming.changed
+
+
+def tests_for_a_cpu(tree: ast.Module) -> list[ast.Constant | ast.Attribute]:
+    """Where code chooses a path by whether a tensor is on the CPU. Call it before `redirect`, which adds such names."""
+    found: list[ast.Constant | ast.Attribute] = []
+    for node in _outside_assertions(tree):
+        if isinstance(node, ast.Attribute) and node.attr == "is_cpu":
+            found.append(node)
+        elif isinstance(node, ast.Compare) and any("dev" in _dotted(part).lower() for part in ast.walk(node)):
+            found += [part for part in ast.walk(node) if isinstance(part, ast.Constant) and part.value == "cpu"]
+    return found
+
+
+def take_other_path(test: ast.Constant | ast.Attribute) -> None:
+    """It then asks for the meta device, which no input is on."""
+    if isinstance(test, ast.Constant):
+        test.value = "meta"
+    else:
+        test.attr = "is_meta"
+
+
+def names_a_gpu(tree: ast.Module) -> bool:
+    def words(node: ast.AST) -> list[object]:
+        return [getattr(node, field, None) for field in ("id", "attr", "name", "module", "arg", "value")]
+
+    return any(isinstance(word, str) and _GPU_WORD.fullmatch(word) for node in ast.walk(tree) for word in words(node))
+
+
+def defines_triton_kernels(tree: ast.Module) -> bool:
+    decorators = [each for node in ast.walk(tree) for each in getattr(node, "decorator_list", [])]
+    return any(_dotted(getattr(each, "func", each)) == "triton.jit" for each in decorators)
 
 
 def _is_text(node: ast.AST, text: str) -> bool:
     return isinstance(node, ast.Constant) and node.value == text
-
-
-def _compares_a_device(node: ast.AST) -> bool:
-    parts = ast.walk(node) if isinstance(node, ast.Compare) else []
-    return any(isinstance(part, ast.Attribute) and part.attr == "device" for part in parts)
 
 
 def _outside_assertions(tree: ast.Module) -> list[ast.AST]:
@@ -80,7 +103,7 @@ class _Naming(ast.NodeTransformer):
         self._replaced = {f"torch.cuda.{name}": "nothing" for name in _WITHOUT_EFFECT}
         self._replaced |= {f"torch.cuda.{name}": name for name in ("current_device", "device")}
         self._replaced |= {"torch.cuda.amp.autocast": "autocast"}
-        self._replaced |= {"torch.cuda.is_available": "is_available"} if prefer_gpu else {}
+        self._replaced |= {f"torch.cuda.{name}": name for name in ("is_available", "device_count") if prefer_gpu}
 
     def _instead(self, old: ast.AST, new: ast.expr) -> ast.expr:
         self.changed = True

@@ -38,3 +38,7 @@ def unfit(tensor: torch.Tensor) -> str | None:
     if dtype_name(tensor.dtype) not in DTYPES:
         return f"has the unsupported dtype {dtype_name(tensor.dtype)}"
     return None
+
+
+def same_bits(left: np.ndarray, right: np.ndarray) -> bool:
+    return left.shape == right.shape and np.array_equal(raw_bytes(left), raw_bytes(right))

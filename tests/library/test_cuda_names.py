@@ -3,7 +3,7 @@
 import pytest
 
 import kernelgate
-from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding, triton_double
+from tests.support.snippets import DOUBLE, RIGHT, WRONG, assert_passed, the_finding, triton_double
 
 
 @pytest.mark.parametrize(
@@ -28,10 +28,52 @@ def test_a_right_fallback_does_not_hide_a_wrong_kernel(verify, test):
     assert the_finding(verify(code)).kind == "wrong_value"
 
 
-def test_code_for_a_cpu_is_left_alone(verify):
-    report = verify("def kernel(x):\n    return x * 2 if x.device.type == 'cpu' else None\n")
+def test_code_for_a_cpu_is_left_alone(write, tmp_path):
+    (tmp_path / "submission.py").write_text("\ndef kernel(x):\n    return x * 2 if x.device.type == 'cpu' else None\n")
+    report = kernelgate.verify(write("reference.py", DOUBLE), tmp_path / "submission.py", benchmark=False)
     assert_passed(report)
     assert not report.notes
+    assert "its path for other devices than a CPU (submission.py:3)" in report.coverage.not_checked
+
+
+def test_a_gpu_named_in_another_file_decides_the_path(write, tmp_path):
+    write("package/fast.py", WRONG)
+    (tmp_path / "package/submission.py").write_text(
+        "import fast\n\ndef kernel(x):\n    return x * 2 if x.is_cpu else fast.kernel(x)\n"
+    )
+    report = kernelgate.verify(write("reference.py", DOUBLE), tmp_path / "package", benchmark=False)
+    assert the_finding(report).kind == "wrong_value"
+
+
+BUILD = "torch.utils.cpp_extension.load_inline('fast', '', cuda_sources='__global__ void f() {}')"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"import torch.utils.cpp_extension\ntry:\n    {BUILD}\nexcept Exception:\n    pass\n{RIGHT}",
+        "import contextlib\ndef kernel(x):\n    with contextlib.suppress(Exception):\n"
+        "        return x * torch.cuda.get_device_capability()[0]\n    return x * 2",
+    ],
+)
+def test_a_fallback_for_lack_of_a_gpu_does_not_pass(verify, code):
+    report = verify(code)
+    assert report.verdict == "inconclusive" and "only its fallback could be checked" in report.reason
+
+
+def test_other_errors_may_be_caught_and_a_missing_package_is_listed(verify):
+    handlers = (
+        "try:\n    import absent_package\nexcept ImportError:\n    pass\ntry:\n    {}[0]\nexcept KeyError:\n    pass\n"
+    )
+    report = verify(handlers + RIGHT)
+    assert_passed(report)
+    assert [gap for gap in report.coverage.not_checked if "its path with absent_package" in gap]
+
+
+def test_kernels_that_are_never_launched_get_a_warning(verify):
+    report = verify(triton_double(["pass"]) + RIGHT)
+    assert_passed(report)
+    assert report.warnings == ["it defines Triton kernels, and launched none in any case"]
 
 
 def test_another_fault_beside_such_an_assertion_is_the_kernels(verify):

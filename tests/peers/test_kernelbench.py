@@ -101,8 +101,108 @@ def test_set_also_takes_the_rule(verify):
 
 def test_a_kernel_written_for_the_full_size_is_not_failed_at_another(verify):
     report = verify(kernel("x.view(-1, 24).relu()"), RELU, set={"cols": 5})
-    assert report.verdict == "inconclusive" and "may be written for cols=24 alone" in report.reason
+    assert report.verdict == "inconclusive" and "that case passes with 5 for 24 in its code" in report.reason
     assert the_finding(verify(kernel("x.view(-1, 7).relu()"), RELU, set={"cols": 5})).kind == "raised"
+
+
+def test_a_constant_of_the_full_size_is_no_wrong_value(verify):
+    mean = problem("x.mean(1)")
+    report = verify(kernel("x.sum(1) * (1 / 24.0)"), mean, set={"cols": 5})
+    assert report.verdict == "inconclusive" and "passes with 5 for 24" in report.reason
+    assert the_finding(verify(kernel("x.sum(1) * (2 / 24.0)"), mean, set={"cols": 5})).kind == "wrong_value"
+
+
+def test_a_fault_beside_such_a_number_still_fails(verify):
+    assert the_finding(verify(kernel("x.rellu() + 0 * 24"), RELU, set={"cols": 5})).kind == "raised"
+
+
+def relu_kernel(load, forward="relu(x)"):
+    return (
+        kernel(forward)
+        + f"""
+@triton.jit
+def rows(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + tl.program_id(0) * n + at, tl.maximum({load}, 0))
+
+def relu(x):
+    y = torch.empty_like(x)
+    rows[(len(x), triton.cdiv(x.shape[1], 16))](x, y, x.shape[1], BLOCK=16)
+    return y
+"""
+    )
+
+
+def test_a_block_that_divides_the_full_size_needs_no_mask(verify):
+    unmasked = relu_kernel("tl.load(x + tl.program_id(0) * n + at)")
+    report = verify(unmasked, problem("x.relu()", sizes="rows, cols = 8, 48"), set={"cols": 12})
+    assert report.verdict == "inconclusive" and "passes with 4 for 16" in report.reason
+    assert the_finding(verify(unmasked, RELU, set={"cols": 12})).kind == "out_of_bounds"
+
+
+def test_a_size_that_triton_cannot_compile_is_not_the_kernels_fault(verify):
+    whole_row = relu_kernel("tl.load(x + tl.program_id(0) * n + at)").replace("BLOCK=16", "BLOCK=x.shape[1]")
+    sixteen = problem("x.relu()", sizes="rows, cols = 8, 16")
+    assert verify(whole_row, sixteen, set={"cols": 12}).verdict == "inconclusive"
+    misspelt = whole_row.replace("tl.maximum", "tl.maximal")
+    assert the_finding(verify(misspelt, sixteen, set={"cols": 8})).kind == "compile_error"
+
+
+@pytest.mark.parametrize(("fast", "verdict"), [("x", "inconclusive"), ("x.clamp_min(0)", "passed")])
+def test_a_path_for_the_full_size_is_tried_too(verify, fast, verdict):
+    report = verify(kernel(f"{fast} if x.shape == (8, 24) else x.relu()"), RELU, set={"cols": 5})
+    assert report.verdict == verdict
+    assert "its code tests for 24, the problem's cols" in (report.reason or report.warnings[-1])
+
+
+def test_a_kernel_that_is_never_launched_does_not_pass(verify):
+    report = verify(relu_kernel("1", "relu(x) if x.numel() > 100_000 else x.relu()"), RELU)
+    assert report.verdict == "inconclusive" and "launched none" in report.reason
+
+
+@pytest.mark.parametrize("test", ["x.device.type != 'cpu'", "not x.is_cpu", "torch.cuda.device_count() > 0"])
+def test_the_path_for_a_gpu_is_the_one_checked(verify, test):
+    assert the_finding(verify(kernel(f"x if {test} else x.relu()"), RELU)).kind == "wrong_value"
+
+
+def test_powers_of_two_stay_powers_of_two_and_distinct(verify):
+    sizes, inputs = "a, b, c, d = 64, 128, 256, 512", "[torch.rand(a, b, c, d)]"
+    report = verify(kernel("x.relu()"), problem("x.relu()", sizes=sizes, inputs=inputs), reduce_sizes=True)
+    used = set(report.coverage.largest_point.values())
+    assert len(used) == 4 and all(size.bit_count() == 1 for size in used)
+
+
+def test_a_kernel_that_keeps_its_first_result_fails_both_rules(verify):
+    report = verify(kernel("vars(self).setdefault('kept', x.relu())"), RELU)
+    assert the_finding(report).case.reused and report.peer.passed is False
+
+
+FOLDING = """
+class ModelNew(Model):
+    folded = False
+
+    def forward(self, x):
+        if not self.folded:
+            self.linear.weight.mul_(2), self.linear.bias.mul_(2)
+            self.folded = {}
+        return self.linear(x)
+"""
+
+
+def test_weights_may_be_folded_in_place_once(verify):
+    doubled = problem("2 * self.linear(x)", "self.linear = torch.nn.Linear(cols, cols)")
+    assert_passed(verify(FOLDING.format(True), doubled))
+    assert the_finding(verify(FOLDING.format(False), doubled)).case.reused
+
+
+@pytest.mark.parametrize(("bias", "verdict"), [("self.beta", "passed"), ("None", "failed")])
+def test_tensors_under_other_names_are_matched_by_their_values(verify, bias, verdict):
+    init = (
+        "self.fc = torch.nn.Linear(cols, cols); self.beta = torch.nn.Parameter(torch.zeros(cols)); "
+        "self.gamma = torch.nn.Parameter(torch.ones(cols))"
+    )
+    report = verify(kernel(f"torch.layer_norm(self.fc(x), (cols,), self.gamma, {bias})", init), NORMED)
+    assert report.verdict == verdict and not report.warnings
 
 
 def test_integer_inputs_stay_integers(verify):

@@ -26,7 +26,7 @@ def provide_problem(calling: Calling) -> dict[str, Any]:
     """Make the problem's files importable, as its own harness does. Returns the names that a submission starts with."""
     if not calling.modules:
         return {}
-    folder, importer = Path(tempfile.mkdtemp(prefix="problem-")), Importer(prefer_gpu=False)
+    folder, importer = Path(tempfile.mkdtemp(prefix="problem-")), Importer()
     Source("problem", {path: text.encode() for path, text in calling.modules.items()}).write_to(folder)
     if calling.format != "KernelBench":
         importer.search([folder])

@@ -74,9 +74,9 @@ def _kept_apart(original: Sizes, sizes: Sizes, sound: Callable[[Sizes], Probe | 
     for before in sorted({largest(original[name]) for name in changed}, reverse=True):
         names = [name for name in changed if largest(original[name]) == before]
         if taken & {largest(sizes[name]) for name in names}:
-            # Halving first, where there is room, since it keeps a power of two one.
             eighths = [4, 2] if all(largest(sizes[name]) >= 64 for name in names) else []
-            for share in (*eighths, 6, 10, 12, 4, 5, 7, 14, 16):
+            is_power = before & (before - 1) == 0  # as tl.arange needs, so a kernel may count on it
+            for share in (*eighths, *((16, 4, 32, 2) if is_power else (6, 10, 12, 4, 5, 7, 14, 16))):
                 other = {name: scaled(sizes[name], share) for name in names}
                 if not {0, 1, *taken} & set(map(largest, other.values())) and sound(sizes | other):
                     sizes = sizes | other

@@ -33,6 +33,7 @@ class Watch:
     configs: int = 0
     narrow_offsets: dict[str, float] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
+    gaps: set[str] = field(default_factory=set)  # paths of the submission that were not taken here
 
     def here(self) -> tuple[str | None, int | None]:
         """The innermost line of uploaded code on the stack."""
@@ -69,6 +70,7 @@ class Watch:
             configs=self.configs,
             narrow_offsets=self.narrow_offsets,
             notes=sorted(self.notes),
+            gaps=sorted(self.gaps),
         )
 
 

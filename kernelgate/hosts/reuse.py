@@ -1,0 +1,78 @@
+"""The calls that come before a case on the same module. Production builds a module once, and calls it many times."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from kernelgate.formats.loading import user_code
+from kernelgate.formats.reference import Reference
+from kernelgate.hosts import inputs
+from kernelgate.hosts.invocation import Invocation, split_leaves
+from kernelgate.hosts.messages import Call, ModuleSetup, ProblemError
+from kernelgate.hosts.modules import STATE
+from kernelgate.report import Case, Point
+from kernelgate.runtimes import tensors
+
+_KEEPS_STATE = "a module is called again: the reference's own results depend on its earlier calls"
+
+
+def with_earlier_calls(
+    reference: Reference, call: Call, case: Case, call_as_made: Callable[[Case], Call], device: str
+) -> Call:
+    """One at other sizes, if the same module takes any, and one at the case's own."""
+
+    def earlier(point: Point, step: int) -> Call:
+        made = call_as_made(Case(point=point, seed=case.seed + step))
+        return made.model_copy(update={"module": _before_training(call, made)})
+
+    calls = []
+    for point in _smaller_points(reference, case.point):
+        with contextlib.suppress(ProblemError):
+            if _is_built_alike(reference, point, case.point):
+                calls.append(earlier(point, 101))
+                break
+    calls.append(earlier(case.point, 102))
+    try:
+        with user_code(reference.target.root, "`reference`"):
+            is_same = _last_results(reference, [call], device) == _last_results(reference, [*calls, call], device)
+    except ProblemError:
+        is_same = False
+    if not is_same:
+        raise ProblemError("skipped", _KEEPS_STATE)
+    return call.model_copy(update={"earlier": calls})
+
+
+def _before_training(call: Call, earlier: Call) -> ModuleSetup:
+    """The case's module, with other values in the parameters that have gradients, which an optimizer changes."""
+    assert call.module is not None and earlier.module is not None
+    state, others = call.module.state, earlier.module.state
+    trained = [name for name in state if STATE + name in call.differentiated and name in others]
+    changed = {name: others[name] for name in trained if others[name].shape == state[name].shape}
+    return call.module.model_copy(update={"state": state | changed})
+
+
+def _smaller_points(reference: Reference, point: Point) -> Iterator[Point]:
+    spec = reference.spec
+    sizes = {} if spec.listed else spec.sizes(point)
+    for axis in spec.axes:
+        if axis.name in sizes and (smaller := axis.at_most(sizes[axis.name] // 2)) < sizes[axis.name]:
+            yield point | {axis.name: smaller}
+
+
+def _is_built_alike(reference: Reference, point: Point, other: Point) -> bool:
+    def arguments(point: Point) -> object:
+        inputs.seed_everything(0)
+        made = inputs.make_module_args(reference, point)
+        return made.arguments, {name: tensor.shape for name, tensor in made.tensors.items()}
+
+    return arguments(point) == arguments(other)
+
+
+def _last_results(reference: Reference, calls: list[Call], device: str) -> object:
+    instance = None
+    for call in calls:
+        invocation = Invocation(reference.target, call, device, guarded=True, instance=instance)
+        instance = invocation.instance
+        inputs.seed_everything(0)
+        leaves = invocation.forward()
+        measured, constants = split_leaves(leaves | invocation.backward(leaves) | invocation.updates(), device)
+    return {label: tensors.to_array(tensor).tobytes() for label, tensor in measured.items()}, constants
