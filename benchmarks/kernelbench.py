@@ -43,6 +43,7 @@ def main() -> None:
         own = judge(problem, re.sub(r"\bModel\b", "ModelNew", problem.read_text()))
         zeros = judge(problem, ZEROS)
         counts.update([f"its own Model: {own.verdict}", f"zeros: {zeros.verdict}"])
+        counts["its own Model, also right with a long size"] += any(n.startswith("also right") for n in own.notes)
         if zeros.peer and zeros.peer.passed:
             counts[f"zeros, where KernelBench's rule passes them: {zeros.verdict}"] += 1
         seconds = own.duration_s + zeros.duration_s
@@ -51,6 +52,8 @@ def main() -> None:
         )
         if said := remarks(own):
             print(f"    own: {said}")
+        if gaps := [gap for gap in own.coverage.not_checked if re.match(r"\w+=.*: ", gap)]:
+            print(f"    long sizes left out: {'; '.join(gaps)}")
         if zeros.verdict != "failed":
             print(f"    zeros: {remarks(zeros)}")
     print(*(f"{count:4} {what}" for what, count in sorted(counts.items())), sep="\n")

@@ -114,6 +114,11 @@ class Source:
             files = gathering.solution_in(self.files)
         return self if files is None else Source(self.name, files)
 
+    def at_sizes(self, literals: dict[str, str]) -> "Source":
+        """The same problem with these sizes set, and none reduced."""
+        sizing = Sizing(set=self.sizing.set | literals)
+        return Source(self.name, self.files | {SIZING_FILE: sizing.model_dump_json().encode()})
+
     @property
     def sizing(self) -> Sizing:
         return Sizing.read(self.files.get(SIZING_FILE))

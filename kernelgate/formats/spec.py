@@ -55,6 +55,8 @@ class Spec(BaseModel):
     has_check: bool
     listed: list[Listed] = []  # from the lightest; if there are any, the domain has no other points
     peer: Peer | None = None
+    derived_sizes: dict[int, int] = {}  # what dimensions and their products became when sizes were changed
+    long_sizes: list[dict[str, str]] = []  # `--set`s that each keep one reduced size long
     notes: list[Text] = []
     not_checked: list[Text] = []
 

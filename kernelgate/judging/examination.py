@@ -20,7 +20,7 @@ from kernelgate.text import describe_case, describe_point
 
 MOST_COMPILED_CASES = 8
 MOST_WORK_PER_ELEMENT = 100  # interpreted operations; even a scalar loop needs far fewer
-REPEATS = 3
+REPEATS = BRIEF_CASES = 3
 
 
 @dataclass
@@ -66,6 +66,16 @@ class Examination:
             self._require_termination()
             self._compile()
         self._require_enough()
+
+    def check_briefly(self) -> None:
+        cases = self.plan.cases[:BRIEF_CASES]
+        self._total = len(cases)
+        for case in cases:
+            self._check(case, LARGE_BUDGET)
+        if not self.tally.informative:
+            raise Undecided(
+                "it is too large for Triton's interpreter" if self.tally.too_large else "no case could be checked"
+            )
 
     def _large_budget(self) -> int:
         """Many large points must not make the interpreter run out of time."""

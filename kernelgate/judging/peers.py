@@ -49,6 +49,14 @@ def accounted(trials: Trials, tally: Tally, report: Report) -> Iterator[None]:
     (report.warnings if peer.passed is False else report.notes).extend(_describe_rule(peer))
 
 
+def replace_own_verdict(report: Report, failed: Report) -> None:
+    """With what the format's rule said at the other sizes at which the submission failed."""
+    assert report.peer is not None and failed.peer is not None
+    outdated = _describe_rule(report.peer)
+    report.notes = [note for note in dict.fromkeys(report.notes + failed.notes) if note not in outdated]
+    report.peer = report.peer.model_copy(update=failed.peer.model_dump(include={"passed", "cases", "message"}))
+
+
 def _describe_rule(peer: Peer) -> list[str]:
     rule = f"{peer.format}'s own rule ({peer.rule})"
     if peer.passed is None:

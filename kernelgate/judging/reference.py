@@ -31,6 +31,9 @@ class ReferenceHandle:
     def spec(self) -> Spec:
         return self.remembered("spec", lambda: self._start()[1])
 
+    def at_sizes(self, literals: dict[str, str]) -> "ReferenceHandle":
+        return ReferenceHandle(self.source.at_sizes(literals), self._server, self._cache, self._settings)
+
     def plan(self, seed: int) -> Plan:
         return self._cached("plan", Plan, seed=seed)
 

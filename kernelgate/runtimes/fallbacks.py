@@ -23,7 +23,7 @@ def caught() -> None:
     if problem.kind == "missing_package" and isinstance(error, ModuleNotFoundError):
         now.gaps.add(f"its path with {error.name}, which it tried to import and is not installed here")
     else:
-        message = f"{problem.message}; it catches that, and only its fallback could be checked"
+        message = f"{problem.message.rstrip('.')}; it catches that, and only its fallback could be checked"
         now.fault = now.fault or ProblemError(problem.kind, message, problem.file, problem.line)
 
 

@@ -70,6 +70,17 @@ def test_a_python_file_is_called_as_its_parameters_say(judge, problem, put, code
     assert_passed(judge(problem(), put("kernel.py", code)))
 
 
+def test_optional_parameters_with_the_outputs_names_are_destinations(judge, problem, put):
+    code = FILLS.replace("y, top):", "y=None, top=None):")
+    assert code != FILLS
+    assert_passed(judge(problem(), put("kernel.py", code)))
+
+
+def test_returning_in_place_of_filling_is_pointed_out(judge, problem, put):
+    report = judge(problem(), put("kernel.py", "def run(x, scale, w, y, top):\n    return x.amax(1)\n"))
+    assert report.verdict == "failed" and any("what it returns is ignored" in note for note in report.notes)
+
+
 def test_a_source_without_content_is_read_from_beside_the_solution(judge, problem, solution, put):
     put("src/main.py", FILLS)
     assert_passed(judge(problem(), solution(None)))

@@ -152,11 +152,53 @@ def test_a_size_that_triton_cannot_compile_is_not_the_kernels_fault(verify):
 def test_a_path_for_the_full_size_is_tried_too(verify, fast, verdict):
     report = verify(kernel(f"{fast} if x.shape == (8, 24) else x.relu()"), RELU, set={"cols": 5})
     assert report.verdict == verdict
-    assert "its code tests for 24, the problem's cols" in (report.reason or report.warnings[-1])
+    assert "its code tests for 24" in (report.reason or report.warnings[-1])
+
+
+LONG_ROWS = problem("x.softmax(1)", sizes="rows, cols = 4096, 393216")
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "x.exp() / x[:, :1024].exp().sum(1, True) if len(x[0]) // 1025 else x.softmax(1)",
+        "x.softmax(1) if x.shape[1] % 1024 else x",
+    ],
+    ids=["one block", "path for whole blocks"],
+)
+def test_a_reduced_size_is_also_checked_long(verify, forward):
+    report = verify(kernel(forward), LONG_ROWS, reduce_sizes=True)
+    finding = the_finding(report)
+    assert finding.case.point["cols"] == 6144 and finding.patterns[0] == "right at rows=128 cols=768"
+    assert ("own rule (allclose at 0.0001) fails it" in report.notes[-1]) == (report.peer.passed is False)
+
+
+def test_a_pass_names_the_long_sizes(verify):
+    report = verify(kernel("x.log_softmax(1).exp()"), LONG_ROWS, reduce_sizes=True)
+    assert_passed(report)
+    assert report.notes[-2:] == [
+        "also right in 3 cases at rows=16 cols=6144",
+        "also right in 3 cases at rows=4096 cols=24",
+    ]
+
+
+@pytest.mark.parametrize(("fast", "verdict"), [("x", "inconclusive"), ("x.clamp_min(0)", "passed")])
+@pytest.mark.parametrize("test", ["x.numel() > 1_000_000", "1 << 20 <= x.numel()"])
+def test_a_path_above_a_bound_is_tried_too(verify, test, fast, verdict):
+    large = problem("x.relu()", sizes="rows, cols = 4096, 4096")
+    report = verify(kernel(f"{fast} if {test} else x.relu()"), large, set={"rows": 3, "cols": 5})
+    assert report.verdict == verdict and "another path above 10" in (report.reason or report.warnings[-1])
+
+
+@pytest.mark.parametrize("count", ["2048", "(1 << 11)", "2**11"])
+def test_a_product_of_the_full_sizes_is_no_wrong_value(verify, count):
+    mean = problem("x.mean()", sizes="rows, cols = 32, 64")
+    report = verify(kernel(f"x.sum() / {count}"), mean, set={"cols": 5})
+    assert report.verdict == "inconclusive" and "passes with 160 for 2048" in report.reason
 
 
 def test_a_kernel_that_is_never_launched_does_not_pass(verify):
-    report = verify(relu_kernel("1", "relu(x) if x.numel() > 100_000 else x.relu()"), RELU)
+    report = verify(relu_kernel("1", "relu(x) if x.numel() // 100_000 else x.relu()"), RELU)
     assert report.verdict == "inconclusive" and "launched none" in report.reason
 
 

@@ -142,6 +142,7 @@ def test_a_peers_problem_is_registered_at_other_sizes_and_a_directive_names_it(s
     assert (report["verdict"], report["coverage"]["largest_point"]) == ("passed", {"rows": 8, "cols": 5})
     assert report["replay"].endswith("--set cols=5") and "no live worker has H100" in done.stderr
     assert "#!POPCORN leaderboard" in service.cli("submit", problem).stderr
+    assert "or one file with" in service.cli("submit", kernel, kernel).stderr
 
 
 def test_a_definition_and_its_solution_travel_to_a_worker(service, tmp_path):

@@ -193,6 +193,7 @@ def test_the_commands_give_the_same_outcomes_with_and_without_a_server(service, 
     assert registered.returncode == 2 and "unusable  c: " in registered.stdout
     remote = service.cli("suite", "score", "three", kernels)
     assert remote.returncode == 1 and "3 problems: 1 passed, 1 failed, 1 missing" in remote.stdout
+    assert "no kernel for c" in remote.stdout
     again = service.cli("suite", "score", "three@1", kernels, "--json")
     assert "2 of 2 kernels need no upload" in again.stderr
     local = service.cli("suite", "score", problems, kernels, "--local", "--json", "--results", tmp_path / "r.jsonl")

@@ -75,8 +75,8 @@ def submit(
     url: Url = None,
 ) -> None:
     """Upload submissions and wait for their verdicts. Exits as `verify` does."""
-    if not submissions:
-        if (named := _directives(reference).leaderboard) is None:
+    if not submissions or (reference.endswith(".py") and _directives(reference).leaderboard):
+        if submissions or (named := _directives(reference).leaderboard) is None:
             raise UsageError("submit takes a reference's name and then files, or one file with `#!POPCORN leaderboard`")
         reference, submissions = named, [reference]
     output.require_readable(submissions)  # before any is queued

@@ -22,6 +22,7 @@ from kernelgate_app.cli.remote import Hardware, NoWait, Url, connect
 
 _RESULTS = Path("kernelgate-results.jsonl")
 _LOG_EVERY_S = 10.0
+_MOST_MISSING = 20
 
 commands = typer.Typer(help="Score a folder of kernels against a folder of problems.", no_args_is_help=True)
 Title = Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")]
@@ -222,6 +223,9 @@ def _show(card: Scorecard, as_json: bool) -> None:
     best_of = f", best of up to {total.samples} kernels a problem" if total.samples > 1 else ""
     print(f"\n{card.label} against {card.suite} on {card.hardware}{best_of}")
     print(f"  {counted(total.size, 'problem')}: {scores.describe_outcomes(total)}")
+    if missing := [problem.name for problem in card.problems if not problem.kernels]:
+        more = f" and {len(missing) - _MOST_MISSING} more" if missing[_MOST_MISSING:] else ""
+        print(f"  no kernel for {', '.join(missing[:_MOST_MISSING])}{more}")
     if card.adjusted:
         print(f"  {scores.describe_adjusted(card.adjusted, total.size)}")
     print("  " + "  ".join(f"fast_{p} {scores.percent(share)}" for p, share in total.fast_p.items()))

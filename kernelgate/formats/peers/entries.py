@@ -17,6 +17,7 @@ from kernelgate.formats.sizing import literal
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.formats.spec import Calling
 from kernelgate.hosts.messages import ProblemError
+from kernelgate.runtimes.triton import watch
 
 Function = Callable[..., Any]
 _COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
@@ -92,7 +93,8 @@ def _with_destinations(function: Function, calling: Calling) -> Function:
     def call(*args: Any) -> Any:
         shapes = calling.destinations[signature_of(arg.shape for arg in args if isinstance(arg, Tensor))]
         outputs = [allocate(s, dtype=dtype, device=_device_of(args)) for s, dtype in zip(shapes, dtypes, strict=True)]
-        function(*args, *outputs)
+        if isinstance(result := function(*args, *outputs), Tensor) and not any(result.is_set_to(o) for o in outputs):
+            watch.current.notes.add("what it returns is ignored: its results belong in its last arguments")
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     return call
@@ -103,13 +105,24 @@ def adapted(function: Function, name: str, calling: Calling, solution: Solution 
         return with_output_dtype(function, calling.output_dtype)
     counts = calling.inputs, calling.inputs + len(calling.outputs)
     returns, fills = (_accepts(function, count) for count in counts)
-    has_destinations = solution.spec.destination_passing_style if solution else not returns
+    has_destinations = (
+        solution.spec.destination_passing_style if solution else not returns or _names_outputs(function, calling)
+    )
     if not (fills if has_destinations else returns):
         takes = f"`{name}` does not take {counts[has_destinations]} arguments: {calling.inputs} for the inputs"
         takes += f" and {len(calling.outputs)} for the outputs" if has_destinations else ""
         hint = f"; set destination_passing_style to {str(not has_destinations).lower()}" if returns or fills else ""
         raise ProblemError("no_entry_point", takes + hint)
     return _with_destinations(function, calling) if has_destinations else returning(function, calling.outputs)
+
+
+def _names_outputs(function: Function, calling: Calling) -> bool:
+    """Whether the parameters after the inputs are optional destinations, as in `run(x, output=None)`."""
+    try:
+        names = list(inspect.signature(function).parameters)[calling.inputs :]
+    except ValueError:
+        return False
+    return names[: len(calling.outputs)] == list(calling.outputs)
 
 
 def _accepts(function: Function, count: int) -> bool:

@@ -1,6 +1,7 @@
 """KernelBench: a `Model`, its `get_inputs` and `get_init_inputs`, and sizes as globals."""
 
 import ast
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -101,7 +102,15 @@ def read(reading: Reading, tree: ast.Module) -> Reference:
     }
     modules = {REFERENCE_FILE: reading.modules()[REFERENCE_FILE]}
     calling = Calling(is_module=True, format="KernelBench", modules=modules, sizes=peer.sizes, mode=mode)
-    return listing.build(as_ours, calling, _complaint, lambda point: {name: point[name] for name in shaping})
+    reference = listing.build(as_ours, calling, _complaint, lambda point: {name: point[name] for name in shaping})
+    probe = functools.partial(try_probe, problem.probing)
+    if peer.sizes and (full := probe(problem.sizes)) and (used := probe(point)):
+        reference.spec.derived_sizes = reduction.derived(full, used)
+    if peer.reduced:
+        long = reduction.stretched(sizes, point, probe, reduced_weight())
+        changed = [name for name in point if point[name] != sizes[name]]
+        reference.spec.long_sizes = [{name: repr(each[name]) for name in changed} for each in long]
+    return reference
 
 
 def _detached(value: Any) -> Any:

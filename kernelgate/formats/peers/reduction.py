@@ -14,6 +14,8 @@ Sizes = dict[str, Size]
 _FLOORS = (16, 4, 2)
 _MOST_PROBES = 600
 _LEAST_WIDTH = 64
+_LONG, _LEAST_LONG, _MOST_LONG = 8192, 128, 3  # few kernels have a block of more than half of the first
+_LEAST_DERIVED = 30
 _FEWEST_IN_A_GROUP = 4
 _GROUPS = re.compile("group|head(?!_?(dim|size))", re.IGNORECASE)
 _WINDOWS = re.compile("kernel|stride|padding|dilation|window", re.IGNORECASE)
@@ -47,15 +49,9 @@ def reduce(sizes: Sizes, free: list[str], probe: Callable[[Sizes], Probe | None]
 
     `probe` gives None for sizes at which the problem does not run.
     """
-    original, probes = sizes, itertools.count()
-    if (first := probe(sizes)) is None:
+    if (now := probe(sizes)) is None:
         return sizes
-
-    def sound(sizes: Sizes) -> Probe | None:
-        found = probe(sizes) if _keeps_groups(original, sizes) and next(probes) < _MOST_PROBES else None
-        return found if found and _keeps_dimensions(first, found) else None
-
-    now = first
+    original, sound = sizes, _sound_probe(sizes, now, probe)
     for floor in _FLOORS:
         while now.weight > limit:
             for smaller in _moves(original, sizes, free, floor):
@@ -65,6 +61,54 @@ def reduce(sizes: Sizes, free: list[str], probe: Callable[[Sizes], Probe | None]
             else:
                 break
     return _kept_apart(original, sizes, sound)
+
+
+def stretched(original: Sizes, used: Sizes, probe: Callable[[Sizes], Probe | None], limit: int) -> list[Sizes]:
+    """Points that each keep one of the longest sizes long, since a reduced row often fits in one block."""
+    changed = [name for name in used if used[name] != original[name] and not _GROUPS.search(name)]
+    befores = sorted({largest(original[name]) for name in changed}, reverse=True)
+    equals = [[name for name in changed if largest(original[name]) == before] for before in befores]
+    if (first := probe(original)) is None:
+        return []
+    sound, points = _sound_probe(original, first, probe), []
+
+    def with_halved(sizes: Sizes, names: list[str]) -> Sizes:
+        return sizes | {name: halved(sizes[name]) for name in names}
+
+    for long in (names for names in equals if largest(used[names[0]]) < _LONG // 2):
+        sizes = used | {name: original[name] for name in long}
+        while largest(sizes[long[0]]) > _LONG:
+            sizes = with_halved(sizes, long)
+        while largest(sizes[long[0]]) >= max(_LEAST_LONG, 2 * largest(used[long[0]])) and (found := sound(sizes)):
+            if found.weight <= limit:
+                points.append(sizes)
+                break
+            others = [names for names in equals if names != long and largest(sizes[names[0]]) >= 8]
+            others.sort(key=lambda names: -largest(sizes[names[0]]))
+            sizes = next(filter(sound, (with_halved(sizes, names) for names in others)), with_halved(sizes, long))
+    return points[:_MOST_LONG]
+
+
+def derived(original: Probe, used: Probe) -> dict[int, int]:
+    """What each dimension became, and each product of neighbouring ones. Small numbers could mean anything."""
+    before, after = ([*probe.inputs, *probe.state, *probe.steps] for probe in (original, used))
+    found: dict[int, int] = {}
+    for old, new in dict.fromkeys(zip(before, after, strict=False)):
+        for start, end in itertools.combinations(range(len(old) + 1 if len(old) == len(new) else 0), 2):
+            found.setdefault(math.prod(old[start:end]), math.prod(new[start:end]))
+    return {old: new for old, new in found.items() if old != new and _LEAST_DERIVED <= old < 2**63}
+
+
+def _sound_probe(
+    original: Sizes, first: Probe, probe: Callable[[Sizes], Probe | None]
+) -> Callable[[Sizes], Probe | None]:
+    probes = itertools.count()
+
+    def sound(sizes: Sizes) -> Probe | None:
+        found = probe(sizes) if _keeps_groups(original, sizes) and next(probes) < _MOST_PROBES else None
+        return found if found and _keeps_dimensions(first, found) else None
+
+    return sound
 
 
 def _kept_apart(original: Sizes, sizes: Sizes, sound: Callable[[Sizes], Probe | None]) -> Sizes:
