@@ -33,6 +33,13 @@ class Listed(BaseModel):
     weight: int  # in elements: what checking one case there costs
 
 
+class LongPoint(BaseModel):
+    """Where one reduced size stays long. Sizes are literals, as `--set` takes them."""
+
+    sizes: dict[str, str]
+    control: dict[str, str] | None  # if it parts sizes that were equal: a short point that does so too
+
+
 class Calling(BaseModel):
     """How a submission is loaded and called. All but `is_module` is for the peers' formats."""
 
@@ -56,7 +63,7 @@ class Spec(BaseModel):
     listed: list[Listed] = []  # from the lightest; if there are any, the domain has no other points
     peer: Peer | None = None
     derived_sizes: dict[int, int] = {}  # what dimensions and their products became when sizes were changed
-    long_sizes: list[dict[str, str]] = []  # `--set`s that each keep one reduced size long
+    long_points: list[LongPoint] = []
     notes: list[Text] = []
     not_checked: list[Text] = []
 

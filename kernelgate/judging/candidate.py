@@ -1,7 +1,6 @@
 """One submission in one job: its process, its checks, and what they leave in its report."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,21 +10,20 @@ from kernelgate.hosts.messages import Entry, ProblemError
 from kernelgate.judging import peers, resized, sanitizing
 from kernelgate.judging.compilation import CompileCheck
 from kernelgate.judging.counts import count_cases
-from kernelgate.judging.endings import Failed, NotJudged, Undecided
+from kernelgate.judging.endings import Failed, Undecided
 from kernelgate.judging.evidence import save_inputs
 from kernelgate.judging.examination import Examination
+from kernelgate.judging.long_points import check_long_point
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.runner import Runner
 from kernelgate.judging.structure import StructureCheck
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, Trials, finding_for
-from kernelgate.report import Coverage, Environment, Progress, Report
+from kernelgate.report import Environment, Progress, Report
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.settings import JudgeSettings, Options
-from kernelgate.text import NAMED_CUDA, counted, describe_point
+from kernelgate.text import NAMED_CUDA
 from kernelgate.timing.roofline import Ceilings
-
-SLOWEST_RELOAD_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ class Candidate:
             else:
                 examination.check()
             self._sanitize(examination)
-        launched = [self._check_long(sizes) for sizes in self.reference.spec.long_sizes]
+        launched = [check_long_point(self, point) for point in self.reference.spec.long_points]
         if entry.defines_triton_kernels and not any(launched):
             self._require_a_launch()
         report.equivalence.numeric = "holds"
@@ -110,39 +108,10 @@ class Candidate:
         ):
             yield Examination(trials, self._plan, self.tally, self._compile_check, report, self.progress)
 
-    def _check_long(self, sizes: dict[str, str]) -> bool:
-        """Whether it launched a kernel. Sizes are globals of the problem, so both sides are loaded again.
-
-        Only a clear failure counts here: the other sizes are smaller than any that the kernel was written for.
-        """
-        report, spare_s = self.report, (self.runner.limit_s - self.runner.spent_s) / 2
-        where = " ".join(f"{name}={size}" for name, size in sizes.items())
-        if self.runner.load_s > min(SLOWEST_RELOAD_S, spare_s):
-            report.coverage.not_checked.append(f"{where}: it takes too long to load again")
-            return False
-        with contextlib.closing(self.reference.at_sizes(sizes)) as reference:
-            own = report.model_copy(update={"notes": [], "warnings": [], "coverage": Coverage()})
-            options = self.options.model_copy(update={"timeout": spare_s})
-            try:
-                own.peer = reference.spec.peer and reference.spec.peer.model_copy()
-                other = dataclasses.replace(self, reference=reference, options=options, report=own)
-                with contextlib.closing(other.runner):
-                    other._start()
-                    with other._examining() as examination:
-                        examination.check_briefly()
-            except Failed as ending:
-                if ending.finding.kind in ("timeout", "over_limit"):
-                    report.coverage.not_checked.append(f"{where}: {ending.finding.message}")
-                    return False
-                peers.replace_own_verdict(report, own)
-                ending.finding.patterns.insert(0, f"right at {describe_point(self._plan.cases[0].point)}")
-                raise
-            except (Undecided, NotJudged) as ending:
-                report.coverage.not_checked.append(f"{where}: {ending}")
-                return False
-        self.runner.spent_s += other.runner.spent_s
-        report.notes.append(f"also right in {counted(len(other.tally.passed), 'case')} at {where}")
-        return bool(other.tally.variants)
+    def check_briefly(self) -> None:
+        self._start()
+        with self._examining() as examination:
+            examination.check_briefly()
 
     def _require_a_launch(self) -> None:
         """A peer's kernel is written for a GPU and the problem's sizes, so elsewhere it may only have fallen back."""

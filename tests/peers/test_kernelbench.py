@@ -173,6 +173,20 @@ def test_a_reduced_size_is_also_checked_long(verify, forward):
     assert ("own rule (allclose at 0.0001) fails it" in report.notes[-1]) == (report.peer.passed is False)
 
 
+SQUARE = problem("x.cumsum(1)", sizes="rows, cols = 32768, 32768")
+
+
+def test_one_of_two_equal_sizes_is_checked_long(verify):
+    one_block = kernel("torch.cat([part.cumsum(1) for part in x.split(1000, 1)], 1)")
+    assert the_finding(verify(one_block, SQUARE, reduce_sizes=True)).case.point == {"rows": 16, "cols": 8192}
+
+
+def test_a_kernel_may_count_on_equal_sizes(verify):
+    report = verify(kernel("x[:, : len(x)].cumsum(1)"), SQUARE, reduce_sizes=True)
+    assert_passed(report)
+    assert any("only where sizes that are equal" in gap for gap in report.coverage.not_checked)
+
+
 def test_a_pass_names_the_long_sizes(verify):
     report = verify(kernel("x.log_softmax(1).exp()"), LONG_ROWS, reduce_sizes=True)
     assert_passed(report)

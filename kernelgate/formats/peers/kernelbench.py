@@ -16,7 +16,7 @@ from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.formats.spec import Calling
+from kernelgate.formats.spec import Calling, LongPoint
 from kernelgate.formats.submission import is_module_class
 from kernelgate.hosts import nesting
 from kernelgate.hosts.inputs import parameter_names
@@ -107,10 +107,16 @@ def read(reading: Reading, tree: ast.Module) -> Reference:
     if peer.sizes and (full := probe(problem.sizes)) and (used := probe(point)):
         reference.spec.derived_sizes = reduction.derived(full, used)
     if peer.reduced:
-        long = reduction.stretched(sizes, point, probe, reduced_weight())
-        changed = [name for name in point if point[name] != sizes[name]]
-        reference.spec.long_sizes = [{name: repr(each[name]) for name in changed} for each in long]
+        reference.spec.long_points = _long_points(problem, sizes, point)
     return reference
+
+
+def _long_points(problem: _Problem, sizes: reduction.Sizes, used: reduction.Sizes) -> list[LongPoint]:
+    def literals(point: reduction.Sizes) -> dict[str, str]:
+        return {name: repr(size) for name, size in point.items() if used[name] != sizes[name]}
+
+    pairs = reduction.stretched(sizes, used, functools.partial(try_probe, problem.probing), reduced_weight())
+    return [LongPoint(sizes=literals(long), control=literals(control) if control else None) for long, control in pairs]
 
 
 def _detached(value: Any) -> Any:

@@ -10,8 +10,8 @@ from kernelgate.formats.peers.probing import Probe
 Size = int | tuple[int, ...] | list[int]
 Sizes = dict[str, Size]
 
-# Sizes first fall together, as far as the first floor. Only if that is not enough does one go below it.
-_FLOORS = (16, 4, 2)
+# Each floor, and whether sizes that were equal may part. A stage is reached only if those before it are not enough.
+_STAGES = ((16, False), (4, False), (16, True), (4, True), (2, True))
 _MOST_PROBES = 600
 _LEAST_WIDTH = 64
 _LONG, _LEAST_LONG, _MOST_LONG = 8192, 128, 3  # few kernels have a block of more than half of the first
@@ -52,9 +52,12 @@ def reduce(sizes: Sizes, free: list[str], probe: Callable[[Sizes], Probe | None]
     if (now := probe(sizes)) is None:
         return sizes
     original, sound = sizes, _sound_probe(sizes, now, probe)
-    for floor in _FLOORS:
+    equals = _equals(original, free)
+    for floor, may_part in _STAGES:
         while now.weight > limit:
             for smaller in _moves(original, sizes, free, floor):
+                if not may_part and any(len({largest(smaller[name]) for name in names}) > 1 for names in equals):
+                    continue
                 if (found := sound(smaller)) and (found.weight, found.elements) < (now.weight, now.elements):
                     sizes, now = smaller, found
                     break
@@ -63,30 +66,50 @@ def reduce(sizes: Sizes, free: list[str], probe: Callable[[Sizes], Probe | None]
     return _kept_apart(original, sizes, sound)
 
 
-def stretched(original: Sizes, used: Sizes, probe: Callable[[Sizes], Probe | None], limit: int) -> list[Sizes]:
-    """Points that each keep one of the longest sizes long, since a reduced row often fits in one block."""
-    changed = [name for name in used if used[name] != original[name] and not _GROUPS.search(name)]
-    befores = sorted({largest(original[name]) for name in changed}, reverse=True)
-    equals = [[name for name in changed if largest(original[name]) == before] for before in befores]
+def stretched(
+    original: Sizes, used: Sizes, probe: Callable[[Sizes], Probe | None], limit: int
+) -> list[tuple[Sizes, Sizes | None]]:
+    """Points that each keep one of the longest sizes long, since a reduced row often fits in one block.
+
+    One that parts equal sizes comes with a control, which parts them too and is not long.
+    """
     if (first := probe(original)) is None:
         return []
-    sound, points = _sound_probe(original, first, probe), []
+    sound = _sound_probe(original, first, probe)
+    equals = _equals(original, [name for name in used if used[name] != original[name]])
 
     def with_halved(sizes: Sizes, names: list[str]) -> Sizes:
         return sizes | {name: halved(sizes[name]) for name in names}
 
-    for long in (names for names in equals if largest(used[names[0]]) < _LONG // 2):
+    def keeping(long: list[str]) -> Sizes | None:
         sizes = used | {name: original[name] for name in long}
         while largest(sizes[long[0]]) > _LONG:
             sizes = with_halved(sizes, long)
+        rest = list(filter(None, ([name for name in names if name not in long] for names in equals)))
         while largest(sizes[long[0]]) >= max(_LEAST_LONG, 2 * largest(used[long[0]])) and (found := sound(sizes)):
             if found.weight <= limit:
-                points.append(sizes)
-                break
-            others = [names for names in equals if names != long and largest(sizes[names[0]]) >= 8]
-            others.sort(key=lambda names: -largest(sizes[names[0]]))
-            sizes = next(filter(sound, (with_halved(sizes, names) for names in others)), with_halved(sizes, long))
+                return sizes
+            others = sorted(rest, key=lambda names: -largest(sizes[names[0]]))
+            smaller = (with_halved(sizes, names) for names in others if largest(sizes[names[0]]) >= 8)
+            sizes = next(filter(sound, smaller), with_halved(sizes, long))
+        return None
+
+    points: list[tuple[Sizes, Sizes | None]] = []
+    for names in (names for names in equals if largest(used[names[0]]) < _LONG // 2):
+        if together := keeping(names):
+            points.append((together, None))
+        elif names[1:] and (alone := keeping(names[-1:])):  # the last is most often the innermost
+            is_parted = largest(used[names[-1]]) != largest(alone[names[0]])
+            short = used[names[-1]] if is_parted else scaled(used[names[-1]], 16)
+            points.append((alone, alone | {names[-1]: short}))
     return points[:_MOST_LONG]
+
+
+def _equals(original: Sizes, names: list[str]) -> list[list[str]]:
+    """Grouped by what they were, from the largest. A kernel may count on a square being one."""
+    names = [name for name in names if not _GROUPS.search(name)]
+    befores = sorted({largest(original[name]) for name in names}, reverse=True)
+    return [[name for name in names if largest(original[name]) == before] for before in befores]
 
 
 def derived(original: Probe, used: Probe) -> dict[int, int]:
@@ -113,16 +136,17 @@ def _sound_probe(
 
 def _kept_apart(original: Sizes, sizes: Sizes, sound: Callable[[Sizes], Probe | None]) -> Sizes:
     """Sizes that differed must still differ, or a kernel that confuses two of them would pass."""
-    changed = [name for name in sizes if sizes[name] != original[name] and not _GROUPS.search(name)]
+    changed = [name for name in sizes if sizes[name] != original[name]]
     taken = {largest(sizes[name]) for name in sizes if name not in changed and not _GROUPS.search(name)}
-    for before in sorted({largest(original[name]) for name in changed}, reverse=True):
-        names = [name for name in changed if largest(original[name]) == before]
+    for names in _equals(original, changed):
+        before = largest(original[names[0]])
         if taken & {largest(sizes[name]) for name in names}:
             eighths = [4, 2] if all(largest(sizes[name]) >= 64 for name in names) else []
             is_power = before & (before - 1) == 0  # as tl.arange needs, so a kernel may count on it
             for share in (*eighths, *((16, 4, 32, 2) if is_power else (6, 10, 12, 4, 5, 7, 14, 16))):
                 other = {name: scaled(sizes[name], share) for name in names}
-                if not {0, 1, *taken} & set(map(largest, other.values())) and sound(sizes | other):
+                new = set(map(largest, other.values()))
+                if max(new) <= before and not new & {0, 1, *taken} and sound(sizes | other):
                     sizes = sizes | other
                     break
         taken |= {largest(sizes[name]) for name in names}
@@ -136,7 +160,7 @@ def _moves(original: Sizes, sizes: Sizes, free: list[str], floor: int) -> Iterat
     groups = [name for name in free if _GROUPS.search(name) and largest(sizes[name]) >= 4]
     moves: list[list[str]] = []
     for name in names:
-        moves += [[other for other in names if original[other] == original[name]], [name]]
+        moves += [[other for other in names if largest(original[other]) == largest(original[name])], [name]]
         moves += [[name, group] for group in groups]
     moves += [[group] for group in groups if largest(halved(sizes[group])) >= floor]
     moves += [*map(list, itertools.combinations(names, 2)), names, names + groups]
