@@ -14,7 +14,7 @@ def make_inputs(n):
     return (torch.randn(n),)
 
 DOMAIN = {"n": range(1, 10)}
-BENCHMARKS = [{"n": 3000}]
+BENCHMARKS = [{"n": 4500}]
 """
 
 
