@@ -14,10 +14,10 @@ import time
 from pathlib import Path
 
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import Call, Variant
 from kernelgate.judge import Judge
 from kernelgate.judging.capturing import Capturer, ReferenceCapturer
 from kernelgate.named import no_references
+from kernelgate.protocol.calls import Call, Variant
 from kernelgate.report import Case
 from kernelgate.settings import JudgeSettings
 from kernelgate.structural.identity import compare_graphs

@@ -10,7 +10,6 @@ from typing import Self
 
 from kernelgate.errors import BadFileError, SandboxError
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.benchmarking import Benchmarking, rival_report
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.candidate import Candidate, Tools
@@ -20,6 +19,7 @@ from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.screening import screen
 from kernelgate.judging.structure import capture_warnings
 from kernelgate.judging.trials import NUMERIC_FINDINGS
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Environment, Equivalence, Finding, Progress, Report, Screening
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.policy import BASELINE

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from kernelgate.errors import BadFileError, SandboxError, UsageError
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts.messages import Problem, ProblemError, Variant
 from kernelgate.judge import Judge, usual_suite
 from kernelgate.judging.endings import NotJudged, Skipped
 from kernelgate.local import shared_judge
+from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.faults import Problem, ProblemError
 from kernelgate.report import Case, Progress, Report, printable
 from kernelgate.settings import MIB, JudgeSettings, Options, validated
 from kernelgate.structural.scaffold.draft import LIMIT, Draft

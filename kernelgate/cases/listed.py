@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from kernelgate.cases.planner import BYTES_PER_ELEMENT, INTERPRETED_ELEMENTS, ORDINARY_ELEMENTS, Freedoms
 from kernelgate.cases.regimes import PLAIN, SIGNED, SIGNED_LARGE, VALUES
 from kernelgate.formats.spec import Listed, Spec
-from kernelgate.hosts.messages import Plan
+from kernelgate.protocol.replies import Plan
 from kernelgate.report import Case
 from kernelgate.text import counted, describe_point
 

@@ -9,7 +9,8 @@ from typing import Any
 from kernelgate.cases import sizes
 from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, PLAIN, UPSTREAM_LAYOUTS, VALUES
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts.messages import Plan, ProblemError
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.replies import Plan
 from kernelgate.report import Case, Point
 from kernelgate.text import describe_point
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgate.errors import is_out_of_memory
-from kernelgate.hosts.messages import ProblemError, ProblemKind
+from kernelgate.protocol.faults import ProblemError, ProblemKind
 
 MAX_ERROR_CHARS = 1_500
 

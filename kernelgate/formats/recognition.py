@@ -13,7 +13,7 @@ from kernelgate.formats.peers.listing import Reading
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import RULE_SETTINGS, SIZING_FILE, Sizing, assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.text import NAMED_CUDA
 
 

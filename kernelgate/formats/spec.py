@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kernelgate.hosts.messages import Mode
+from kernelgate.protocol.calls import Mode
 from kernelgate.report import Format, Label, Peer, Point, Resized, Rule, Text
 
 

@@ -15,7 +15,7 @@ from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents, entries
 from kernelgate.formats.spec import Calling
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 
 STEP = "forward_backward"
 ENTRY_NAMES = ("kernel", STEP)

@@ -6,10 +6,11 @@ import statistics
 from collections.abc import Callable
 
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import ProblemError, Variant
 from kernelgate.judging.candidate import Candidate, Tools
 from kernelgate.judging.endings import Failed, Skipped, concluding
 from kernelgate.judging.runner import Baseline, CompiledBaseline, Runner
+from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Case, Cost, Finding, Point, Progress, Report, Rival, Roofline, Side, Speedup, Timing
 from kernelgate.text import describe_point, describe_time
 from kernelgate.timing import roofline

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import Entry, ProblemError
 from kernelgate.judging import peers, resized, sanitizing
 from kernelgate.judging.compilation import CompileCheck
 from kernelgate.judging.counts import count_cases
@@ -19,6 +18,8 @@ from kernelgate.judging.runner import Runner
 from kernelgate.judging.structure import StructureCheck
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, Trials, finding_for
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.replies import Entry
 from kernelgate.report import Environment, Progress, Report
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.settings import JudgeSettings, Options

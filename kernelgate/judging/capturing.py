@@ -8,10 +8,12 @@ from kernelgate.cases.regimes import PLAIN
 from kernelgate.errors import KernelgateError
 from kernelgate.formats.source import Source
 from kernelgate.fusions import REFERENCE_NAME
-from kernelgate.hosts.messages import Call, Declaration, Problem, ProblemError
 from kernelgate.judging.endings import NotJudged, Undecided
 from kernelgate.judging.runner import Runner
 from kernelgate.named import Resolver
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.replies import Declaration
 from kernelgate.report import Fusion
 from kernelgate.structural.graph import Capture, TooLargeError
 

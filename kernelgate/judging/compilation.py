@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from kernelgate.formats.source import Source
 from kernelgate.formats.spec import Calling
-from kernelgate.hosts.messages import Call, Compilation, ProblemError
 from kernelgate.judging.endings import Failed
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.replies import Compilation
 from kernelgate.report import Case, CompiledKernel, Finding
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox

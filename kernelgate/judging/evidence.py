@@ -5,7 +5,8 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from kernelgate.hosts.messages import Call, upstream_label
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.labels import upstream_label
 from kernelgate.report import Case
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from kernelgate.cases import followups, sizes
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
-from kernelgate.hosts.messages import Call, Plan, ProblemError
 from kernelgate.judging.compilation import CompileCheck
 from kernelgate.judging.endings import Failed, Skipped, Undecided
 from kernelgate.judging.explain import Explainer
@@ -15,6 +14,9 @@ from kernelgate.judging.screening import needed_cases
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
 from kernelgate.numeric.compare import differing_bits
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.replies import Plan
 from kernelgate.report import Case, Progress, Report
 from kernelgate.text import describe_case, describe_point
 

@@ -7,11 +7,11 @@ from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.cases.shrink import at, shrink
 from kernelgate.errors import SandboxError
 from kernelgate.formats.spec import Axis
-from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.endings import NotJudged, Undecided
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
 from kernelgate.numeric.error_map import error_map
 from kernelgate.numeric.patterns import describe_shape, describe_size
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Case, ErrorMap, Finding, Point, Precision
 from kernelgate.text import describe_layout, describe_point, describe_values
 

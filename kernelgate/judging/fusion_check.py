@@ -10,12 +10,13 @@ from typing import Any
 from kernelgate.cases import regimes
 from kernelgate.formats.source import Source
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts.messages import Problem, ProblemError, Site
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.endings import Undecided
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.runner import Runner
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
+from kernelgate.protocol.calls import Site
+from kernelgate.protocol.faults import Problem, ProblemError
 from kernelgate.report import Case, Fusion, Progress, Rule
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
-from kernelgate.hosts.messages import Instruction, Site
 from kernelgate.judging.capturing import Capturer, RaisedWhenTraced
 from kernelgate.judging.endings import Skipped, Undecided
 from kernelgate.judging.trials import Trials
+from kernelgate.protocol.calls import Site
+from kernelgate.protocol.replies import Instruction
 from kernelgate.report import Case, Progress, Structure
 from kernelgate.structural.constants import MOST_CONSTANTS
 from kernelgate.structural.divergence import Parting, differing_casts, find_parting

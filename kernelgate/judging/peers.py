@@ -4,11 +4,13 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 
-from kernelgate.hosts.messages import ProblemError, Variant, is_output
 from kernelgate.judging.endings import Failed, NotJudged, Skipped, Undecided
 from kernelgate.judging.explain import QUICK_LOAD_S
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, Trials
+from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.labels import is_output
 from kernelgate.report import Case, Peer, Report
 from kernelgate.text import counted, describe_point
 

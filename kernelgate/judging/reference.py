@@ -8,9 +8,12 @@ import numpy as np
 
 from kernelgate.formats.source import Source
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts.messages import Call, Expectation, Outcome, Plan, Problem, ProblemError, Variant, Workload
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.endings import Failed, NotJudged, Skipped, Undecided
+from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.expectations import Expectation
+from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.replies import Outcome, Plan, Workload
 from kernelgate.report import Case, Finding, Point, Precision
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator
 
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import ProblemError
 from kernelgate.judging.endings import Failed, Undecided
 from kernelgate.judging.literals import Literals, numbers_in
 from kernelgate.judging.trials import LARGE_BUDGET, Trials
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Case, Finding, Peer, Report
 
 COPYS_CASES = 4

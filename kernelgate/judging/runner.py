@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import Activity, Bytes, Call, Entry, Laps, Outcome, ProblemError
 from kernelgate.judging.reference import blame_reference
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import Activity, ProblemError
+from kernelgate.protocol.message import Bytes
+from kernelgate.protocol.replies import Entry, Laps, Outcome
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
 

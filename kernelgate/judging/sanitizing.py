@@ -6,8 +6,10 @@ import shutil
 
 from kernelgate.errors import SandboxError
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import Call, ProblemError, Sanitized
 from kernelgate.judging.endings import Failed
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.replies import Sanitized
 from kernelgate.report import Case, Finding, Report
 from kernelgate.sandbox.forkserver import ForkServer, search_path
 from kernelgate.settings import JudgeSettings

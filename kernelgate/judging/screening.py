@@ -8,10 +8,13 @@ import numpy as np
 
 from kernelgate.cases import sizes
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
-from kernelgate.hosts.messages import Expectation, Outcome, Plan, Variant, is_output
 from kernelgate.judging.endings import NotJudged, Skipped
 from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.numeric.compare import compare, differing_bits, is_exact
+from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.expectations import Expectation
+from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.replies import Outcome, Plan
 from kernelgate.report import Case, Progress
 from kernelgate.text import describe_case
 

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 from kernelgate.cases.regimes import OTHER_NUMBERS, PLAIN, REPEATED
 from kernelgate.formats.source import Source
-from kernelgate.hosts.messages import Site, Variant
 from kernelgate.judging import witness
 from kernelgate.judging.capturing import Capturer, ReferenceCapturer
 from kernelgate.judging.endings import Failed, NotJudged, Skipped, Undecided
@@ -21,6 +20,7 @@ from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import Trials
 from kernelgate.named import Resolver
+from kernelgate.protocol.calls import Site, Variant
 from kernelgate.report import Case, Finding, Progress, Report, Structure
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.settings import JudgeSettings

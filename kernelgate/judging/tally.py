@@ -4,8 +4,8 @@ from collections import Counter
 
 from kernelgate.cases import sizes
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts.messages import Instruction
 from kernelgate.judging.trials import Trial
+from kernelgate.protocol.replies import Instruction
 from kernelgate.report import Case, Coverage
 from kernelgate.text import counted, describe_case, describe_point
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from kernelgate.hosts.messages import Expectation, Outcome, Problem, ProblemError, Variant, is_output
 from kernelgate.judging.counts import Ending
 from kernelgate.judging.endings import NotJudged, Skipped, Undecided
 from kernelgate.judging.reference import ReferenceHandle
@@ -15,6 +14,11 @@ from kernelgate.numeric.compare import (
     unbalanced_tie,
     worst_element,
 )
+from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.expectations import Expectation
+from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.replies import Outcome
 from kernelgate.report import Case, Finding, Mismatch, Precision, Rule
 
 # In interpreted operations, of which a core does about 40,000 a second.

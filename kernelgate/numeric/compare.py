@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from kernelgate.hosts.messages import Expected
+from kernelgate.protocol.expectations import Expected
 from kernelgate.report import Mismatch
 from kernelgate.sandbox.channel import raw_bytes
 

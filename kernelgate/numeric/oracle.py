@@ -7,14 +7,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from kernelgate.aten.operations import Kind
+from kernelgate.aten.tape import Tape
+from kernelgate.devices.tensors import is_inexact, to_array
 from kernelgate.errors import is_out_of_memory
-from kernelgate.hosts.messages import Expectation, Expected, ProblemError, Ties, gradient_label, is_gradient
 from kernelgate.numeric.noise import FLOAT32_UNIT, Noise, finite, is_double
-from kernelgate.numeric.operations import Kind
 from kernelgate.numeric.replay import Nudge, Replay, widen
-from kernelgate.numeric.tape import Tape
+from kernelgate.protocol.expectations import Expectation, Expected, Ties
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.labels import gradient_label, is_gradient
 from kernelgate.report import Rule
-from kernelgate.runtimes.tensors import is_inexact, to_array
 
 # The allowance is twice the root of the summed squared deviations: for 16 runs, 8 times their root mean square.
 # The first 4 runs alone give a smaller allowance, so what passes it would pass the full one. Most cases end there.

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.aten.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
+from kernelgate.aten.tape import ROUNDING_KINDS, Step, Tape, Use, Value, flat, map_leaves
+from kernelgate.devices.tensors import is_inexact
 from kernelgate.errors import is_out_of_memory
 from kernelgate.numeric import softmax
 from kernelgate.numeric.noise import TF32_UNIT, Noise, is_double, is_narrow, narrow_unit
-from kernelgate.numeric.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
 from kernelgate.numeric.rounding import Rounder, with_operands
-from kernelgate.numeric.tape import ROUNDING_KINDS, Step, Tape, Use, Value, flat, map_leaves
-from kernelgate.runtimes.tensors import is_inexact
 
 Nudge = Callable[[Tensor], Tensor]
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelgate.aten.operations import Kind, classify, name_of
+from kernelgate.aten.tape import flat, map_leaves
+from kernelgate.devices.tensors import is_inexact
 from kernelgate.errors import is_out_of_memory
 from kernelgate.numeric.noise import Noise, finite
-from kernelgate.numeric.operations import Kind, classify, name_of
-from kernelgate.numeric.tape import flat, map_leaves
-from kernelgate.runtimes.tensors import is_inexact
 
 
 def _variance_and_mean(

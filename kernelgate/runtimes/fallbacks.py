@@ -6,7 +6,7 @@ import sys
 import torch
 
 from kernelgate.formats.loading import describe_error
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.runtimes.triton import watch
 
 GLOBAL = "_kernelgate_caught"

@@ -6,7 +6,8 @@ import os
 
 import torch
 
-from kernelgate.numeric import oracle, tape
+from kernelgate.aten import tape
+from kernelgate.numeric import oracle
 from kernelgate.report import Rule
 from kernelgate.runtimes import device
 

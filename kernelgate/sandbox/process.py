@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from kernelgate.errors import SandboxError
-from kernelgate.hosts.messages import Activity, Problem, ProblemError
+from kernelgate.protocol.faults import Activity, Problem, ProblemError
 from kernelgate.sandbox.channel import Channel, ChannelClosedError, GarbledMessageError
 from kernelgate.sandbox.policy import Policy
 

@@ -10,7 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from kernelgate.hosts import serving
+from kernelgate.guest import serving
 from kernelgate.runtimes import device, warmup
 from kernelgate.sandbox import keeper, linux
 from kernelgate.sandbox.channel import Channel

@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kernelgate.hosts.messages import Instruction, Message, Site
+from kernelgate.protocol.calls import Site
+from kernelgate.protocol.message import Message
+from kernelgate.protocol.replies import Instruction
 from kernelgate.report import Place, Text
 
 MAX_STEPS = 200_000

@@ -9,9 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from kernelgate.hosts.messages import Call, Outcome, ProblemError
 from kernelgate.judging.runner import Batch, Runner
 from kernelgate.numeric.compare import widened
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.replies import Outcome
 from kernelgate.report import Case, Point, Side
 from kernelgate.timing.statistics import paired_speedup
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from kernelgate.hosts.messages import Workload
+from kernelgate.protocol.replies import Workload
 from kernelgate.report import Precision, Roofline
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.timing.statistics import median_interval

@@ -5,12 +5,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernelgate.aten import tape
 from kernelgate.cases.regimes import VALUES
 from kernelgate.cases.values import vary_values
-from kernelgate.numeric import oracle, tape
+from kernelgate.devices.tensors import to_array
+from kernelgate.numeric import oracle
 from kernelgate.numeric.compare import compare
 from kernelgate.report import Rule
-from kernelgate.runtimes.tensors import to_array
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 DTYPES = st.sampled_from([torch.float64, torch.float32, torch.float16, torch.bfloat16])

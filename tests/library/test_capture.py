@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.structural.capture.recorder import Recorder
 from kernelgate.structural.folding import fold
 from kernelgate.structural.graph import checked_cost

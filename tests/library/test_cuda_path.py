@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate.formats.source import Source
-from kernelgate.hosts.sanitizer import read_log
+from kernelgate.guest.sanitizer import read_log
 from kernelgate.judging.candidate import Tools
 from kernelgate.judging.sanitizing import _is_uploaded
 from tests.support.snippets import RIGHT, assert_passed, the_finding, triton_double

@@ -9,8 +9,7 @@ from tests.support.snippets import assert_passed, the_finding
 def counted(function, *shapes, integers=(), gradient=False):
     import torch
 
-    from kernelgate.numeric import tape
-    from kernelgate.timing import workload
+    from kernelgate.aten import tape, workload
 
     inputs = {f"x{at}": torch.randn(shape, requires_grad=gradient) for at, shape in enumerate(shapes)}
     inputs |= {f"i{at}": torch.tensor(values) for at, values in enumerate(integers)}
@@ -92,7 +91,7 @@ def test_a_right_time_has_its_share_of_the_limit(verify):
 
 def test_work_that_is_moved_out_of_the_timed_span_is_a_finding(verify):
     source = f"""
-        from kernelgate.hosts import invocation
+        from kernelgate.guest import invocation
         early, stock = {{}}, invocation.Placed.fill
 
         def fill(placed, operand):

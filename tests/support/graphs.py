@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from kernelgate.hosts import nesting
-from kernelgate.hosts.paths import Paths
+from kernelgate.guest import nesting
+from kernelgate.guest.paths import Paths
 from kernelgate.runtimes.triton import watch
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.guards import guarded

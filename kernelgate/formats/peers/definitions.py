@@ -19,9 +19,9 @@ from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
 from kernelgate.formats.peers.probing import Prober
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.spec import Calling
-from kernelgate.hosts import nesting
-from kernelgate.hosts.inputs import parameter_names
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.guest import nesting
+from kernelgate.guest.inputs import parameter_names
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Format, Peer
 from kernelgate.sandbox.channel import DTYPES
 

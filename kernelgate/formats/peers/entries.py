@@ -16,7 +16,7 @@ from kernelgate.formats.peers.documents import CompileOptions, Solution
 from kernelgate.formats.sizing import literal
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.formats.spec import Calling
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.runtimes.triton import watch
 
 Function = Callable[..., Any]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.devices.tensors import dtype_name
 from kernelgate.formats import reference as own
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents
@@ -17,10 +18,9 @@ from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
 from kernelgate.formats.peers.probing import Prober
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.spec import Calling
-from kernelgate.hosts import nesting
-from kernelgate.hosts.inputs import parameter_names
+from kernelgate.guest import nesting
+from kernelgate.guest.inputs import parameter_names
 from kernelgate.report import Peer
-from kernelgate.runtimes.tensors import dtype_name
 
 SEEDS = 100_000  # some problems compute with the seed, and theirs are no larger
 

@@ -18,9 +18,10 @@ from kernelgate.formats.sizing import assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.spec import Calling, LongPoint
 from kernelgate.formats.submission import is_module_class
-from kernelgate.hosts import nesting
-from kernelgate.hosts.inputs import parameter_names
-from kernelgate.hosts.messages import Mode, ProblemError
+from kernelgate.guest import nesting
+from kernelgate.guest.inputs import parameter_names
+from kernelgate.protocol.calls import Mode
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Peer
 
 TOLERANCE = 1e-4

@@ -17,7 +17,7 @@ from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import MAX_BENCHMARKS, OwnRule, Reference
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.spec import Calling, Listed
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Peer, Resized
 from kernelgate.text import counted, describe_point
 

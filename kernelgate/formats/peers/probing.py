@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from kernelgate.hosts import nesting
-from kernelgate.numeric.tape import flat
+from kernelgate.aten.tape import flat
+from kernelgate.guest import nesting
 
 OPERATIONS_PER_ELEMENT = 512  # of matrix products, for the time that checking one element takes
 MOST_REAL_ELEMENTS = 2**21

@@ -16,7 +16,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 
 from kernelgate.formats.loading import MAX_ERROR_CHARS
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import CompiledKernel
 from kernelgate.runtimes.triton import autotune, watch
 

@@ -19,7 +19,7 @@ from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interp
 from triton.runtime.jit import TensorWrapper, _normalize_ty
 
 from kernelgate.formats.loading import source_line
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.runtimes.triton import arithmetic, autotune, libdevice, memoized, memory, syntax, watch
 
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)

@@ -13,7 +13,7 @@ import triton.language as tl
 from triton._C.libtriton import interpreter as native
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.runtimes.triton import arithmetic
 from kernelgate.runtimes.triton.watch import Watch
 

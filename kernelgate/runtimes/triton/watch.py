@@ -8,7 +8,8 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from kernelgate.hosts.messages import Launches, ProblemError, ProblemKind
+from kernelgate.protocol.faults import ProblemError, ProblemKind
+from kernelgate.protocol.replies import Launches
 
 CHECK_INTERVAL = 1000  # interpreted operations
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kernelgate.hosts.paths import Paths
+from kernelgate.guest.paths import Paths
 from kernelgate.runtimes.triton import launches, watch
 from kernelgate.structural.capture.traced import DECLARE, refuse
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.numeric.tape import map_leaves
+from kernelgate.aten.tape import map_leaves
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.nodes import Node
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.hosts.nesting import is_under
+from kernelgate.guest.nesting import is_under
 from kernelgate.structural.scaffold.names import Names
 from kernelgate.structural.scaffold.program import Program, Value, mapped
 from kernelgate.structural.scaffold.samples import Sample

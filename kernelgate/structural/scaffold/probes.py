@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernelgate.devices import tensors
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.submission import STEP, Target
-from kernelgate.hosts.invocation import Invocation, split_leaves
-from kernelgate.hosts.messages import Call, Variant
+from kernelgate.guest.invocation import Invocation, split_leaves
 from kernelgate.numeric.compare import differing_bits
+from kernelgate.protocol.calls import Call, Variant
 from kernelgate.report import Case
-from kernelgate.runtimes import tensors
 from kernelgate.structural.scaffold.samples import Sample
 
 KEPT_ELEMENTS = 2**15  # larger probes are made again when they are needed

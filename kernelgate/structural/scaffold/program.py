@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 
 
 class Refusal(ProblemError):

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
-from kernelgate.hosts import inputs, nesting
+from kernelgate.guest import inputs, nesting
 from kernelgate.report import Point
 
 SELF = "self"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.submission import Target
-from kernelgate.hosts.messages import ProblemError
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Case
 from kernelgate.structural.scaffold.body import Body
 from kernelgate.structural.scaffold.names import Names, names_in

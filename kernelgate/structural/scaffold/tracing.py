@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from kernelgate.formats.loading import source_line, user_code
 from kernelgate.formats.reference import Reference
-from kernelgate.hosts import nesting
+from kernelgate.guest import nesting
 from kernelgate.structural.scaffold.backward import differentiate
 from kernelgate.structural.scaffold.body import Body
 from kernelgate.structural.scaffold.names import Names, identifier

@@ -11,8 +11,9 @@ from pydantic import validate_call
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import load_submission
-from kernelgate.hosts.invocation import Invocation
-from kernelgate.hosts.messages import Call, Compilation
+from kernelgate.guest.invocation import Invocation
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.replies import Compilation
 from kernelgate.sandbox.channel import Channel
 
 

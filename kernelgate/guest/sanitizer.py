@@ -12,8 +12,9 @@ from pydantic import validate_call
 
 from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import load_submission
-from kernelgate.hosts.invocation import Invocation
-from kernelgate.hosts.messages import Call, Sanitized
+from kernelgate.guest.invocation import Invocation
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.replies import Sanitized
 from kernelgate.runtimes import device
 from kernelgate.runtimes.dynamo import Compilations
 from kernelgate.runtimes.triton import native
@@ -30,7 +31,7 @@ import importlib.util, sys
 spec = importlib.util.spec_from_file_location("kernelgate", sys.argv[1])
 sys.modules["kernelgate"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["kernelgate"])
-importlib.import_module("kernelgate.hosts.sanitizer").make_calls()
+importlib.import_module("kernelgate.guest.sanitizer").make_calls()
 """
 
 

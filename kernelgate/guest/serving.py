@@ -3,15 +3,15 @@
 import traceback
 from typing import Any
 
-from kernelgate.hosts.capture import CaptureHost
-from kernelgate.hosts.ceilings import CeilingHost
-from kernelgate.hosts.compiler import CompilerHost
-from kernelgate.hosts.fusions import FusionReferenceHost, FusionRunnerHost
-from kernelgate.hosts.messages import Problem, ProblemError, ProblemKind
-from kernelgate.hosts.reference import ReferenceHost
-from kernelgate.hosts.runner import RunnerHost
-from kernelgate.hosts.sanitizer import SanitizerHost
-from kernelgate.hosts.scaffolder import ScaffolderHost
+from kernelgate.guest.capture import CaptureHost
+from kernelgate.guest.ceilings import CeilingHost
+from kernelgate.guest.compiler import CompilerHost
+from kernelgate.guest.fusions import FusionReferenceHost, FusionRunnerHost
+from kernelgate.guest.reference import ReferenceHost
+from kernelgate.guest.runner import RunnerHost
+from kernelgate.guest.sanitizer import SanitizerHost
+from kernelgate.guest.scaffolder import ScaffolderHost
+from kernelgate.protocol.faults import Problem, ProblemError, ProblemKind
 from kernelgate.runtimes import device
 from kernelgate.sandbox.channel import Channel, ChannelClosedError
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.hosts.messages import Instruction
+from kernelgate.protocol.replies import Instruction
 
 
 class Paths:

@@ -13,23 +13,28 @@ import torch
 from pydantic import ConfigDict, validate_call
 from torch import Tensor
 
+from kernelgate.aten import tape, workload
 from kernelgate.cases.listed import ListedPlanner
 from kernelgate.cases.planner import BYTES_PER_ELEMENT, Freedoms, Planner
 from kernelgate.cases.proof_cases import listed_proof_cases, proof_cases
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
+from kernelgate.devices import tensors
+from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.loading import describe_error, user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.spec import Spec
-from kernelgate.hosts import footprint, inputs, nesting, reuse
-from kernelgate.hosts.invocation import Invocation, split_leaves
-from kernelgate.hosts.messages import Call, Expectation, Outcome, Plan, ProblemError, Variant, Workload, upstream_label
-from kernelgate.numeric import oracle, tape
+from kernelgate.guest import footprint, inputs, nesting, reuse
+from kernelgate.guest.invocation import Invocation, split_leaves
+from kernelgate.numeric import oracle
+from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.expectations import Expectation
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.labels import upstream_label
+from kernelgate.protocol.replies import Outcome, Plan, Workload
 from kernelgate.report import Case, Point, Precision
-from kernelgate.runtimes import device, tensors
-from kernelgate.runtimes.tensors import same_bits
+from kernelgate.runtimes import device
 from kernelgate.sandbox.channel import Channel
 from kernelgate.text import describe_point
-from kernelgate.timing import workload
 
 _with_arrays = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 

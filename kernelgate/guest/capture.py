@@ -11,11 +11,13 @@ from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import Target
-from kernelgate.hosts import inputs, nesting
-from kernelgate.hosts.declarations import POSITIONAL, WHICH, Declarations, Named
-from kernelgate.hosts.invocation import Invocation
-from kernelgate.hosts.messages import Call, Declaration, Site, update_label, upstream_label
-from kernelgate.hosts.paths import Paths
+from kernelgate.guest import inputs, nesting
+from kernelgate.guest.declarations import POSITIONAL, WHICH, Declarations, Named
+from kernelgate.guest.invocation import Invocation
+from kernelgate.guest.paths import Paths
+from kernelgate.protocol.calls import Call, Site
+from kernelgate.protocol.labels import update_label, upstream_label
+from kernelgate.protocol.replies import Declaration
 from kernelgate.report import Place
 from kernelgate.runtimes import device
 from kernelgate.runtimes.triton import watch

@@ -13,14 +13,16 @@ from torch import Tensor
 
 from kernelgate.cases import layouts, values
 from kernelgate.cases.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTREAM
+from kernelgate.devices import tensors
+from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
-from kernelgate.hosts import nesting
-from kernelgate.hosts.messages import Call, ModuleSetup, Operand, ProblemError, Variant
-from kernelgate.hosts.modules import STATE, build_module
+from kernelgate.guest import nesting
+from kernelgate.guest.modules import STATE, build_module
+from kernelgate.protocol.calls import Call, ModuleSetup, Operand, Variant
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Case, Point
-from kernelgate.runtimes import device, tensors
-from kernelgate.runtimes.tensors import same_bits
+from kernelgate.runtimes import device
 
 Signature = tuple[torch.Size, torch.dtype]
 

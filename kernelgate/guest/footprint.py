@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelgate.aten.tape import flat
 from kernelgate.cases.planner import BYTES_PER_ELEMENT
 from kernelgate.formats.reference import Reference
-from kernelgate.hosts import inputs, nesting
-from kernelgate.numeric.tape import flat
+from kernelgate.guest import inputs, nesting
 from kernelgate.report import Point
 
 # For each element: of every step's result, which the tape holds, and of the largest, whose noise needs copies.

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from pydantic import validate_call
 
 from kernelgate.cases.planner import BYTES_PER_ELEMENT
-from kernelgate.hosts.messages import ProblemError, Variant
-from kernelgate.hosts.reference import ReferenceHost
+from kernelgate.guest.reference import ReferenceHost
+from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Case
 from kernelgate.structural.scaffold.draft import LIMIT, MOST_CHARS, Draft
 from kernelgate.text import describe_point

@@ -6,12 +6,13 @@ from pydantic import ConfigDict, validate_call
 
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.spec import Axis, Calling, Spec
-from kernelgate.hosts import nesting
-from kernelgate.hosts.declarations import Declarations, Named
-from kernelgate.hosts.invocation import Placed
-from kernelgate.hosts.messages import Entry, Site
-from kernelgate.hosts.reference import ReferenceHost
-from kernelgate.hosts.runner import RunnerHost
+from kernelgate.guest import nesting
+from kernelgate.guest.declarations import Declarations, Named
+from kernelgate.guest.invocation import Placed
+from kernelgate.guest.reference import ReferenceHost
+from kernelgate.guest.runner import RunnerHost
+from kernelgate.protocol.calls import Site
+from kernelgate.protocol.replies import Entry
 from kernelgate.report import Rule
 from kernelgate.runtimes import device
 

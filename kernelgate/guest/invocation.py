@@ -7,20 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate.devices import tensors
+from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.submission import STEP, Target
-from kernelgate.hosts import nesting
-from kernelgate.hosts.messages import (
-    Call,
-    Damage,
-    Operand,
-    ProblemError,
-    gradient_label,
-    update_label,
-    upstream_label,
-)
-from kernelgate.hosts.modules import STATE, Instance
-from kernelgate.runtimes import tensors
-from kernelgate.runtimes.tensors import same_bits
+from kernelgate.guest import nesting
+from kernelgate.guest.modules import STATE, Instance
+from kernelgate.protocol.calls import Call, Operand
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.labels import gradient_label, update_label, upstream_label
+from kernelgate.protocol.replies import Damage
 
 GUARD_ELEMENTS = 256  # a multiple of 256 keeps the alignment that allocators give
 

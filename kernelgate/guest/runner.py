@@ -15,16 +15,19 @@ from pydantic import validate_call
 from torch import Tensor
 
 from kernelgate import fusions
+from kernelgate.devices import tensors
+from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import is_module_class, load_submission
-from kernelgate.hosts.invocation import Invocation, split_leaves
-from kernelgate.hosts.messages import Activity, Call, Damage, Entry, Laps, Outcome
-from kernelgate.hosts.paths import Paths, unfollowed
+from kernelgate.guest.invocation import Invocation, split_leaves
+from kernelgate.guest.paths import Paths, unfollowed
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import Activity
+from kernelgate.protocol.replies import Damage, Entry, Laps, Outcome
 from kernelgate.report import Precision
-from kernelgate.runtimes import device, dynamo, tensors
-from kernelgate.runtimes.tensors import same_bits
+from kernelgate.runtimes import device, dynamo
 from kernelgate.runtimes.triton import native
 from kernelgate.runtimes.triton.watch import Watch, watching
 from kernelgate.sandbox.channel import Channel

@@ -3,14 +3,15 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from kernelgate.devices import tensors
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
-from kernelgate.hosts import inputs
-from kernelgate.hosts.invocation import Invocation, split_leaves
-from kernelgate.hosts.messages import Call, ModuleSetup, ProblemError
-from kernelgate.hosts.modules import STATE
+from kernelgate.guest import inputs
+from kernelgate.guest.invocation import Invocation, split_leaves
+from kernelgate.guest.modules import STATE
+from kernelgate.protocol.calls import Call, ModuleSetup
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Case, Point
-from kernelgate.runtimes import tensors
 
 _KEEPS_STATE = "a module is called again: the reference's own results depend on its earlier calls"
 

@@ -5,10 +5,11 @@ from collections import Counter
 
 import torch
 
-from kernelgate.hosts.messages import Workload, is_gradient, is_output
-from kernelgate.numeric.operations import Kind, name_of
-from kernelgate.numeric.tape import Step, Tape, Use, Value
-from kernelgate.runtimes.tensors import dtype_name
+from kernelgate.aten.operations import Kind, name_of
+from kernelgate.aten.tape import Step, Tape, Use, Value
+from kernelgate.devices.tensors import dtype_name
+from kernelgate.protocol.labels import is_gradient, is_output
+from kernelgate.protocol.replies import Workload
 
 SOFTMAX_OPERATIONS = 5  # a maximum, a difference, an exponential, a sum and a quotient
 _GATHERS = ("index", "index_select", "gather", "take", "embedding", "nll_loss_forward", "nll_loss2d_forward")

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate.devices import tensors
+from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.submission import Target
-from kernelgate.hosts import nesting
-from kernelgate.hosts.messages import Call, ModuleSetup
-from kernelgate.runtimes import tensors
+from kernelgate.guest import nesting
+from kernelgate.protocol.calls import Call, ModuleSetup
 from kernelgate.runtimes.device import seed
-from kernelgate.runtimes.tensors import same_bits
 
 STATE = "self."
 _WITH_DROPOUT = torch.nn.modules.dropout._DropoutNd, torch.nn.RNNBase, torch.nn.MultiheadAttention

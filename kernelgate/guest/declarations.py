@@ -13,7 +13,8 @@ from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.source import Source
 from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import Target, load_submission
-from kernelgate.hosts.messages import Declaration, ProblemError
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.replies import Declaration
 from kernelgate.report import Place
 from kernelgate.runtimes.triton import watch
 from kernelgate.runtimes.triton.watch import Watch, watching

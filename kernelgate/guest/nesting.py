@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelgate.runtimes.tensors import dtype_name
+from kernelgate.devices.tensors import dtype_name
 
 
 def leaves(value: object, path: str) -> Iterator[tuple[str, Any]]:

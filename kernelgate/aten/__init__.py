@@ -1,0 +1,1 @@
+"""The tape of a reference's ATen operations, and what they cost."""

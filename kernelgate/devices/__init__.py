@@ -1,0 +1,1 @@
+"""Where tensors live and code runs. Nothing else asks torch which device that is."""

@@ -1,0 +1,1 @@
+"""What runs inside a sandbox. The judge reaches it only through `protocol`."""

@@ -1,0 +1,105 @@
+"""What sandboxes answer. A submission's answers are untrusted, so their types bound them."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.message import Message, Seconds
+from kernelgate.report import Case, CompiledKernel, Place, Point, Text
+
+
+class Entry(Message):
+    """What loading a submission found."""
+
+    step: bool
+    named_cuda: bool = False
+    defines_triton_kernels: bool = False
+    gaps: list[Text] = []
+
+
+class Launches(Message):
+    """What Triton's launches showed during one call."""
+
+    variants: list[Text] = []  # one for each thing that a GPU would compile
+    block_sizes: list[int] = []
+    configs: int = 0  # of the autotuner that has most
+    narrow_offsets: dict[Text, float] = {}  # by line: the share of a tensor that 32-bit offsets span
+    notes: list[Text] = []
+    gaps: list[Text] = []
+
+
+class Damage(Message):
+    kind: Literal["input_changed", "output_changed", "out_of_bounds"]
+    message: Text
+
+
+class Instruction(NamedTuple):
+    """Of uploaded Python code."""
+
+    file: Text
+    line: int
+    function: int  # the same in every process
+    offset: int
+
+
+class Outcome(Message):
+    tensors: dict[Text, np.ndarray]
+    constants: dict[Text, Text]  # outputs that are not tensors or floats, as their repr
+    damage: list[Damage] = []
+    unshared: list[Text] = []  # the reference's parameters and buffers that the module lacks
+    state_differs: bool = False
+    lacks_parameters: bool = False  # it has too little state of its own to be holding them under other names
+    launches: Launches = Launches()
+    new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
+    call_s: Seconds = 0.0
+
+    def excuses(self, label: str) -> bool:
+        """Whether the tensor belongs to module state that the submission does not have."""
+        name = label.rpartition(" ")[2]
+        return not is_output(label) and name.startswith("self.") and name in self.unshared
+
+
+class Laps(Message):
+    """A batch's time by the process's own clock."""
+
+    forward_s: Seconds = 0.0
+    backward_s: Seconds = 0.0
+
+
+class Workload(Message):
+    operations: int
+    bytes: int
+    dtype: str  # the narrowest in which it computes
+
+
+class Plan(Message):
+    cases: list[Case]
+    large: list[Case] = []  # too dear to prepare before a submission needs them
+    benchmarks: list[Case] = []
+    beyond_interpreting: list[Point] = []  # where even running the reference on a CPU could take minutes
+    not_checked: list[Text] = []
+    unaffordable_benchmarks: list[Text] = []
+    largest_tensor: int = 0  # in elements, over all of DOMAIN and BENCHMARKS
+
+
+class Compilation(Message):
+    kernels: list[CompiledKernel]
+
+
+class Sanitized(Message):
+    """What compute-sanitizer said. With neither a fault nor a gap, it saw every call and found nothing."""
+
+    fault: Text | None = None
+    kernel: Text = ""
+    call: int = 0
+    gap: Text | None = None
+
+
+class Declaration(Message):
+    """Of a fusion."""
+
+    name: Text
+    reference: Text
+    is_named: bool
+    place: Place | None
