@@ -13,9 +13,10 @@ from kernelgate.formats.source import Source
 from kernelgate.judging.benchmarking import Benchmarking, rival_report
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.candidate import Candidate, Tools
-from kernelgate.judging.endings import Failed, NotJudged, concluding
+from kernelgate.judging.comparer import Comparer
+from kernelgate.judging.endings import Failed, NotJudged, Undecided, concluding
 from kernelgate.judging.peers import describe_sizes
-from kernelgate.judging.reference import ReferenceHandle
+from kernelgate.judging.reference import ReferenceHandle, Workshop
 from kernelgate.judging.screening import screen
 from kernelgate.judging.structure import capture_warnings
 from kernelgate.judging.trials import NUMERIC_FINDINGS
@@ -48,8 +49,8 @@ class Judge:
         self.settings = settings
         self.server = ForkServer(settings)
         self._compile_server: ForkServer | None = None
-        self._tools = Tools(settings, self.server, self._compiler, Ceilings(self.server, settings.threads))
-        self._cache = Cache(settings.cache_mb * MIB)
+        self._tools = Tools(settings, self.server, self._compiler, Ceilings(self.server))
+        self._workshop = Workshop(self.server, Comparer(self.server), Cache(settings.cache_mb * MIB), settings)
 
     def __enter__(self) -> Self:
         return self
@@ -58,6 +59,7 @@ class Judge:
         self.close()
 
     def close(self) -> None:
+        self._workshop.comparer.close()
         for server in (self.server, self._compile_server):
             if server is not None:
                 server.close()
@@ -83,6 +85,8 @@ class Judge:
                 if handle.spec.rule.equivalence == "structural":
                     warnings = [*warnings, *capture_warnings(handle, self.server, self.settings, suite)]
                 return Screening(usable=True, warnings=[*describe_sizes(handle.spec.peer), *warnings])
+            except Undecided as limit:  # another worker may have more
+                return Screening(usable=True, warnings=[f"it could not be screened here: {limit}"])
             except NotJudged as ending:
                 if ending.party == "service":
                     raise SandboxError(str(ending)) from None
@@ -100,11 +104,13 @@ class Judge:
             self._examine(self.handle(reference), submission, options, report, progress, cleanup)
         if report.environment and (missing := missing_layers(report.environment)):
             report.warnings.append(f"uploaded code ran without {', '.join(missing)}, which this machine lacks")
+        if report.environment and (trouble := self.server.machine.gpu_trouble):
+            report.warnings.append(f"it ran on the CPU, since torch {trouble}")
         report.duration_s = time.monotonic() - started
         return Report.model_validate(_with_standings(report).model_dump())  # validation cleans the text
 
     def handle(self, reference: Source) -> ReferenceHandle:
-        return ReferenceHandle(reference, self.server, self._cache, self.settings)
+        return ReferenceHandle(reference, self._workshop)
 
     def _compiler(self) -> ForkServer:
         self._compile_server = self._compile_server or ForkServer(self.settings, "compile")
@@ -139,7 +145,7 @@ class Judge:
         candidates: list[Candidate] = []
         suite = report.seed % SUITES
         cleanup.callback(reference.close)
-        turn = DeviceTurn(self.settings.lock_dir, self.server.machine.device_id, while_waiting)
+        turn = DeviceTurn(self.settings.lock_dir, self.server.machine.hardware.device_id, while_waiting)
         cleanup.callback(turn.close)
         report.notes += reference.spec.notes
         report.peer = reference.spec.peer and reference.spec.peer.model_copy()
@@ -163,7 +169,9 @@ class Judge:
 
 
 def missing_layers(environment: Environment) -> list[str]:
-    return [layer for layer in BASELINE if layer not in environment.isolation]
+    """A private root keeps files out of reach as Landlock does."""
+    in_force = {*environment.isolation, *(["landlock"] if "private-root" in environment.isolation else [])}
+    return [layer for layer in BASELINE if layer not in in_force]
 
 
 def replay_command(reference: Source, submission: str, seed: int, options: Options) -> str:

@@ -20,6 +20,7 @@ Level = Literal["numeric", "bitwise", "structural"]
 Precision = Literal["full", "tf32", "input"]
 Standing = Literal["holds", "differs", "not_shown", "not_checked"]
 Side = Literal["submission", "reference", "compiled", "rival"]
+Clock = Literal["judge", "cupti", "events"]
 Format = Literal["KernelBench", "GPU MODE", "FlashInfer-Bench", "SOL-ExecBench"]
 Label = bool | int | float | Text | None
 Point = dict[Text, Label]
@@ -182,6 +183,7 @@ class Timing(BaseModel):
     calls_per_round: int
     costs: dict[Side, Cost] = {}
     roofline: Roofline | None = None
+    clock: Clock = "judge"
 
 
 class Rival(BaseModel):
@@ -200,6 +202,7 @@ class Rule(BaseModel):
     precision: Precision = "full"
     atol: float = 0.0
     rtol: float = 0.0
+    tf32_convolutions: bool = False  # whatever `precision` says, as KernelBench runs them on a GPU
 
 
 class Resized(BaseModel):

@@ -6,15 +6,16 @@ from collections.abc import Callable
 
 from kernelgate.errors import BadFileError, SandboxError, UsageError
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate.formats.spec import Spec
 from kernelgate.judge import Judge, usual_suite
-from kernelgate.judging.endings import NotJudged, Skipped
+from kernelgate.judging.endings import NotJudged, Skipped, Undecided
 from kernelgate.local import shared_judge
 from kernelgate.protocol.calls import Variant
 from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.requests import LoadReference
+from kernelgate.protocol.spec import Spec
 from kernelgate.report import Case, Progress, Report, printable
 from kernelgate.settings import MIB, JudgeSettings, Options, validated
-from kernelgate.structural.scaffold.draft import LIMIT, Draft
+from kernelgate.structural.scaffold.draft import LIMIT, Draft, WriteDraft
 from kernelgate.text import describe_case
 
 
@@ -59,7 +60,7 @@ def _plan(judge: Judge, source: Source, suite: int) -> tuple[Spec, list[Case]]:
                 raise NotJudged("reference", f"no point of DOMAIN fits in memory; {plan.not_checked[0]}")
             handle.call(cases[0], Variant())
             return handle.spec, cases
-        except Skipped as reason:
+        except (Skipped, Undecided) as reason:
             raise UsageError(f"{source.name} is unusable: {reason}") from None
         except NotJudged as ending:
             if ending.party == "service":
@@ -73,9 +74,9 @@ def write_draft(judge: Judge, source: Source, suite: int) -> tuple[Spec, Draft]:
     spec, cases = _plan(judge, source, suite)
     with contextlib.closing(judge.server.spawn("scaffolder", source)) as sandbox:
         try:
-            memory_bytes = judge.server.memory_mb * MIB
-            sandbox.call("load", Spec, settings.reference_timeout, threads=settings.threads, memory_bytes=memory_bytes)
-            return spec, sandbox.call("draft", Draft, settings.reference_timeout, cases=cases)
+            limit_s = settings.reference_timeout
+            sandbox.ask(LoadReference(memory_bytes=judge.server.memory_mb * MIB, seconds=limit_s), limit_s)
+            return spec, sandbox.ask(WriteDraft(cases=cases), limit_s)
         except ProblemError as error:
             raise UsageError(f"{source.name} cannot be scaffolded: {_explained(error.problem, settings)}") from None
 

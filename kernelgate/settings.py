@@ -34,8 +34,13 @@ class JudgeSettings(BaseSettings):
     triton_target: Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "none"] = "sm_90"
     sanitizer: str = Field("auto", pattern="^(auto|none|/.+)$")  # or the path of compute-sanitizer
     sandbox_read: str = ""  # further folders that uploaded code may read and import from, joined by ":"
+    sandbox_env: str = ""  # further variables that uploaded code gets, joined by ","
     sandbox_namespaces: bool = True
     lock_dir: Path = Path("/tmp")  # not TMPDIR, which may differ between the judges that share a device
+
+    @property
+    def passed_on(self) -> list[str]:
+        return self.sandbox_env.replace(",", " ").split()
 
     @property
     def extra_folders(self) -> list[str]:

@@ -4,7 +4,8 @@ The reference runs once, in its own dtypes, so `x.dtype` and `finfo` mean what i
 replayed in float64 many times, and each step knows the precision that the reference gave it.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -107,7 +108,7 @@ def _identity(tensor: Tensor) -> tuple[object, ...]:
 
 
 def _is_whole(tensor: Tensor) -> bool:
-    if not tensor.is_floating_point():
+    if not tensor.is_floating_point() or tensor.is_meta:
         return False
     wide = tensor.detach().double()
     return bool((wide == wide.round()).all())
@@ -261,6 +262,21 @@ class _EscapeWatch(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+@contextlib.contextmanager
+def plain_formulas() -> Iterator[None]:
+    """A library's attention or LSTM is one opaque step. The plain formula shows the products and sums inside."""
+    libraries: tuple[Any, ...] = torch.backends.cudnn, torch.backends.mkldnn
+    before = [library.enabled for library in libraries]
+    try:
+        for library in libraries:
+            library.enabled = False
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        for library, enabled in zip(libraries, before, strict=True):
+            library.enabled = enabled
+
+
 def record(
     compute: Callable[[], dict[str, Tensor]], inputs: dict[str, Tensor], free: list[str], scalars: list[float]
 ) -> Tape:
@@ -272,8 +288,7 @@ def record(
         tape.inputs[name] = recorder.start(tensor, name in free) if is_new else recorder.use(tensor).value
     tape.free = [name for name in free if name in inputs and inputs[name].is_floating_point()]
     wide_inputs = [recorder.history(t).origins for t in inputs.values() if t.dtype in (torch.float32, torch.float64)]
-    # Fused attention is one opaque step; the plain formula shows its products and its softmax.
-    with sdpa_kernel(SDPBackend.MATH), _EscapeWatch(recorder), recorder:
+    with plain_formulas(), _EscapeWatch(recorder), recorder:
         results = compute()
     used = {label: recorder.use(tensor) for label, tensor in results.items()}
     tape.results = {label: use.value for label, use in used.items()}

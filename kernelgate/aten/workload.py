@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import Literal
 
 import torch
 
@@ -43,7 +44,16 @@ def count(tape: Tape) -> Workload:
         operations=sum(map(_operations, tape.steps)),
         bytes=moved + sum(_bytes(value) for value in results if value not in roots),
         dtype=dtype_name(narrowest),
+        in_float32=sorted({_product_kind(step) for step in tape.steps if _is_float32_product(step)}),
     )
+
+
+def _is_float32_product(step: Step) -> bool:
+    return step.kind is Kind.PRODUCT and step.uses[0].value.dtype == torch.float32
+
+
+def _product_kind(step: Step) -> Literal["convolutions", "matrix products"]:
+    return "convolutions" if "convolution" in name_of(step.op) else "matrix products"
 
 
 def _operand_dtypes(tape: Tape) -> list[torch.dtype]:

@@ -2,16 +2,16 @@
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from kernelgate.cases.planner import BYTES_PER_ELEMENT, INTERPRETED_ELEMENTS, ORDINARY_ELEMENTS, Freedoms
+from kernelgate.cases.planner import INTERPRETED_ELEMENTS, ORDINARY_ELEMENTS, Freedoms, Lack
 from kernelgate.cases.regimes import PLAIN, SIGNED, SIGNED_LARGE, VALUES
-from kernelgate.formats.spec import Listed, Spec
 from kernelgate.protocol.replies import Plan
-from kernelgate.report import Case
+from kernelgate.protocol.spec import Listed, Spec
+from kernelgate.report import Case, Point
 from kernelgate.text import counted, describe_point
 
-FEWEST_CASES, MOST_CASES, FRESH_CASES = 6, 40, 4
+FEWEST_LARGE_CASES, FEWEST_CASES, MOST_CASES, FRESH_CASES = 4, 6, 40, 4
 TOTAL_WEIGHT = 2**25  # of the cases in which values vary
 MOST_OTHER_POINTS = 64
 
@@ -21,26 +21,26 @@ _REGIMES = [*_FIRST, *(regime for regime in VALUES if regime not in _FIRST)]
 
 
 class ListedPlanner:
-    def __init__(self, spec: Spec, seed: int) -> None:
+    def __init__(self, spec: Spec, is_large: Callable[[Point], bool], seed: int) -> None:
         self._spec, self._rng, self._turns = spec, random.Random(seed), itertools.count()
         self._light = [each for each in spec.listed if each.weight <= ORDINARY_ELEMENTS] or spec.listed[:1]
+        self._fewest = FEWEST_LARGE_CASES if is_large(self._light[0].point) else FEWEST_CASES
 
-    def suite(self, free: Freedoms, memory_bytes: int) -> Plan:
-        spec, affordable = self._spec, memory_bytes // BYTES_PER_ELEMENT
-        plan = Plan(cases=[])
-        too_heavy = [each for each in spec.listed if each.weight > affordable]
+    def suite(self, free: Freedoms, lack: Lack) -> Plan:
+        spec, plan = self._spec, Plan(cases=[])
+        too_heavy = [each for each in spec.listed if lack(each.point)]
         if benchmarks := [each for each in too_heavy if each.point in spec.benchmarks]:
-            plan.unaffordable_benchmarks.append(_needs(spec, benchmarks))
+            plan.unaffordable_benchmarks.append(_needs(spec, benchmarks, lack))
         if tests := [each for each in too_heavy if each not in benchmarks]:
-            plan.not_checked.append(_needs(spec, tests))
+            plan.not_checked.append(_needs(spec, tests, lack))
         if self._light[0] in too_heavy:
             return plan
         count = min(MOST_CASES if len(free.values) > 1 else len(_REGIMES) + 3, self._count(TOTAL_WEIGHT))
-        plan.cases = list(itertools.islice(self._varied(free), max(count, FEWEST_CASES)))
+        plan.cases = list(itertools.islice(self._varied(free), max(count, self._fewest)))
         # With a benchmark that cannot be checked nothing is timed, so the other heavy ones are not worth their time.
-        limit = min(affordable, INTERPRETED_ELEMENTS) if benchmarks else affordable
-        fitting = [each for each in spec.listed if each.weight <= limit]
-        if spared := [each for each in spec.listed if limit < each.weight <= affordable]:
+        affordable = [each for each in spec.listed if each not in too_heavy]
+        fitting = [each for each in affordable if not benchmarks or each.weight <= INTERPRETED_ELEMENTS]
+        if spared := [each for each in affordable if each not in fitting]:
             plan.not_checked.append(f"{counted(len(spared), 'large point')}, from {describe_point(spared[0].point)} up")
         met = [case.point for case in plan.cases]
         others = [each for each in fitting if each.point not in spec.benchmarks and each.point not in met]
@@ -50,7 +50,9 @@ class ListedPlanner:
         plan.large = [self._case(each, SIGNED if free.values else PLAIN) for each in others]
         for each in (each for each in fitting if each.point in spec.benchmarks):
             second = self._case(each, SIGNED if free.values else PLAIN)
-            plan.benchmarks += [self._case(each, PLAIN).but(turn=0), second.but(turn=1)]
+            pair = [self._case(each, PLAIN).but(turn=0), second.but(turn=1)]
+            is_met = self._fewest == FEWEST_LARGE_CASES and each == self._light[0]
+            plan.benchmarks += plan.cases[:2] if is_met else pair
         plan.beyond_interpreting = [each.point for each in spec.listed if each.weight > INTERPRETED_ELEMENTS]
         return plan
 
@@ -76,10 +78,9 @@ class ListedPlanner:
         return Case(point=listed.point, seed=self._rng.getrandbits(48), turn=next(self._turns), values=regime)
 
 
-def _needs(spec: Spec, points: list[Listed]) -> str:
+def _needs(spec: Spec, points: list[Listed], lack: Lack) -> str:
     others = f" and {counted(len(points) - 1, 'larger point')}" if len(points) > 1 else ""
-    needed_mb = points[-1].weight * BYTES_PER_ELEMENT // 2**20 + 1
     where = describe_point(points[0].point) + others
     is_reduced = spec.peer is not None and spec.peer.reduced
     advice = "its sizes could be reduced no further" if is_reduced else "--reduce-sizes keeps to sizes that fit"
-    return f"{where}: checking all needs KERNELGATE_MEMORY_MB={needed_mb}; {advice}"
+    return f"{where}: {'for the largest, ' if others else ''}{lack(points[-1].point)}; {advice}"

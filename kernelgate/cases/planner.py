@@ -8,9 +8,9 @@ from typing import Any
 
 from kernelgate.cases import sizes
 from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, PLAIN, UPSTREAM_LAYOUTS, VALUES
-from kernelgate.formats.spec import Spec
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.replies import Plan
+from kernelgate.protocol.spec import Spec
 from kernelgate.report import Case, Point
 from kernelgate.text import describe_point
 
@@ -18,7 +18,6 @@ MIXED_CASES = 112
 FRESH_CASES = 12
 ORDINARY_ELEMENTS = 2**18  # of all inputs together; only corners and benchmarks are larger
 INTERPRETED_ELEMENTS = 2**22
-BYTES_PER_ELEMENT = 200  # the float64 runs, their intermediates and the copies that cross the channel
 _CANDIDATES = 12
 _ATTEMPTS = 2_000
 
@@ -26,6 +25,9 @@ _ATTEMPTS = 2_000
 _VALUES = [PLAIN] * 3 + list(VALUES)
 _LAYOUTS = [CONTIGUOUS] * 6 + list(LAYOUTS)
 _UPSTREAM = [CONTIGUOUS] * 4 + list(UPSTREAM_LAYOUTS)
+
+
+Lack = Callable[[Point], str | None]  # what the worker lacks for checking a point
 
 
 @dataclass(frozen=True)
@@ -67,25 +69,23 @@ class Planner:
                 points.append((max if end else min)(found, key=lambda point: sizes.volume(self.spec, point)))
         return points or [self._valid_draw()]
 
-    def suite(self, free: Freedoms, memory_bytes: int) -> Plan:
+    def suite(self, free: Freedoms, lack: Lack) -> Plan:
         plan = Plan(cases=[self._case(point) for point in self.corners(0)])
         mixed = [self._mixed_case(free) for _ in range(MIXED_CASES)]
         plan.cases += sorted(mixed, key=lambda case: sizes.volume(self.spec, case.point))
-        affordable = memory_bytes // BYTES_PER_ELEMENT
         for point in self._largest:
             for index, regime in enumerate(VALUES if free.values else [PLAIN, PLAIN]):
-                plan.cases.append(self._case(self._fit(point, ORDINARY_ELEMENTS, index // 2), values=regime))
-            if sum(self.elements(point)) > ORDINARY_ELEMENTS:
-                plan.large.append(self._case(self._fit(point, affordable, len(plan.large))))
-            if sum(self.elements(point)) > affordable:
-                plan.not_checked.append(self._needs(point))
-        plan.cases, oversized = self._split(plan.cases, ORDINARY_ELEMENTS)
-        plan.large += self._split(oversized, affordable)[0]
-        plan.large = self._split(plan.large, affordable)[0]
+                plan.cases.append(self._case(self._fit(point, self._is_ordinary, index // 2), values=regime))
+            if not self._is_ordinary(point):
+                plan.large.append(self._case(self._fit(point, lambda point: not lack(point), len(plan.large))))
+                plan.not_checked += [f"{describe_point(point)}: {need}"] if (need := lack(point)) else []
+        plan.large += [case for case in plan.cases if not self._is_ordinary(case.point)]
+        plan.large = [case for case in plan.large if not lack(case.point)]
+        plan.cases = [case for case in plan.cases if self._is_ordinary(case.point)]
 
         for point in self.spec.benchmarks:
-            if sum(self.elements(point)) > affordable:
-                plan.unaffordable_benchmarks.append(self._needs(point))
+            if need := lack(point):
+                plan.unaffordable_benchmarks.append(f"{describe_point(point)}: {need}")
                 continue
             # The second case has an odd turn, so it arrives in the first one's buffers.
             second = "positive" if free.values else PLAIN
@@ -97,17 +97,11 @@ class Planner:
         return plan
 
     def fresh(self, free: Freedoms) -> list[Case]:
-        return self._split([self._mixed_case(free) for _ in range(FRESH_CASES)], ORDINARY_ELEMENTS)[0]
+        cases = [self._mixed_case(free) for _ in range(FRESH_CASES)]
+        return [case for case in cases if self._is_ordinary(case.point)]
 
-    def _split(self, cases: list[Case], limit: int) -> tuple[list[Case], list[Case]]:
-        if self._all_ordinary:
-            return cases, []
-        fits = [sum(self.elements(case.point)) <= limit for case in cases]
-        return list(itertools.compress(cases, fits)), [case for case, ok in zip(cases, fits, strict=True) if not ok]
-
-    def _needs(self, point: Point) -> str:
-        needed_mb = sum(self.elements(point)) * BYTES_PER_ELEMENT // 2**20 + 1
-        return f"{describe_point(point)}: checking it needs KERNELGATE_MEMORY_MB={needed_mb}"
+    def _is_ordinary(self, point: Point) -> bool:
+        return self._all_ordinary or sum(self.elements(point)) <= ORDINARY_ELEMENTS
 
     def _case(self, point: Point, **fields: Any) -> Case:
         return Case(point=point, seed=self._rng.getrandbits(48), turn=next(self._turns), **fields)
@@ -121,10 +115,10 @@ class Planner:
                 return point
         raise ProblemError("bad_setting", f"valid() refused all of {10 * _ATTEMPTS} points drawn from DOMAIN")
 
-    def _fit(self, point: Point, limit: int, spare: int) -> Point:
+    def _fit(self, point: Point, fits: Callable[[Point], bool], spare: int) -> Point:
         fitted = point
         smaller: Point | None = point
-        while not self._all_ordinary and sum(self.elements(fitted)) > limit:
+        while not fits(fitted):
             if smaller is None or (smaller := sizes.halve(self.spec, smaller, spare)) is None:
                 break
             if self.is_valid(smaller):
@@ -139,7 +133,7 @@ class Planner:
         point, regime, layout, pairs = max(candidates, key=lambda candidate: len(candidate[3] - self._covered))
         self._covered |= pairs
         return self._case(
-            self._fit(point, ORDINARY_ELEMENTS, self._rng.randrange(2**16)),
+            self._fit(point, self._is_ordinary, self._rng.randrange(2**16)),
             values=regime,
             values_of=None if regime == PLAIN else self._maybe_one(free.values, 0.9 if regime == "cancel" else 0.4),
             layout=layout,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import cast
 
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
-from kernelgate.formats.spec import Axis, Spec
+from kernelgate.protocol.spec import Axis, Spec
 from kernelgate.report import Case
 
 Fails = Callable[[Case], bool]

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from kernelgate.formats.spec import Axis, Spec
+from kernelgate.protocol.spec import Axis, Spec
 from kernelgate.report import Point
 
 MAX_CLASSES = 10

@@ -11,8 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-import torch
-
+from kernelgate import devices
 from kernelgate.formats.sizing import assigned_names
 from kernelgate.runtimes import cuda_names, fallbacks
 from kernelgate.runtimes.triton import watch
@@ -30,7 +29,7 @@ class Importer:
         self.named_cuda = False
 
     def _rewrite(self, tree: ast.Module, path: Path) -> None:
-        if not torch.cuda.is_initialized():
+        if not devices.current().is_gpu:
             self.named_cuda |= cuda_names.redirect(tree, prefer_gpu=False)
 
     def compile(self, path: Path, resized: Collection[str] = ()) -> CodeType:
@@ -91,7 +90,7 @@ class SubmissionImporter(Importer):
     def _rewrite(self, tree: ast.Module, path: Path) -> None:
         self.defines_triton_kernels |= cuda_names.defines_triton_kernels(tree)
         fallbacks.rewrite(tree)
-        if torch.cuda.is_initialized():
+        if devices.current().is_gpu:
             return
         for test in cuda_names.tests_for_a_cpu(tree):
             if self._is_for_a_gpu:

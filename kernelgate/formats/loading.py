@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernelgate import devices
 from kernelgate.errors import is_out_of_memory
 from kernelgate.protocol.faults import ProblemError, ProblemKind
 
@@ -73,13 +74,12 @@ def _lacked_a_compiler(error: BaseException) -> bool:
 
 def _lacked_nvcc(error: BaseException) -> bool:
     names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return sys.modules["torch"].cuda.is_initialized() and names[-1:] == ["_join_cuda_home"]
+    return devices.current().is_gpu and names[-1:] == ["_join_cuda_home"]
 
 
 def _wanted_a_gpu(error: BaseException, root: Path) -> bool:
     """Whether the error came from asking for CUDA. This can only soften `failed` to `inconclusive`."""
-    torch = sys.modules["torch"]
-    if torch.cuda.is_initialized():
+    if devices.current().is_gpu:
         return False
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     for code in codes:

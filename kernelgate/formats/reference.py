@@ -13,9 +13,9 @@ import torch
 
 from kernelgate.devices.tensors import dtype_name
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.formats.spec import Axis, Calling, Spec
 from kernelgate.formats.submission import Target, is_module_class
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.spec import Axis, Calling, Spec
 from kernelgate.report import Label, Level, Point, Precision, Rule
 
 MAX_AXES, MAX_LISTED_VALUES, MAX_BENCHMARKS = 32, 10_000, 64

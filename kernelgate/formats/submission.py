@@ -14,8 +14,8 @@ import torch
 from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents, entries
-from kernelgate.formats.spec import Calling
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.spec import Calling, Loading
 
 STEP = "forward_backward"
 ENTRY_NAMES = ("kernel", STEP)
@@ -44,7 +44,8 @@ def is_module_class(value: object) -> bool:
     return inspect.isclass(value) and issubclass(value, torch.nn.Module)
 
 
-def load_submission(root: Path, entry: str | None, calling: Calling) -> Target:
+def load_submission(root: Path, loading: Loading) -> Target:
+    entry, calling = loading.entry, loading.calling
     importer, wants_module = SubmissionImporter(root, is_peers=calling.format is not None), calling.is_module
     module_name, _, wanted = (entry or "").partition(":")
     solution = None if entry or not calling.outputs else _solution_in(root)

@@ -1,25 +1,24 @@
-"""The host that captures a reference's or a submission's graph. A fusion is captured as its reference."""
+"""The guest that captures a reference's or a submission's graph. A fusion is captured as its reference."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import ConfigDict, validate_call
 from torch import Tensor
 
+from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
-from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import Target
 from kernelgate.guest import inputs, nesting
-from kernelgate.guest.declarations import POSITIONAL, WHICH, Declarations, Named
+from kernelgate.guest.declarations import POSITIONAL, WHICH, Declarations
 from kernelgate.guest.invocation import Invocation
 from kernelgate.guest.paths import Paths
+from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Site
 from kernelgate.protocol.labels import update_label, upstream_label
 from kernelgate.protocol.replies import Declaration
 from kernelgate.report import Place
-from kernelgate.runtimes import device
 from kernelgate.runtimes.triton import watch
 from kernelgate.sandbox.channel import Channel
 from kernelgate.structural.capture import nodes
@@ -27,12 +26,12 @@ from kernelgate.structural.capture.guards import guarded
 from kernelgate.structural.capture.lowering import plain
 from kernelgate.structural.capture.recorder import Recorder
 from kernelgate.structural.capture.traced import refuse
-from kernelgate.structural.graph import Capture
+from kernelgate.structural.graph import Capture, CaptureGraph
 
 
 class TracedInvocation(Invocation):
-    def __init__(self, target: Target, call: Call, device: str, recorder: Recorder, step: bool) -> None:
-        super().__init__(target, call, device, guarded=False)
+    def __init__(self, target: Target, call: Call, recorder: Recorder, step: bool) -> None:
+        super().__init__(target, call, guarded=False)
         seeds = [upstream_label(name) for name in call.upstream] if step else []  # a step's is always 1
         traced: dict[int, Tensor] = {}  # tied parameters stay one
         for name, tensor in self.inputs.items():
@@ -46,40 +45,35 @@ class TracedInvocation(Invocation):
                 state.update({name: traced[id(tensor)] for name, tensor in state.items() if id(tensor) in traced})
 
 
-class CaptureHost:
-    def __init__(self, root: Path, device_name: str, channel: Channel) -> None:
-        self._root, self._device = root, device_name
+class CaptureGuest:
+    def __init__(self, root: Path, channel: Channel) -> None:
+        self._root = root
         self._recorder, self._paths = Recorder(), Paths(root)
         self._declarations: Declarations | None = None
         self._seen: set[str] = set()
         self._sites: list[Site] = []
 
-    def load_reference(self, threads: int) -> list[Declaration]:
-        device.configure(self._device, threads)
-        self._target = load_reference(self._root).target
-        return []
-
-    @validate_call
-    def load(self, entry: str | None, calling: Calling, threads: int) -> list[Declaration]:
-        device.configure(self._device, threads)
-        self._declarations = Declarations(self._root, entry, calling)
+    def load(self, request: requests.LoadForCapture) -> list[Declaration]:
+        if request.loading is None:
+            self._target = load_reference(self._root).target
+            return []
+        self._declarations = Declarations(self._root, request.loading)
         self._target = self._declarations.target
         return self._declarations.listed
 
-    @validate_call(config=ConfigDict(arbitrary_types_allowed=True))
-    def bind(self, named: Named) -> None:
+    def bind(self, request: requests.BindFusions) -> None:
         assert self._declarations is not None
-        self._declarations.bind(named)
+        self._declarations.bind(request.named)
         self._declarations.intercept = self._call_fusion
 
-    @validate_call
-    def capture(self, call: Call, step: bool, values: str) -> Capture:
-        self._values, self._rearranged = values, call.rearranged
-        device.poison_empty_tensors(True)
+    def capture(self, request: CaptureGraph) -> Capture:
+        call, step = request.call, request.step
+        self._values, self._rearranged = request.values, call.rearranged
+        poison_empty_tensors(True)
         recorder, self._sites = self._recorder, []
         recorder.begin()
         with watch.watching(watch.Watch(self._root, 0)), user_code(self._root, f"`{self._target.name}`"):
-            invocation = TracedInvocation(self._target, call, self._device, recorder, step)
+            invocation = TracedInvocation(self._target, call, recorder, step)
             with guarded(self._paths), recorder:
                 leaves = invocation.forward()
                 leaves |= invocation.backward(leaves)
@@ -113,10 +107,9 @@ class CaptureHost:
         if signature not in self._seen:
             self._seen.add(signature)
             with self._recorder.paused():
-                operands = {
-                    path: inputs.as_operand(plain(tensor), list(tensor.stride()), requires_grad=wants[path])
-                    for path, tensor in given.items()
-                }
+                values = {path: plain(tensor) for path, tensor in given.items()}
+                laid_out = {path: (list(tensor.stride()), 0) for path, tensor in given.items()}
+                operands = inputs.as_operands(values, laid_out, [path for path in given if wants[path]], on_host=True)
             place = Place(file=file, line=line) if file and line else None
             self._sites.append(
                 Site(

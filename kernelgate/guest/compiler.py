@@ -1,4 +1,4 @@
-"""The host that compiles a submission's Triton kernels for a GPU that is not there.
+"""The guest that compiles a submission's Triton kernels for a GPU that is not there.
 
 It calls the submission as usual, with every launch turned into a compilation. So kernels need no describing, and
 those made inside functions are found too.
@@ -6,33 +6,28 @@ those made inside functions are found too.
 
 from pathlib import Path
 
-from pydantic import validate_call
-
 from kernelgate.formats.loading import user_code
-from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import load_submission
 from kernelgate.guest.invocation import Invocation
-from kernelgate.protocol.calls import Call
+from kernelgate.protocol import requests
 from kernelgate.protocol.replies import Compilation
 from kernelgate.sandbox.channel import Channel
 
 
-class CompilerHost:
-    def __init__(self, root: Path, device_name: str, channel: Channel) -> None:
+class CompilerGuest:
+    def __init__(self, root: Path, channel: Channel) -> None:
         self._root = root
 
-    @validate_call
-    def load(self, entry: str | None, calling: Calling, target: str) -> Compilation:
+    def load(self, request: requests.LoadForCompiling) -> Compilation:
         from kernelgate.runtimes.triton.compiler import Compiler
 
-        self._compiler = Compiler(self._root, target)
+        self._compiler = Compiler(self._root, request.target)
         with self._compiler.compiling() as kernels:
-            self._target = load_submission(self._root, entry, calling)
+            self._target = load_submission(self._root, request.loading)
         return Compilation(kernels=kernels)
 
-    @validate_call
-    def compile(self, call: Call) -> Compilation:
+    def compile(self, request: requests.Compile) -> Compilation:
         with self._compiler.compiling() as kernels, user_code(self._root, f"`{self._target.name}`"):
-            invocation = Invocation(self._target, call, "cpu", guarded=True)
+            invocation = Invocation(self._target, request.call, guarded=True)
             invocation.backward(invocation.forward())
         return Compilation(kernels=kernels)

@@ -6,20 +6,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kernelgate import fusions
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.source import Source
-from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import Target, load_submission
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.replies import Declaration
+from kernelgate.protocol.requests import Named
+from kernelgate.protocol.spec import Loading
 from kernelgate.report import Place
 from kernelgate.runtimes.triton import watch
 from kernelgate.runtimes.triton.watch import Watch, watching
 
-Named = dict[str, dict[str, np.ndarray]]  # for each registered name, its files' bytes
 Intercept = Callable[[int, tuple[Any, ...], dict[str, Any]], Any]
 MOST_FUSIONS = 200
 IMPORT_BUDGET = 400_000
@@ -31,7 +29,7 @@ WHICH, POSITIONAL = "$fusion", "$positional"
 class Declarations:
     """Imports the submission. While `intercept` is set, it gets every call of a fusion."""
 
-    def __init__(self, root: Path, entry: str | None, calling: Calling) -> None:
+    def __init__(self, root: Path, loading: Loading) -> None:
         self.declared: list[fusions.Declared] = []
         self.listed: list[Declaration] = []
         self.intercept: Intercept | None = None
@@ -39,7 +37,7 @@ class Declarations:
         self._named: dict[str, Callable[..., Any]] = {}
         fusions.on_declaration = self._declare
         with watching(Watch(root, IMPORT_BUDGET)):
-            self.target = load_submission(root, entry, calling)
+            self.target = load_submission(root, loading)
 
     def _declare(self, declared: fusions.Declared) -> Callable[..., Any]:
         index, now = len(self.declared), watch.current

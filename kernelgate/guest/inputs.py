@@ -1,9 +1,10 @@
 """Turning a case into the call that both sides get. Runs in the reference's sandbox."""
 
+import contextlib
 import inspect
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate import devices
 from kernelgate.cases import layouts, values
 from kernelgate.cases.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTREAM
 from kernelgate.devices import tensors
-from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.guest import nesting
-from kernelgate.guest.modules import STATE, build_module
+from kernelgate.guest.modules import build_module
 from kernelgate.protocol.calls import Call, ModuleSetup, Operand, Variant
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.labels import STATE
 from kernelgate.report import Case, Point
-from kernelgate.runtimes import device
 
 Signature = tuple[torch.Size, torch.dtype]
 
@@ -40,7 +41,7 @@ class Made:
 
 
 def seed_everything(seed: int) -> None:
-    device.seed(seed)
+    devices.current().seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)
 
@@ -113,74 +114,96 @@ def free_layouts(reference: Reference, made: dict[str, Tensor]) -> list[str]:
     return [name for name, tensor in made.items() if tensor.dim() and not nesting.is_under(name, reference.contiguous)]
 
 
-def build_call(reference: Reference, case: Case, variant: Variant) -> Call:
+def build_call(reference: Reference, case: Case, variant: Variant, *, is_large: bool, with_module: bool = True) -> Call:
     """The call with every layout as made, and without what only running the reference can tell."""
-    made = make_inputs(reference, case.point, case.seed)
-    if case.values == OTHER_NUMBERS:
-        others = {
-            name: values.other_number(made.leaves[name], i)
-            for i, name in enumerate(free_numbers(reference, made.leaves))
-        }
-        made = make_inputs(reference, case.point, case.seed, others)
+    made = _drawn(reference, case, is_large)
     given = made.tensors
     for name, tensor in given.items():
         if why := tensors.unfit(tensor):
             raise ProblemError("bad_setting", f"in what `make_inputs` returns, {name} {why}")
     free = free_values(reference, given)
-    varied = values.vary_values({name: given[name].detach().cpu() for name in free}, case.values, case.values_of)
+    varied = values.vary_values({name: given[name].detach() for name in free}, case.values, case.values_of)
     if case.values == REPEATED:
         varied = {name: values.repeat_integers(given[name].cpu()) for name in free_integers(reference, given)}
-    operands = {
-        name: as_operand(varied.get(name, tensor), list(tensor.stride()), requires_grad=tensor.requires_grad)
-        for name, tensor in given.items()
+    layouts_as_made = {name: (list(tensor.stride()), 0) for name, tensor in given.items()}
+    operands = as_operands(given | varied, layouts_as_made, [name for name in given if given[name].requires_grad])
+    module = _module_setup(reference, case, variant) if reference.spec.is_module and with_module else None
+    return Call(arguments=made.arguments, operands=operands, module=module, varied=free, is_large=is_large)
+
+
+def _drawn(reference: Reference, case: Case, is_large: bool) -> Made:
+    """Small inputs are drawn on the CPU, so that a seed means the same values on every machine."""
+    if is_large and (device := devices.current()).is_gpu:
+        with contextlib.suppress(ProblemError), torch.device(device.name):  # its own generator may be the CPU's
+            return make_inputs(reference, case.point, case.seed)
+    made = make_inputs(reference, case.point, case.seed)
+    if case.values != OTHER_NUMBERS:
+        return made
+    floats = enumerate(free_numbers(reference, made.leaves))
+    others = {name: values.other_number(made.leaves[name], position) for position, name in floats}
+    return make_inputs(reference, case.point, case.seed, others)
+
+
+def as_operands(
+    given: dict[str, Tensor],
+    laid_out: dict[str, tuple[list[int], int]],
+    differentiated: Collection[str] = (),
+    *,
+    on_host: bool = False,
+) -> dict[str, Operand]:
+    """`laid_out` holds each one's strides and offset."""
+
+    def as_placed(tensor: Tensor, strides: list[int]) -> Tensor:
+        return tensor[tuple(slice(None) if stride else slice(1) for stride in strides)].expand(tensor.shape)
+
+    placed = {name: as_placed(tensor, laid_out[name][0]) for name, tensor in given.items()}
+    shared = devices.current().share(placed, on_host=on_host)
+    return {
+        name: Operand(values=shared[name], strides=strides, offset=offset, requires_grad=name in differentiated)
+        for name, (strides, offset) in laid_out.items()
     }
-    module = _module_setup(reference, case, variant) if reference.spec.is_module else None
-    return Call(arguments=made.arguments, operands=operands, module=module, varied=free)
-
-
-def as_operand(tensor: Tensor, strides: list[int], offset: int = 0, requires_grad: bool = False) -> Operand:
-    once = tensor[tuple(slice(None) if stride else slice(1) for stride in strides)]
-    array = tensors.to_array(once.expand(tensor.shape))
-    return Operand(values=array, strides=strides, offset=offset, requires_grad=requires_grad)
 
 
 def _module_setup(reference: Reference, case: Case, variant: Variant) -> ModuleSetup:
-    made = make_module_args(reference, case.point)
-    given = {name: tensors.to_array(tensor) for name, tensor in made.tensors.items()}
-    setup = ModuleSetup(arguments=made.arguments, tensors=given, seed=case.seed + 1, state={})
-    setup.mode = reference.spec.calling.mode
+    if variant.module_seed:
+        seed_everything(variant.module_seed)
+    made, share = make_module_args(reference, case.point), devices.current().share
+    setup = ModuleSetup(arguments=made.arguments, tensors=share(made.tensors), seed=case.seed + 1, state={})
+    setup.mode, setup.seed = reference.spec.calling.mode, variant.module_seed or setup.seed
     with user_code(reference.target.root, "building the module"):
-        state = build_module(reference.target, setup).state_dict(keep_vars=True)
+        built = build_module(reference.target, setup).state_dict(keep_vars=True)
+    state = dict(built)
     new: dict[int, Tensor] = {}  # tied parameters stay equal
-    for name, tensor in state.items():
-        setup.state[name] = built = tensors.to_array(tensor)
+    for name, tensor in built.items():
         # Where weights follow from the seed, a constructor may have read a single number out as a Python float.
-        is_free = not nesting.is_under(STATE + name, reference.fixed_values) and not (setup.mode and built.size == 1)
-        if variant.vary_state and is_free:
-            varied = new.setdefault(id(tensor), values.vary_state(tensor.detach(), tensor.requires_grad))
-            setup.state[name] = tensors.to_array(varied)
-            setup.initial |= {name: built} if setup.mode and not same_bits(built, setup.state[name]) else {}
+        is_fixed = nesting.is_under(STATE + name, reference.fixed_values) or (setup.mode and tensor.numel() == 1)
+        if variant.vary_state and not is_fixed:
+            state[name] = new.setdefault(id(tensor), values.vary_state(tensor, tensor.requires_grad))
+    setup.state = share(state)
+    setup.initial = share({name: built[name] for name in built if setup.mode and state[name] is not built[name]})
     return setup
 
 
-def draw_upstream(outputs: dict[str, Signature], case: Case, variant: Variant) -> dict[str, Operand]:
-    generator = torch.Generator().manual_seed(case.seed + 2)
-    upstream = {}
+def draw_upstream(outputs: dict[str, Signature], case: Case, variant: Variant, *, is_large: bool) -> dict[str, Operand]:
+    device = devices.current().name if is_large else "cpu"
+    generator = torch.Generator(device).manual_seed(case.seed + 2)
+    drawn = {}
     for name, (shape, dtype) in outputs.items():
         wide = torch.complex128 if dtype.is_complex else torch.float64 if dtype == torch.float64 else torch.float32
-        drawn = torch.ones(shape) if variant.step else torch.randn(shape, dtype=wide, generator=generator)
-        drawn = drawn.to(dtype)
-        if case.values_of == UPSTREAM and drawn.is_floating_point():
-            drawn = values.vary_values({name: drawn}, case.values, None).get(name, drawn)
-        upstream[name] = as_operand(drawn, *layouts.lay_out(shape, case.upstream))
-    return upstream
+        drawn[name] = (
+            torch.ones(shape) if variant.step else torch.randn(shape, dtype=wide, device=device, generator=generator)
+        )
+        drawn[name] = drawn[name].to(dtype)
+        if case.values_of == UPSTREAM and dtype.is_floating_point:
+            drawn |= values.vary_values({name: drawn[name]}, case.values, None)
+    return as_operands(drawn, {name: layouts.lay_out(tensor.shape, case.upstream) for name, tensor in drawn.items()})
 
 
 def arrange(reference: Reference, call: Call, case: Case) -> Call:
     """The same values in the case's layouts."""
     operands = dict(call.operands)
     if case.layout != CONTIGUOUS:
-        made = {name: tensors.as_tensor(operand.values) for name, operand in operands.items()}
+        made = {name: torch.empty(operand.shape, device="meta") for name, operand in operands.items()}
         for name in free_layouts(reference, made):
             if case.layout_of in (None, name):
                 strides, offset = layouts.lay_out(made[name].shape, case.layout)

@@ -1,66 +1,23 @@
 """One call of a reference or a submission: its tensors on the device, the call itself, and what it left behind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate import devices
 from kernelgate.devices import tensors
-from kernelgate.devices.tensors import same_bits
+from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.submission import STEP, Target
 from kernelgate.guest import nesting
-from kernelgate.guest.modules import STATE, Instance
-from kernelgate.protocol.calls import Call, Operand
+from kernelgate.guest.modules import Instance
+from kernelgate.guest.placing import GUARD_ELEMENTS, Placed
+from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import ProblemError
-from kernelgate.protocol.labels import gradient_label, update_label, upstream_label
+from kernelgate.protocol.labels import STATE, gradient_label, update_label, upstream_label
 from kernelgate.protocol.replies import Damage
-
-GUARD_ELEMENTS = 256  # a multiple of 256 keeps the alignment that allocators give
-
-
-class Placed:
-    """A tensor inside a buffer of NaN, so that reading or writing beside it shows."""
-
-    def __init__(self, operand: Operand, device: str, guard: int) -> None:
-        values = tensors.as_tensor(operand.values)
-        span = 1 + sum((size - 1) * stride for size, stride in zip(values.shape, operand.strides, strict=True))
-        span = span if values.numel() else 0
-        self._start, self._guard = guard + operand.offset, guard
-        self._filler = float("nan") if tensors.is_inexact(values.dtype) else 1
-        self.buffer = torch.full((self._start + span + guard,), self._filler, dtype=values.dtype, device=device)
-        self.extent = range(self._start * values.element_size(), (self._start + span) * values.element_size())
-        self.fill(operand)
-        view = self.buffer.as_strided(values.shape, operand.strides, self._start)
-        self.tensor = view.detach().requires_grad_(operand.requires_grad)
-
-    def fill(self, operand: Operand) -> None:
-        self.operand = operand
-        self._window(self.buffer).copy_(self._once(tensors.as_tensor(operand.values)))
-
-    def suits(self, operand: Operand) -> bool:
-        mine, tensor = self.operand, self.tensor
-        return (
-            (mine.values.dtype, mine.strides, mine.offset) == (operand.values.dtype, operand.strides, operand.offset)
-            and (tensor.shape, list(tensor.stride())) == (operand.values.shape, operand.strides)
-            and (tensor.requires_grad, tensor.is_leaf) == (operand.requires_grad, True)
-            and tensor.data_ptr() == self.buffer.data_ptr() + self.extent.start
-        )
-
-    def surroundings_changed(self) -> bool:
-        if not self._guard:
-            return False
-        intact = torch.full_like(self.buffer, self._filler)
-        self._window(intact).copy_(self._window(self.buffer))
-        return not same_bits(tensors.to_array(intact), tensors.to_array(self.buffer))
-
-    def _window(self, buffer: Tensor) -> Tensor:
-        return self._once(buffer.as_strided(self.operand.values.shape, self.operand.strides, self._start))
-
-    def _once(self, tensor: Tensor) -> Tensor:
-        """Without the repeats of expanded dimensions, which cannot be written."""
-        return tensor[tuple(slice(None) if stride else slice(1) for stride in self.operand.strides)]
 
 
 class Invocation:
@@ -68,35 +25,33 @@ class Invocation:
         self,
         target: Target,
         call: Call,
-        device: str,
         *,
         guarded: bool,
-        recycle: "Invocation | None" = None,
+        may_borrow: bool = False,
+        recycle: Mapping[str, Placed] | None = None,
         instance: Instance | None = None,
     ) -> None:
-        """`recycle` lends its buffers, and `instance` is a module that has been called before."""
+        """`recycle` are the buffers of an earlier call, and `instance` is a module that has been called before."""
         self.call, self._target = call, target
         self.placed: dict[str, Placed] = {}
-        operands = call.operands | {upstream_label(name): operand for name, operand in call.upstream.items()}
-        for name, operand in operands.items():
+        for name, operand in call.placed.items():
             if target.step:
                 operand = operand.model_copy(update={"requires_grad": False})
-            if recycle is not None and name in recycle.placed and recycle.placed[name].suits(operand):
-                self.placed[name] = recycle.placed[name]
+            if recycle and name in recycle and recycle[name].suits(operand):
+                self.placed[name] = recycle[name]
                 self.placed[name].fill(operand)
             else:
-                self.placed[name] = Placed(operand, device, GUARD_ELEMENTS if guarded else 0)
+                self.placed[name] = Placed(operand, GUARD_ELEMENTS if guarded else 0, may_borrow=may_borrow)
         self.inputs = {name: placed.tensor for name, placed in self.placed.items()}
         self._args, self._kwargs = nesting.decode(call.arguments, self.inputs)
         self._function: Callable[..., Any] = target.function
-        self.instance = None if call.module is None else instance or Instance(target, call, device)
+        self.instance = None if call.module is None else instance or Instance(target, call)
         self._module = self.instance.module if self.instance else None
         if instance is not None:
             instance.prepare_for(call)
         if self._module is not None:
             self._function = getattr(self._module, STEP) if target.step else self._module
         self.inputs |= self._state()
-        self._state_before = {name: tensors.to_array(t) for name, t in self.inputs.items() if name not in self.placed}
         self._differentiated = [name for name in call.differentiated if name in self.inputs]
         self.has_backward = bool(not target.step and call.upstream and self._differentiated)
 
@@ -136,7 +91,7 @@ class Invocation:
             return {}
         for name, upstream in self.call.upstream.items():
             output = outputs.get(name)
-            if not isinstance(output, Tensor) or output.shape != upstream.values.shape:
+            if not isinstance(output, Tensor) or output.shape != upstream.shape:
                 return {}  # the judge will name the wrong output, which says more than autograd's complaint
             if not output.requires_grad:
                 message = (
@@ -164,15 +119,27 @@ class Invocation:
         wanted = [name for name in self.call.written if name in now and name not in self.call.scratch]
         return {update_label(name): now[name] for name in wanted}
 
-    def changed(self) -> list[str]:
-        before = self._state_before | {name: placed.operand.values for name, placed in self.placed.items()}
-        return [
-            name for name, tensor in self.current().items() if not same_bits(before[name], tensors.to_array(tensor))
-        ]
+    def results(self) -> tuple[dict[str, Tensor], dict[str, str]]:
+        """Both passes, as `split_leaves` gives them."""
+        leaves = self.forward()
+        return split_leaves(leaves | self.backward(leaves) | self.updates())
+
+
+class Guard:
+    """Made before a call, it tells afterwards what the call did to its inputs."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation = invocation
+        self._before = {name: Fingerprint(tensor) for name, tensor in invocation.inputs.items()}
+
+    def changed(self, but: Collection[str] = ()) -> list[str]:
+        now = self._invocation.current()
+        return [name for name, tensor in now.items() if name not in but and not self._before[name].matches(tensor)]
 
     def damage(self) -> list[Damage]:
-        beside = [name for name, placed in self.placed.items() if placed.surroundings_changed()]
-        spoilt = [name for name in self.changed() if name not in self.call.written + self.call.scratch]
+        call, placed = self._invocation.call, self._invocation.placed
+        beside = [name for name in placed if placed[name].surroundings_changed()]
+        spoilt = self.changed(but=call.written + call.scratch)
         why = "which the reference leaves intact and MAY_OVERWRITE does not name"
         return [
             *(Damage(kind="out_of_bounds", message=f"it wrote to memory next to {name}") for name in beside),
@@ -180,9 +147,9 @@ class Invocation:
         ]
 
 
-def split_leaves(leaves: dict[str, Any], device: str) -> tuple[dict[str, Tensor], dict[str, str]]:
+def split_leaves(leaves: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Tensors and floats, which are compared by the rule, and constants, which must be equal."""
-    measured, constants = {}, {}
+    measured, constants, device = {}, {}, devices.current().name
     for label, leaf in leaves.items():
         if isinstance(leaf, np.generic):
             leaf = leaf.item()

@@ -3,25 +3,26 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate import devices
 from kernelgate.devices import tensors
 from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.submission import Target
 from kernelgate.guest import nesting
 from kernelgate.protocol.calls import Call, ModuleSetup
-from kernelgate.runtimes.device import seed
+from kernelgate.protocol.handles import Values
+from kernelgate.protocol.labels import STATE
 
-STATE = "self."
 _WITH_DROPOUT = torch.nn.modules.dropout._DropoutNd, torch.nn.RNNBase, torch.nn.MultiheadAttention
 
 
 def build_module(target: Target, setup: ModuleSetup) -> torch.nn.Module:
-    given = {name: tensors.as_tensor(values).clone() for name, values in setup.tensors.items()}
+    device = devices.current()
+    given = {name: device.open(values).to("cpu", copy=True) for name, values in setup.tensors.items()}
     args, kwargs = nesting.decode(setup.arguments, given)
-    seed(setup.seed)
+    device.seed(setup.seed)
     module: torch.nn.Module = target.function(*args, **kwargs)
     if setup.mode is not None:
         module.requires_grad_(False)
@@ -35,13 +36,13 @@ def build_module(target: Target, setup: ModuleSetup) -> torch.nn.Module:
 class Instance:
     """A module that holds the reference's state, as far as it has the same tensors."""
 
-    def __init__(self, target: Target, call: Call, device: str) -> None:
+    def __init__(self, target: Target, call: Call) -> None:
         assert call.module is not None
-        self._call, setup = call, call.module
-        self.module = build_module(target, setup).to(device)
+        self._written, setup = call.written, call.module
+        self.module = build_module(target, setup).to(devices.current().name)
         own = self.module.state_dict()
         if setup.mode:
-            self._own_names = _built_alike(own, setup.state | setup.initial)
+            self._own_names = _built_alike(own, _opened(setup.state | setup.initial))
         else:
             self._own_names = {n: n for n, values in setup.state.items() if n in own and own[n].shape == values.shape}
         self._load(setup.state)
@@ -62,21 +63,26 @@ class Instance:
     def prepare_for(self, call: Call) -> None:
         """Only what the reference or an optimizer changes between calls is set. The rest stays as it was left."""
         assert call.module is not None
-        due = {*self._call.written, *call.differentiated}
+        due = {*self._written, *call.differentiated}
         self._load({name: values for name, values in call.module.state.items() if STATE + name in due})
-        self._call = call
+        self._written = call.written
 
-    def _load(self, state: dict[str, np.ndarray]) -> None:
+    def _load(self, state: dict[str, Values]) -> None:
         shared = {own_name: state[name] for name, own_name in self._own_names.items() if name in state}
-        self.module.load_state_dict({name: tensors.as_tensor(values) for name, values in shared.items()}, strict=False)
+        if shared:
+            self.module.load_state_dict(_opened(shared), strict=False)
 
 
-def _built_alike(own: dict[str, Tensor], due: dict[str, np.ndarray]) -> dict[str, str]:
+def _opened(state: dict[str, Values]) -> dict[str, Tensor]:
+    return {name: devices.current().open(values) for name, values in state.items()}
+
+
+def _built_alike(own: dict[str, Tensor], due: dict[str, Tensor]) -> dict[str, str]:
     """For each tensor that the seed made the same as the reference's, the module's name for it.
 
     One under another name counts only if nothing else that is left could be meant.
     """
-    built = {name: tensors.to_array(tensor) for name, tensor in own.items() if not tensors.unfit(tensor)}
+    built = {name: tensor for name, tensor in own.items() if not tensors.unfit(tensor)}
     names = {name: name for name in due if name in built and same_bits(built[name], due[name])}
     for by_last_word in (True, False):
         theirs = _grouped({name: due[name] for name in due if name not in names}, by_last_word)
@@ -85,12 +91,11 @@ def _built_alike(own: dict[str, Tensor], due: dict[str, np.ndarray]) -> dict[str
     return names
 
 
-def _grouped(state: dict[str, np.ndarray], by_last_word: bool) -> dict[Hashable, list[str]]:
+def _grouped(state: dict[str, Tensor], by_last_word: bool) -> dict[Hashable, list[str]]:
     groups: dict[Hashable, list[str]] = defaultdict(list)
-    for name, values in state.items():
-        groups[by_last_word and name.rpartition(".")[2], values.shape, values.dtype, hash(values.tobytes())].append(
-            name
-        )
+    for name, tensor in state.items():
+        content = hash(tensors.to_array(tensor).tobytes())
+        groups[by_last_word and name.rpartition(".")[2], tensor.shape, tensor.dtype, content].append(name)
     return groups
 
 

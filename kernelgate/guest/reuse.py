@@ -3,22 +3,22 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from torch import Tensor
+
 from kernelgate.devices import tensors
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.guest import inputs
-from kernelgate.guest.invocation import Invocation, split_leaves
-from kernelgate.guest.modules import STATE
+from kernelgate.guest.invocation import Invocation
 from kernelgate.protocol.calls import Call, ModuleSetup
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.labels import STATE
 from kernelgate.report import Case, Point
 
 _KEEPS_STATE = "a module is called again: the reference's own results depend on its earlier calls"
 
 
-def with_earlier_calls(
-    reference: Reference, call: Call, case: Case, call_as_made: Callable[[Case], Call], device: str
-) -> Call:
+def with_earlier_calls(reference: Reference, call: Call, case: Case, call_as_made: Callable[[Case], Call]) -> Call:
     """One at other sizes, if the same module takes any, and one at the case's own."""
 
     def earlier(point: Point, step: int) -> Call:
@@ -34,7 +34,7 @@ def with_earlier_calls(
     calls.append(earlier(case.point, 102))
     try:
         with user_code(reference.target.root, "`reference`"):
-            is_same = _last_results(reference, [call], device) == _last_results(reference, [*calls, call], device)
+            is_same = _are_equal(_last_results(reference, [call]), _last_results(reference, [*calls, call]))
     except ProblemError:
         is_same = False
     if not is_same:
@@ -68,12 +68,16 @@ def _is_built_alike(reference: Reference, point: Point, other: Point) -> bool:
     return arguments(point) == arguments(other)
 
 
-def _last_results(reference: Reference, calls: list[Call], device: str) -> object:
+def _last_results(reference: Reference, calls: list[Call]) -> tuple[dict[str, Tensor], dict[str, str]]:
     instance = None
     for call in calls:
-        invocation = Invocation(reference.target, call, device, guarded=True, instance=instance)
+        invocation = Invocation(reference.target, call, guarded=True, may_borrow=call.is_large, instance=instance)
         instance = invocation.instance
         inputs.seed_everything(0)
-        leaves = invocation.forward()
-        measured, constants = split_leaves(leaves | invocation.backward(leaves) | invocation.updates(), device)
-    return {label: tensors.to_array(tensor).tobytes() for label, tensor in measured.items()}, constants
+        results = invocation.results()
+    return results
+
+
+def _are_equal(first: tuple[dict[str, Tensor], object], later: tuple[dict[str, Tensor], object]) -> bool:
+    is_alike = first[0].keys() == later[0].keys() and first[1] == later[1]
+    return is_alike and all(tensors.same_bits(tensor, later[0][label]) for label, tensor in first[0].items())

@@ -1,4 +1,4 @@
-"""The host that runs a submission, and also the reference when it is the baseline of a timing."""
+"""The guest that runs a submission, and also the reference when it is the baseline of a timing."""
 
 import contextlib
 import dataclasses
@@ -9,25 +9,25 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 import torch
-from pydantic import validate_call
 from torch import Tensor
 
-from kernelgate import fusions
-from kernelgate.devices import tensors
-from kernelgate.devices.tensors import same_bits
+from kernelgate import devices, fusions
+from kernelgate.devices.base import poison_empty_tensors
+from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
-from kernelgate.formats.spec import Calling
 from kernelgate.formats.submission import is_module_class, load_submission
-from kernelgate.guest.invocation import Invocation, split_leaves
+from kernelgate.guest.invocation import Guard, Invocation, split_leaves
+from kernelgate.guest.modules import Instance
 from kernelgate.guest.paths import Paths, unfollowed
+from kernelgate.guest.placing import Placed
+from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import Activity
-from kernelgate.protocol.replies import Damage, Entry, Laps, Outcome
-from kernelgate.report import Precision
-from kernelgate.runtimes import device, dynamo
+from kernelgate.protocol.labels import STATE
+from kernelgate.protocol.replies import Damage, Entry, Instruction, Laps, Outcome
+from kernelgate.runtimes import dynamo
 from kernelgate.runtimes.triton import native
 from kernelgate.runtimes.triton.watch import Watch, watching
 from kernelgate.sandbox.channel import Channel
@@ -35,29 +35,32 @@ from kernelgate.timing.placement import Padding
 
 PROGRESS_INTERVAL_S = 0.25
 
+Returned = dict[str, tuple[Tensor, Fingerprint]]
 
-class RunnerHost:
-    def __init__(self, root: Path, device_name: str, channel: Channel) -> None:
-        self._root, self._device, self._channel = root, device_name, channel
-        self._previous: Invocation | None = None
-        self._earlier: list[tuple[str, Tensor, np.ndarray]] = []
-        self._staged: list[Invocation] = []
-        self._results: list[dict[str, Any]] = []
+
+class RunnerGuest:
+    def __init__(self, root: Path, channel: Channel) -> None:
+        self._root, self._device, self._channel = root, devices.current(), channel
         self._last_progress: dict[Activity, float] = {}
         self._compilations = dynamo.Compilations(functools.partial(self._tell_progress, "compiling"))
-        self._padding = Padding()
         self._paths: Paths | None = None
+        # What the last call or batch left behind.
+        self._buffers: list[dict[str, Placed]] = []
+        self._instance: Instance | None = None
+        self._returned: Returned = {}
+        # Of a timing.
+        self._padding = Padding()
+        self._modules: tuple[object, list[Instance]] = None, []
+        self._staged: list[tuple[Invocation, Guard]] = []
+        self._results: list[dict[str, Any]] = []
 
-    @validate_call
-    def load(
-        self, entry: str | None, calling: Calling, threads: int, precision: Precision, budget: int, follow: bool
-    ) -> Entry:
-        device.configure(self._device, threads, precision)
-        if follow:
+    def load(self, request: requests.LoadSubmission) -> Entry:
+        self._device.follow(request.rule)
+        if request.rule.equivalence == "structural":
             self._paths = Paths(self._root)
             fusions.on_declaration = lambda declared: unfollowed(declared.body)
-        with watching(watch := self._watch(budget)):  # some files launch a kernel when they are imported
-            self._target = target = load_submission(self._root, entry, calling)
+        with watching(watch := self._watch(request.budget)):  # some files launch a kernel when they are imported
+            self._target = target = load_submission(self._root, request.loading)
         return Entry(
             step=target.step,
             named_cuda=target.named_cuda,
@@ -65,112 +68,127 @@ class RunnerHost:
             gaps=sorted(watch.gaps),
         )
 
-    def load_baseline(self, threads: int) -> Entry:
-        device.configure(self._device, threads)
+    def load_baseline(self, request: requests.LoadBaseline) -> Entry:
         reference = load_reference(self._root)
-        device.set_precision(self._device, reference.spec.rule.precision)
-        self._target = reference.target
-        return Entry(step=False)
-
-    def load_compiled_baseline(self, threads: int) -> Entry:
-        entry = self.load_baseline(threads)
-        eager = self._target.function
+        self._device.follow(reference.spec.rule)
+        self._target, eager = reference.target, reference.target.function
 
         def build(*args: Any, **kwargs: Any) -> Any:
             module = eager(*args, **kwargs)
             module.compile(dynamic=False)  # in place, which keeps the names of its state
             return module
 
-        compiled = build if is_module_class(eager) else torch.compile(eager, dynamic=False)
-        self._target = dataclasses.replace(self._target, function=compiled)
-        return entry
+        if request.compiled:
+            compiled = build if is_module_class(eager) else torch.compile(eager, dynamic=False)
+            self._target = dataclasses.replace(self._target, function=compiled)
+        return Entry(step=False)
 
-    @validate_call
-    def run(self, call: Call, turn: int, budget: int, poison: bool) -> Outcome:
-        device.poison_empty_tensors(poison)
-        outcomes = [self._run(each, turn, budget, reused=at > 0) for at, each in enumerate([*call.earlier, call])]
-        *earlier, outcome = outcomes
-        outcome.damage += [damage for each in earlier for damage in each.damage]
-        outcome.new_instructions += [instruction for each in earlier for instruction in each.new_instructions]
-        return outcome
+    def run(self, request: requests.Run) -> Outcome:
+        poison_empty_tensors(request.poison)
+        damage: list[Damage] = []
+        instructions: list[Instruction] = []
+        for at, call in enumerate([*request.call.earlier, request.call]):
+            outcome = self._run(call, request.turn, request.budget, reused=at > 0)
+            damage, instructions = outcome.damage + damage, outcome.new_instructions + instructions
+        if request.call.is_large:
+            self._device.release_memory()
+        return outcome.model_copy(update={"damage": damage, "new_instructions": instructions})
 
     def _run(self, call: Call, turn: int, budget: int, *, reused: bool) -> Outcome:
         watch = self._watch(budget, turn)
-        previous, self._previous = self._previous, None
+        # Old buffers stay while new ones are made, so that the addresses differ. Large ones cannot.
+        old = self._buffers[0] if self._buffers and (turn % 2 or not call.is_large) else None
+        instance, self._buffers, self._instance = self._instance if reused else None, [], None
         with self._running(watch):
-            recycle = previous if turn % 2 else None
-            instance = previous.instance if previous and reused else None
-            invocation = Invocation(self._target, call, self._device, guarded=True, recycle=recycle, instance=instance)
+            invocation = Invocation(
+                self._target, call, guarded=True, recycle=old if turn % 2 else None, instance=instance
+            )
+            guard, old = Guard(invocation), None
             watch.extents = {placed.buffer.data_ptr(): placed.extent for placed in invocation.placed.values()}
             with self._paths.following() if self._paths else contextlib.nullcontext():
                 started = perf_counter()
                 leaves = invocation.forward()
-                outcome, returned = self._snapshot(leaves)
-                later, gradients = self._snapshot(invocation.backward(leaves))
-                outcome.call_s = perf_counter() - started
+                self._device.synchronize()
+                call_s = perf_counter() - started
+                outcome, outputs = self._snapshot(leaves)
+                returned = _kept(outputs, invocation)
+                started = perf_counter()
+                gradients = invocation.backward(leaves)
+                self._device.synchronize()
+                outcome.call_s = call_s + perf_counter() - started
+                later, gradients = self._snapshot(gradients)
             outcome.tensors |= later.tensors
-            self._finish(invocation, outcome)
-        outcome.damage += self._overwritten(self._earlier, "the next call")
-        self._remember(invocation, returned | gradients, outcome)
-        outcome.damage += self._overwritten(
-            [kept for kept in self._earlier if kept[0] in returned], "the backward pass"
-        )
+            self._finish(invocation, guard, outcome)
+        outcome.damage += _overwritten(self._returned, "the next call")
+        if invocation.has_backward or not call.is_large:
+            outcome.damage += _overwritten(returned, "the backward pass")
+        self._buffers, self._instance = [invocation.placed], invocation.instance
+        self._returned = returned | _kept(gradients, invocation)
         outcome.launches = watch.summary()
         outcome.launches.notes += [dynamo.NOTE] if self._compilations.were_limited else []
         outcome.new_instructions = self._paths.news() if self._paths else []
         return outcome
 
-    def forget_compiled(self) -> None:
+    def forget_compiled(self, request: requests.ForgetCompiled) -> None:
         self._compilations.forget()
 
-    @validate_call
-    def stage(self, calls: list[Call], recycle: bool) -> None:
-        """Put the inputs of one timed batch in place."""
-        device.poison_empty_tensors(False)
-        old, self._staged, self._results, self._earlier, self._previous = self._staged, [], [], [], None
-        old = old if recycle else []
-        self._padding.shuffle(max((array.nbytes for array in calls[0].arrays().values()), default=0))
-        with user_code(self._root, f"`{self._target.name}`"):
-            for call in calls:
-                used = old.pop(0) if old else None
-                self._staged.append(Invocation(self._target, call, self._device, guarded=False, recycle=used))
-        device.synchronize(self._device)
+    def stage(self, request: requests.Stage) -> None:
+        self._place(request.calls, recycle=request.recycle, keep_module=request.keep_module)
+        self._clock = self._device.clock(traced=True)
 
-    def go(self) -> Laps:
-        """Run the staged batch. The judge's own clock bounds what this one says."""
-        watch, marks = device.Stopwatch(self._device), []
+    def go(self, request: requests.Go) -> None:
+        clock = self._clock
         gc.disable()
         try:
             with user_code(self._root, f"`{self._target.name}`"), self._compilations.counted():
-                for invocation in self._staged:
-                    start = watch.start()
+                for invocation, _ in self._staged:
+                    clock.start()
                     leaves = invocation.forward()
-                    turn = watch.lap() if invocation.has_backward else None
+                    if invocation.has_backward:
+                        clock.turn()
                     gradients = invocation.backward(leaves)
-                    end = watch.stop()
-                    marks.append((start, end if turn is None else turn, end))
+                    clock.stop()
                     self._results.append(leaves | gradients)
-                return Laps(
-                    forward_s=sum(watch.seconds(start, turn) for start, turn, _ in marks),
-                    backward_s=sum(watch.seconds(turn, end) for _, turn, end in marks if turn is not end),
-                )
+                self._device.synchronize()
         finally:
             gc.enable()
 
-    @validate_call
-    def peak_bytes(self, call: Call) -> int | None:
-        self.stage([call], recycle=False)
-        invocation = self._staged.pop()
+    def collect(self, request: requests.Collect) -> tuple[Outcome, Laps]:
+        staged, results, self._staged, self._results = self._staged, self._results, [], []
+        with user_code(self._root, "reading its results"):
+            outcome, _ = self._snapshot(results[request.index])
+            laps = self._clock.read()
+            self._finish(*staged[request.index], outcome)
+        return outcome, laps
+
+    def measure_memory(self, request: requests.MeasureMemory) -> int | None:
+        self._place([request.call], recycle=False, keep_module=request.keep_module)
+        invocation, _ = self._staged.pop()
+        self._buffers = []
         try:
-            return device.peak_bytes(self._device, lambda: invocation.backward(invocation.forward()))
+            return self._device.peak_bytes(lambda: invocation.backward(invocation.forward()))
         except Exception:  # such as a submission that runs the profiler itself
             return None
 
-    def collect(self, index: int) -> Outcome:
-        with user_code(self._root, "reading its results"):
-            outcome, _ = self._snapshot(self._results[index])
-            self._finish(self._staged[index], outcome)
-        return outcome
+    def _place(self, calls: list[Call], *, recycle: bool, keep_module: bool) -> None:
+        poison_empty_tensors(False)
+        old, self._buffers, self._instance, self._returned = self._buffers if recycle else [], [], None, {}
+        self._padding.shuffle(max((values.nbytes for values in calls[0].tensors().values()), default=0))
+        # Calls whose module changes between them, by its own doing or an optimizer's, each need one of their own.
+        changes = any(name.startswith(STATE) for name in (*calls[0].written, *calls[0].differentiated))
+        built_as = (setup := calls[0].module) and (setup.arguments, setup.seed)
+        modules = self._modules[1] if keep_module and self._modules[0] == built_as else []
+        self._modules = built_as, modules
+        with user_code(self._root, f"`{self._target.name}`"):
+            for at, call in enumerate(calls):
+                slot = at if changes or not keep_module else 0
+                instance = modules[slot] if slot < len(modules) else None
+                used = old.pop(0) if old else None
+                invocation = Invocation(self._target, call, guarded=False, recycle=used, instance=instance)
+                modules += [invocation.instance] if invocation.instance and instance is None else []
+                self._staged.append((invocation, Guard(invocation)))
+                self._buffers.append(invocation.placed)
+        self._device.synchronize()
 
     def _watch(self, budget: int, turn: int = 0) -> Watch:
         return Watch(self._root, budget, turn, on_progress=functools.partial(self._tell_progress, "interpreting"))
@@ -178,7 +196,7 @@ class RunnerHost:
     @contextlib.contextmanager
     def _running(self, watch: Watch) -> Iterator[None]:
         compiling = functools.partial(self._tell_progress, "compiling")
-        launches = native.observed(compiling) if self._device == "cuda" else contextlib.nullcontext()
+        launches = native.observed(compiling) if self._device.is_gpu else contextlib.nullcontext()
         with watching(watch), user_code(self._root, f"`{self._target.name}`"), launches, self._compilations.counted():
             yield
 
@@ -189,32 +207,27 @@ class RunnerHost:
 
     def _snapshot(self, leaves: dict[str, Any]) -> tuple[Outcome, dict[str, Tensor]]:
         """Take the bytes at once: work that is still going on in the background does not count."""
-        device.synchronize(self._device)
-        measured, constants = split_leaves(leaves, self._device)
-        arrays = {label: tensors.to_array(tensor) for label, tensor in measured.items()}
-        return Outcome(tensors=arrays, constants=constants), measured
+        measured, constants = split_leaves(leaves)
+        return Outcome(tensors=self._device.share(measured), constants=constants), measured
 
-    def _finish(self, invocation: Invocation, outcome: Outcome) -> None:
+    def _finish(self, invocation: Invocation, guard: Guard, outcome: Outcome) -> None:
         outcome.tensors |= self._snapshot(invocation.updates())[0].tensors
-        outcome.damage = invocation.damage()
+        outcome.damage = guard.damage()
         if (instance := invocation.instance) is not None:
             outcome.unshared, outcome.state_differs = instance.unshared, instance.state_differs
             outcome.lacks_parameters = instance.lacks_parameters
 
-    def _remember(self, invocation: Invocation, results: dict[str, Tensor], outcome: Outcome) -> None:
-        # A result that is a view of an input changes when the input's buffer is used again.
-        inputs = {tensor.untyped_storage().data_ptr() for tensor in invocation.inputs.values()}
-        self._previous = invocation
-        self._earlier = [
-            (label, tensor.detach(), outcome.tensors[label])
-            for label, tensor in results.items()
-            if tensor.untyped_storage().data_ptr() not in inputs
-        ]
 
-    @staticmethod
-    def _overwritten(kept: list[tuple[str, Tensor, np.ndarray]], culprit: str) -> list[Damage]:
-        return [
-            Damage(kind="output_changed", message=f"{label} changed after it was returned, during {culprit}")
-            for label, tensor, array in kept
-            if not same_bits(array, tensors.to_array(tensor))
-        ]
+def _kept(results: dict[str, Tensor], invocation: Invocation) -> Returned:
+    """A result that is a view of an input changes when the input's buffer is used again."""
+    inputs = {tensor.untyped_storage().data_ptr() for tensor in invocation.inputs.values()}
+    own = {label: tensor for label, tensor in results.items() if tensor.untyped_storage().data_ptr() not in inputs}
+    return {label: (tensor.detach(), Fingerprint(tensor)) for label, tensor in own.items()}
+
+
+def _overwritten(returned: Returned, culprit: str) -> list[Damage]:
+    return [
+        Damage(kind="output_changed", message=f"{label} changed after it was returned, during {culprit}")
+        for label, (tensor, before) in returned.items()
+        if not before.matches(tensor)
+    ]

@@ -1,4 +1,4 @@
-"""The host that runs a submission under NVIDIA's compute-sanitizer, which has to start a Python of its own."""
+"""The guest that runs a submission under NVIDIA's compute-sanitizer, which has to start a Python of its own."""
 
 import os
 import pickle
@@ -8,14 +8,13 @@ import sys
 from pathlib import Path
 
 import torch
-from pydantic import validate_call
 
-from kernelgate.formats.spec import Calling
+from kernelgate import devices
 from kernelgate.formats.submission import load_submission
 from kernelgate.guest.invocation import Invocation
-from kernelgate.protocol.calls import Call
+from kernelgate.protocol.handles import buffers_in
 from kernelgate.protocol.replies import Sanitized
-from kernelgate.runtimes import device
+from kernelgate.protocol.requests import Sanitize
 from kernelgate.runtimes.dynamo import Compilations
 from kernelgate.runtimes.triton import native
 from kernelgate.sandbox.channel import Channel
@@ -35,20 +34,22 @@ importlib.import_module("kernelgate.guest.sanitizer").make_calls()
 """
 
 
-class SanitizerHost:
-    def __init__(self, root: Path, device_name: str, channel: Channel) -> None:
-        self._root, self._device = root, device_name
+class SanitizerGuest:
+    def __init__(self, root: Path, channel: Channel) -> None:
+        self._root = root
 
-    @validate_call
-    def sanitize(self, program: str, entry: str | None, calling: Calling, calls: list[Call]) -> Sanitized:
-        _REQUEST.write_bytes(pickle.dumps((sys.path, self._root, self._device, entry, calling, calls)))
+    def sanitize(self, request: Sanitize) -> Sanitized:
+        program, calls, fds = request.program, request.calls, [buffer.fd for buffer in buffers_in(request)]
+        _REQUEST.write_bytes(pickle.dumps((sys.path, self._root, devices.current().name, request.loading, calls)))
         options = ["--tool", "memcheck", "--report-api-errors", "no", "--show-backtrace", "no", "--print-limit", "1"]
         options += ["--launch-timeout", "0", "--log-file", str(_LOG)]
         python = [sys.executable, "-P", "-c", _MAIN, str(Path(__file__).parents[1] / "__init__.py")]
         # Each tensor must be an allocation of its own, or a stray access lands in torch's pool unseen.
         environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         with _ERRORS.open("w") as errors:
-            subprocess.run([program, *options, *python], env=environment, stdout=subprocess.DEVNULL, stderr=errors)
+            subprocess.run(
+                [program, *options, *python], env=environment, pass_fds=fds, stdout=subprocess.DEVNULL, stderr=errors
+            )
         started = _STARTED.stat().st_size if _STARTED.exists() else 0
         return read_log(_start_of(_LOG), _start_of(_ERRORS), started, len(calls))
 
@@ -73,14 +74,15 @@ def read_log(log: str, errors: str, started: int, calls: int) -> Sanitized:
 
 
 def make_calls() -> None:
-    sys.path[:], root, device_name, entry, calling, calls = pickle.loads(_REQUEST.read_bytes())
+    sys.path[:], root, device_name, loading, calls = pickle.loads(_REQUEST.read_bytes())
     started = _STARTED.open("wb", buffering=0)
-    device.configure(device_name, torch.get_num_threads())
-    target, compilations = load_submission(root, entry, calling), Compilations(lambda: None)
+    devices.use(device := devices.KINDS[device_name]())
+    device.start(torch.get_num_threads())
+    target, compilations = load_submission(root, loading), Compilations(lambda: None)
     for call in calls:
         started.write(b".")
         with native.observed(lambda: None), compilations.counted():  # real tuning would take minutes here
-            invocation = Invocation(target, call, device_name, guarded=False)
+            invocation = Invocation(target, call, guarded=False)
             invocation.backward(invocation.forward())
-        device.synchronize(device_name)
+        device.synchronize()
     started.write(b".")

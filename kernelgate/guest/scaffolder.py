@@ -1,16 +1,14 @@
-"""The host that writes a reference's backward pass out as code."""
+"""The guest that writes a reference's backward pass out as code."""
 
 import contextlib
 from typing import TYPE_CHECKING
 
-from pydantic import validate_call
-
-from kernelgate.cases.planner import BYTES_PER_ELEMENT
-from kernelgate.guest.reference import ReferenceHost
-from kernelgate.protocol.calls import Variant
+from kernelgate.guest.reference import ReferenceGuest
+from kernelgate.protocol.calls import Call, Variant
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.requests import Prepare
 from kernelgate.report import Case
-from kernelgate.structural.scaffold.draft import LIMIT, MOST_CHARS, Draft
+from kernelgate.structural.scaffold.draft import LIMIT, MOST_CHARS, Draft, WriteDraft
 from kernelgate.text import describe_point
 
 if TYPE_CHECKING:
@@ -23,23 +21,22 @@ _ABOUT = (
 )
 
 
-class ScaffolderHost(ReferenceHost):
-    @validate_call
-    def draft(self, cases: list[Case]) -> Draft:
+class ScaffolderGuest(ReferenceGuest):
+    def draft(self, request: WriteDraft) -> Draft:
         # Symbolic tracing takes seconds to import, which every sandbox would otherwise wait for.
         from kernelgate.structural.scaffold.printing import Printer
         from kernelgate.structural.scaffold.probes import Bench
         from kernelgate.structural.scaffold.search import Search
         from kernelgate.structural.scaffold.survey import Survey
 
-        step = self._returns_a_loss(cases)
-        bench = Bench(self._reference, self._device, step, self.prepare)
-        survey = Survey(self._reference, bench, self._is_valid, self._count_elements)
-        survey.begin(cases)
+        step = self._returns_a_loss(request.cases)
+        bench = Bench(self._reference, step, self._call)
+        survey = Survey(self._reference, bench, self._domain.is_valid, self._domain.elements)
+        survey.begin(request.cases)
         passed = {name for sample in survey.samples for name in sample.arguments}
         kinds = {tuple(sample.module_types) for sample in survey.samples}
         printer = Printer(self._reference, step, passed, module_types=len(kinds) > 1)
-        search = Search(self._reference, self._device, survey, bench, printer)
+        search = Search(self._reference, self._device.name, survey, bench, printer)
         search.run()
         notes, benchmarks = self._limits(search, survey)
         limit = "; it covers {} <= {}".format(*search.largest) if search.largest else ""
@@ -48,10 +45,13 @@ class ScaffolderHost(ReferenceHost):
             raise ProblemError("raised", f"its scaffold would have more than {MOST_CHARS} characters")
         return Draft(code=code, largest=dict([search.largest] if search.largest else []), benchmarks=benchmarks)
 
+    def _call(self, case: Case, variant: Variant) -> Call:
+        return self.prepare(Prepare(case=case, variant=variant))
+
     def _returns_a_loss(self, cases: list[Case]) -> bool:
         for case in cases:
             with contextlib.suppress(ProblemError):
-                call = self.prepare(case, Variant())
+                call = self._call(case, Variant())
                 if {name: operand.values.shape for name, operand in call.upstream.items()} != {"output": ()}:
                     return False
         return True
@@ -66,7 +66,7 @@ class ScaffolderHost(ReferenceHost):
             sample = survey.sample(point)
             if sample is None or not search.covers(sample):
                 notes.append(f"{LIMIT} the benchmark {describe_point(point)} is not covered.")
-            elif sum(self._count_elements(point)) > self._memory_bytes // BYTES_PER_ELEMENT:
+            elif self._domain.lack(point):
                 notes.append(f"{LIMIT} the benchmark {describe_point(point)} was too large to check.")
             else:
                 benchmarks.append(index)

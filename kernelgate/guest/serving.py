@@ -1,50 +1,91 @@
-"""The loop that answers the judge's calls inside a sandbox."""
+"""The loop that answers the judge's requests inside a sandbox."""
 
+import contextlib
+import functools
+import inspect
 import traceback
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from kernelgate.guest.capture import CaptureHost
-from kernelgate.guest.ceilings import CeilingHost
-from kernelgate.guest.compiler import CompilerHost
-from kernelgate.guest.fusions import FusionReferenceHost, FusionRunnerHost
-from kernelgate.guest.reference import ReferenceHost
-from kernelgate.guest.runner import RunnerHost
-from kernelgate.guest.sanitizer import SanitizerHost
-from kernelgate.guest.scaffolder import ScaffolderHost
+from kernelgate import devices
+from kernelgate.errors import is_out_of_memory
+from kernelgate.guest.capture import CaptureGuest
+from kernelgate.guest.ceilings import CeilingGuest
+from kernelgate.guest.comparer import Comparer
+from kernelgate.guest.compiler import CompilerGuest
+from kernelgate.guest.fusions import FusionReferenceGuest, FusionRunnerGuest
+from kernelgate.guest.reference import ReferenceGuest
+from kernelgate.guest.runner import RunnerGuest
+from kernelgate.guest.sanitizer import SanitizerGuest
+from kernelgate.guest.scaffolder import ScaffolderGuest
 from kernelgate.protocol.faults import Problem, ProblemError, ProblemKind
-from kernelgate.runtimes import device
+from kernelgate.protocol.handles import Buffer
+from kernelgate.protocol.message import Request
 from kernelgate.sandbox.channel import Channel, ChannelClosedError
 
-HOSTS: dict[str, type] = {
-    "reference": ReferenceHost,
-    "runner": RunnerHost,
-    "compiler": CompilerHost,
-    "capture": CaptureHost,
-    "fusion references": FusionReferenceHost,
-    "fusion bodies": FusionRunnerHost,
-    "ceilings": CeilingHost,
-    "sanitizer": SanitizerHost,
-    "scaffolder": ScaffolderHost,
+GUESTS: dict[str, type] = {
+    "reference": ReferenceGuest,
+    "runner": RunnerGuest,
+    "comparer": Comparer,
+    "compiler": CompilerGuest,
+    "capture": CaptureGuest,
+    "fusion references": FusionReferenceGuest,
+    "fusion bodies": FusionRunnerGuest,
+    "ceilings": CeilingGuest,
+    "sanitizer": SanitizerGuest,
+    "scaffolder": ScaffolderGuest,
 }
 
+Handlers = dict[str, tuple[type[Request[Any]], Callable[[Any, Any], object]]]
 
-def serve(host: object, channel: Channel) -> None:
+
+def handlers(guest: type) -> Handlers:
+    """Each public method of a guest answers the type of request that it takes."""
+    public = [method for name, method in inspect.getmembers(guest, inspect.isfunction) if not name.startswith("_")]
+    kinds = [method.__annotations__["request"] for method in public]
+    return {kind.__name__: (kind, method) for kind, method in zip(kinds, public, strict=True)}
+
+
+def start_device(name: str, threads: int, channel: Channel) -> None:
+    devices.use(devices.KINDS[name](functools.partial(_allocate, channel)))
+    devices.current().start(threads)
+
+
+def serve(name: str, root: Path, channel: Channel) -> None:
+    guest, known = GUESTS[name](root, channel), handlers(GUESTS[name])
     try:
         while True:
-            channel.send(_answer(host, channel.receive()))
+            channel.send(_answer(guest, known, channel.receive()))
     except ChannelClosedError:
         return
 
 
-def _answer(host: object, request: dict[str, Any]) -> dict[str, Any]:
+def _allocate(channel: Channel, nbytes: int) -> Buffer:
+    channel.send({"allocate": nbytes})
+    buffer: Buffer | None = channel.receive()["buffer"]
+    if buffer is None:
+        raise MemoryError("its tensors are larger than the memory limit")
+    return buffer
+
+
+def _answer(guest: object, known: Handlers, message: dict[str, Any]) -> dict[str, Any]:
     try:
-        return {"result": getattr(host, request["method"])(**request["arguments"])}
+        kind, method = known[message["request"]]
+        return {"result": method(guest, kind.model_validate(message["fields"]))}
     except ProblemError as error:
         problem = error.problem
     except Exception as error:
-        traceback.print_exc()
-        problem = Problem(kind="internal", message=f"met a fault in kernelgate: {error!r}")
-    return {"problem": _after_gpu_fault(problem, fault) if (fault := device.fault()) else problem}
+        if is_out_of_memory(error):
+            problem = Problem(kind="over_limit", message="ran out of memory")
+        else:
+            traceback.print_exc()
+            problem = Problem(kind="internal", message=f"met a fault in kernelgate: {error!r}")
+    finally:
+        if not isinstance(guest, RunnerGuest):  # which keeps what it has, as production does between calls
+            with contextlib.suppress(RuntimeError):
+                devices.current().release_memory()
+    return {"problem": _after_gpu_fault(problem, fault) if (fault := devices.current().fault()) else problem}
 
 
 def _after_gpu_fault(problem: Problem, fault: str) -> Problem:

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from kernelgate.formats.source import Source
 from kernelgate.judging.candidate import Candidate, Tools
 from kernelgate.judging.endings import Failed, Skipped, concluding
-from kernelgate.judging.runner import Baseline, CompiledBaseline, Runner
-from kernelgate.protocol.calls import Variant
+from kernelgate.judging.runner import Baseline, Runner
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Call, Variant
 from kernelgate.protocol.faults import ProblemError
-from kernelgate.report import Case, Cost, Finding, Point, Progress, Report, Rival, Roofline, Side, Speedup, Timing
+from kernelgate.protocol.replies import Workload
+from kernelgate.report import Case, Cost, Finding, Point, Progress, Report, Rival, Roofline, Rule, Side, Speedup, Timing
 from kernelgate.text import describe_point, describe_time
 from kernelgate.timing import roofline
 from kernelgate.timing.clocks import Reading, cross_checked
@@ -53,10 +55,10 @@ class Benchmarking:
     def run(self, *, compiled: bool) -> None:
         report, points = self._report, self._reference.spec.benchmarks
         with contextlib.ExitStack() as cleanup, self._submission.saving_evidence():
-            self._timer = self._start_timer(cleanup, compiled)
             try:
+                self._timer = self._start_timer(cleanup, compiled)
                 timings = [self._time(point, done, len(points)) for done, point in enumerate(points)]
-            except _Untimed as reason:
+            except (_Untimed, Skipped) as reason:
                 report.notes.append(f"not timed: {reason}")
                 return
         for timing in timings:
@@ -74,21 +76,29 @@ class Benchmarking:
         for side, candidate in self._candidates.items():
             candidate.trials.variant, sides[side] = self._variant, candidate.runner
             candidate.runner.pause()
-        baselines: dict[Side, type[Runner]] = {"reference": Baseline, "compiled": CompiledBaseline}
-        server, settings = self._tools.server, self._tools.settings
+        baselines: dict[Side, type[Runner]] = {"reference": Baseline, "compiled": Runner}
+        server, limit_s = self._tools.server, self._tools.settings.reference_timeout
         for side, kind in list(baselines.items())[: 1 + compiled]:
-            runner = kind(server, self._reference.source, settings.reference_timeout, threads=settings.threads)
+            runner = kind(server, self._reference.source, limit_s, requests.LoadBaseline(compiled=side == "compiled"))
             cleanup.callback(runner.close)
             try:
                 runner.start()
                 sides[side] = runner
             except ProblemError as error:
                 self._note_dropout(side, error)
-        rng = random.Random(f"timing {self._report.seed}")
-        return PairedTimer(sides, lambda cases: self._reference.batch(cases, self._variant), rng)
+        # A module that was right when it was called again is built once, as production builds it.
+        self._keeps_module = all(any(case.reused for case in each.tally.passed) for each in self._candidates.values())
+        self._rng = random.Random(f"timing {self._report.seed}")
+        return PairedTimer(sides, self._batch, self._reference.comparer, self._rng, keep_module=self._keeps_module)
+
+    def _batch(self, cases: list[Case]) -> list[Call]:
+        return self._reference.ask(requests.PrepareBatch(cases=cases, variant=self._submission.trials.variant))
 
     def _time(self, point: Point, done: int, total: int) -> Timing:
-        runner = self._submission.runner
+        runner, self._is_large = self._submission.runner, point in self._submission.plan.in_slabs
+        module_seed = 1 + self._rng.getrandbits(31) if self._keeps_module else None
+        for candidate in self._candidates.values():
+            candidate.trials.variant = self._variant.model_copy(update={"module_seed": module_seed})
         # Half of what is left stays in reserve: being slow is not being wrong.
         allowed_s = (runner.limit_s - runner.spent_s) / 2 / (total - done)
         step = Progress(stage="timing", done=done, total=total)
@@ -105,6 +115,8 @@ class Benchmarking:
             self._check_timed()
             timing.roofline = self._roofline(timing)
         except ProblemError as error:
+            if self._is_large and error.problem.kind in ("timeout", "over_limit"):
+                raise _Untimed(f"at {describe_point(point)}, it {error.problem.message}") from None
             raise Failed(self._submission.trials.finding(error.problem, Case(point=point, seed=0))) from None
         except Skipped as reason:
             raise _Untimed(f"at {describe_point(point)}, {reason}") from None
@@ -116,7 +128,7 @@ class Benchmarking:
         for side, suspect in self._timer.take_suspects().items():
             candidate = self._candidates[side]
             with contextlib.nullcontext() if side == "submission" else concluding(candidate.report):
-                trial = candidate.trials.assess(*suspect, candidate.trials.rule.precision)
+                trial = candidate.trials.assess(*suspect, candidate.trials.rule.precision, is_large=self._is_large)
                 candidate.tally.add(trial)
                 if trial.finding is not None:
                     raise Failed(trial.finding.model_copy(update={"patterns": [WRONG_WHILE_TIMED]}))
@@ -144,6 +156,7 @@ class Benchmarking:
         self._report.rival = Rival(name=rival.source.name, verdict=rival.report.verdict, reason=reason)
 
     def _timing(self, point: Point, measurement: Measurement) -> Timing:
+        self._are_believed = True
         seconds = {side: self._seconds(side, measurement.rounds, point) for side in self._timer.sides}
         costs = {side: self._cost(side, point, measurement, seconds[side]) for side in seconds}
         speedups = {side: paired_speedup(seconds[side], seconds["submission"]) for side in seconds}
@@ -157,6 +170,7 @@ class Benchmarking:
             rounds=len(measurement.rounds),
             calls_per_round=measurement.calls,
             costs=costs,
+            clock=measurement.rounds[-1]["submission"].clock if self._are_believed else "judge",
         )
 
     def _seconds(self, side: Side, rounds: list[Round], point: Point) -> list[float]:
@@ -165,10 +179,11 @@ class Benchmarking:
 
         if not self._tools.on_gpu:
             return [reading.judged for reading in readings(side)]
-        seconds, is_believed = cross_checked(readings(side), readings("reference"))
+        seconds, is_believed = cross_checked(readings(side), readings("reference"), rounds[-1][side].clock)
         if not is_believed:
+            self._are_believed &= side != "submission"
             self._report.warnings.append(
-                f"at {describe_point(point)}, the {side}'s GPU events show less time than the judge's clock, "
+                f"at {describe_point(point)}, the {side}'s own clock shows less time than the judge's clock, "
                 "so the clock's coarser times stand"
             )
         return seconds
@@ -185,7 +200,15 @@ class Benchmarking:
         return cost
 
     def _roofline(self, timing: Timing) -> Roofline | None:
-        work = self._reference.workload(timing.point, self._variant)
+        case = Case(point=timing.point, seed=0)
+        if (work := self._reference.cached(requests.CountWork(case=case, variant=self._variant))) is None:
+            return None
+        if (
+            self._tools.on_gpu
+            and work.in_float32
+            and (note := _describe_tf32(work, self._submission.trials.rule)) not in self._report.notes
+        ):
+            self._report.notes.append(note)
         try:
             found = self._tools.ceilings.roofline(
                 work, self._submission.trials.rule.precision, timing.submission_median_ms
@@ -218,6 +241,14 @@ class Benchmarking:
             raise _Untimed(f"{fact}; that is too short to read its inputs and write its results")
         else:
             self._report.warnings.append(f"{fact}; the time stands only if it needs fewer operations")
+
+
+def _describe_tf32(work: Workload, rule: Rule) -> str:
+    def setting(kind: str) -> str:
+        is_on = rule.precision != "full" or (rule.tf32_convolutions and kind == "convolutions")
+        return f"float32 {kind} with TF32 {'on' if is_on else 'off'}"
+
+    return f"the baseline ran {', and '.join(map(setting, work.in_float32))}"
 
 
 def _overall(timings: list[Timing], side: Side) -> Speedup | None:

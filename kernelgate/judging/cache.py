@@ -1,16 +1,21 @@
 """Reference work, kept between jobs within a budget of bytes."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Hashable
 
-import numpy as np
 from pydantic import BaseModel
 
+from kernelgate.protocol.handles import Handle, Values, buffers_in
+
+MOST_BUFFERS = 256  # each is an open file
 _OBJECT_BYTES = 200
 
 
-def _size(value: object) -> int:
-    if isinstance(value, np.ndarray):
+def _size(value: object) -> float:
+    if isinstance(value, Handle) and value.buffer.on_device:
+        return math.inf  # a GPU's memory is for the job at hand
+    if isinstance(value, Values):
         return value.nbytes + _OBJECT_BYTES
     if isinstance(value, BaseModel):
         value = value.__dict__
@@ -23,8 +28,8 @@ class Cache:
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._entries: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
-        self._bytes = 0
+        self._entries: OrderedDict[Hashable, tuple[object, float]] = OrderedDict()
+        self._bytes = 0.0
 
     def get(self, key: Hashable) -> object | None:
         if key not in self._entries:
@@ -33,7 +38,7 @@ class Cache:
         return self._entries[key][0]
 
     def put(self, key: Hashable, value: object) -> None:
-        size = _size(value)
+        size = max(_size(value), len(buffers_in(value)) * self._max_bytes / MOST_BUFFERS)
         if size > self._max_bytes // 4 or key in self._entries:  # one benchmark must not push out every small case
             return
         self._entries[key] = value, size

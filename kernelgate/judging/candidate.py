@@ -1,6 +1,7 @@
 """One submission in one job: its process, its checks, and what they leave in its report."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,10 @@ from kernelgate.judging.runner import Runner
 from kernelgate.judging.structure import StructureCheck
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, Trials, finding_for
+from kernelgate.protocol import requests
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.replies import Entry
+from kernelgate.protocol.spec import Loading
 from kernelgate.report import Environment, Progress, Report
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.settings import JudgeSettings, Options
@@ -38,11 +41,21 @@ class Tools:
 
     @property
     def on_gpu(self) -> bool:
-        return self.server.machine.device == "cuda"
+        return self.server.on_gpu
 
     def environment(self, isolation: list[str]) -> Environment:
-        machine = self.server.machine.model_dump(include={"device", "hardware", "versions"})
-        return Environment(**machine, threads=self.settings.threads, isolation=isolation)
+        machine = self.server.machine
+        return Environment(
+            device=machine.hardware.device,
+            hardware=slug(machine.hardware.model),
+            threads=self.settings.threads,
+            versions=machine.versions,
+            isolation=isolation,
+        )
+
+
+def slug(model: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)|@.*", "", model.lower())))[:64].strip("-")
 
 
 @dataclass
@@ -59,14 +72,14 @@ class Candidate:
     def __post_init__(self) -> None:
         spec, settings, rule = self.reference.spec, self.tools.settings, self.report.rule
         assert rule is not None
-        self._plan = self.reference.plan(self.suite)
-        self._loading = {"entry": self.entry, "calling": spec.calling, "threads": settings.threads}
-        running = {"precision": rule.precision, "budget": LARGE_BUDGET, "follow": rule.equivalence == "structural"}
-        self.runner = Runner(self.tools.server, self.source, self.options.timeout, **self._loading, **running)
+        self.plan = self.reference.plan(self.suite)
+        self._loading = Loading(entry=self.entry, calling=spec.calling)
+        load = requests.LoadSubmission(loading=self._loading, rule=rule, budget=LARGE_BUDGET)
+        self.runner = Runner(self.tools.server, self.source, self.options.timeout, load)
         self.trials = Trials(self.reference, self.runner, rule, step=False)
         self.tally = Tally(spec, self.tools.on_gpu)
         self._compile_check = CompileCheck(
-            self.tools.compile_server, self.source, self.entry, spec.calling, settings.triton_target
+            self.tools.compile_server, self.source, self._loading, settings.triton_target
         )
 
     def check(self) -> None:
@@ -105,9 +118,9 @@ class Candidate:
         with (
             self.saving_evidence(),
             peers.accounted(trials, self.tally, report),
-            resized.doubted(trials, self.source, self._plan.cases, report),
+            resized.doubted(trials, self.source, self.plan.cases, report),
         ):
-            yield Examination(trials, self._plan, self.tally, self._compile_check, report, self.progress)
+            yield Examination(trials, self.plan, self.tally, self._compile_check, report, self.progress)
 
     def check_briefly(self) -> None:
         self._start()
@@ -126,10 +139,8 @@ class Candidate:
     def _sanitize(self, examination: Examination) -> None:
         if program := sanitizing.find_sanitizer(self.tools.settings, self.tools.on_gpu):
             self.progress(Progress(stage="running compute-sanitizer"))
-            calls, loading = examination.sample(sanitizing.MOST_CASES), {"calling": self.reference.spec.calling}
-            sanitizing.sanitize(
-                program, self.tools.server, self.source, calls, self.report, entry=self.entry, **loading
-            )
+            calls = examination.sample(sanitizing.MOST_CASES)
+            sanitizing.sanitize(program, self.tools.server, self.source, calls, self.report, self._loading)
         elif self.tools.on_gpu:
             self.report.coverage.not_checked.append("accesses beside tensors, which need compute-sanitizer")
 
@@ -139,13 +150,13 @@ class Candidate:
             yield
         except Failed as ending:
             if (folder := self.options.save_inputs) is not None and (case := ending.finding.case) is not None:
-                call = self.reference.call(case, self.trials.variant)
+                call = self.reference.comparer.lend(self.reference.call(case, self.trials.variant), to_host=True)
                 self.report.notes.append(save_inputs(call, case, folder, Path(self.source.name).stem))
             raise
 
     def close(self) -> None:
         """Ends the process and completes the report, however the check ended."""
-        report, tally, plan, compile_check = self.report, self.tally, self._plan, self._compile_check
+        report, tally, plan, compile_check = self.report, self.tally, self.plan, self._compile_check
         self.runner.close()
         report.log, report.kernels = self.runner.log, compile_check.kernels
         report.first_call_s = None if tally.interpreted else next(iter(tally.first_call_s.values()), None)
@@ -154,7 +165,7 @@ class Candidate:
         report.coverage.not_checked += self.reference.spec.not_checked
         report.coverage.not_checked += [compile_check.gap] if compile_check.gap else []
         report.coverage.counts = count_cases(self.reference.spec, self.trials.endings.values())
-        report.notes += sorted(tally.notes)
+        report.notes += [*sorted(tally.notes), *tally.large_points()]
         report.warnings += compile_check.warnings
         report.equivalence.bitwise = "differs" if tally.bits_differ else "not_checked"
         report.environment = self.tools.environment(self.runner.isolation)

@@ -1,7 +1,5 @@
 """The judge's handle on a process that captures graphs."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelgate.cases.regimes import PLAIN
@@ -11,11 +9,13 @@ from kernelgate.fusions import REFERENCE_NAME
 from kernelgate.judging.endings import NotJudged, Undecided
 from kernelgate.judging.runner import Runner
 from kernelgate.named import Resolver
+from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.replies import Declaration
 from kernelgate.report import Fusion
-from kernelgate.structural.graph import Capture, TooLargeError
+from kernelgate.structural.graph import Capture, CaptureGraph, TooLargeError
 
 MOST_NAMED = 64
 
@@ -23,14 +23,15 @@ MOST_NAMED = 64
 class Capturer(Runner):
     """The code has passed the numeric check, so whatever goes wrong here leaves the verdict open."""
 
-    _host = "capture"
+    guest = "capture"
     _subject = "it"
 
     def open(self) -> list[Declaration]:
         self._spawn()
-        return self._ask(self._loader, list[Declaration], **self._load)
+        declarations: list[Declaration] = self.ask(self._load)
+        return declarations
 
-    def bind(self, declarations: list[Declaration], resolve: Resolver) -> tuple[list[Fusion], dict[str, Any]]:
+    def bind(self, declarations: list[Declaration], resolve: Resolver) -> tuple[list[Fusion], requests.Named]:
         """The fusions for the report, and the files of the references that they name."""
         sources: dict[str, Source] = {}
         for declared in declarations:
@@ -40,18 +41,18 @@ class Capturer(Runner):
             name: {path: np.frombuffer(data, np.uint8) for path, data in source.files.items()}
             for name, source in sources.items()
         }
-        self._ask("bind", type(None), named=named)
+        self.ask(requests.BindFusions(named=named))
         titles = [sources[d.reference].name if d.is_named else d.reference for d in declarations]
         return [
             Fusion(name=d.name, reference=t, place=d.place) for d, t in zip(declarations, titles, strict=True)
         ], named
 
     def capture(self, call: Call, step: bool, values: str = PLAIN) -> Capture:
-        return self._ask("capture", Capture, call=call, step=step, values=values)
+        return self.ask(CaptureGraph(call=call, step=step, values=values))
 
-    def _ask(self, method: str, reply: Any, **arguments: Any) -> Any:
+    def ask(self, request: Request[Reply]) -> Reply:
         try:
-            return self._call(method, reply, **arguments)
+            return super().ask(request)
         except ProblemError as error:
             raise self._ending(error.problem) from None
 
@@ -66,7 +67,6 @@ class Capturer(Runner):
 
 
 class ReferenceCapturer(Capturer):
-    _loader = "load_reference"
     _subject = "the reference"
 
 

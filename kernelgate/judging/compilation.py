@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from kernelgate.formats.source import Source
-from kernelgate.formats.spec import Calling
 from kernelgate.judging.endings import Failed
+from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.message import Request
 from kernelgate.protocol.replies import Compilation
+from kernelgate.protocol.spec import Loading
 from kernelgate.report import Case, CompiledKernel, Finding
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
@@ -23,8 +25,7 @@ MOST_KERNELS = 200
 class CompileCheck:
     server: Callable[[], ForkServer]
     source: Source
-    entry: str | None
-    calling: Calling
+    loading: Loading
     target: str
     kernels: list[CompiledKernel] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -38,17 +39,16 @@ class CompileCheck:
         sandbox = self.server().spawn("compiler", self.source)
         deadline = time.monotonic() + MOST_SECONDS
         try:
-            loading = {"entry": self.entry, "calling": self.calling, "target": self.target}
-            self._ask(sandbox, None, "load", deadline, **loading)
+            self._ask(sandbox, None, requests.LoadForCompiling(loading=self.loading, target=self.target), deadline)
             for case, call in calls:
                 if self.gap is None:
-                    self._ask(sandbox, case, "compile", deadline, call=call)
+                    self._ask(sandbox, case, requests.Compile(call=call), deadline)
         finally:
             sandbox.close()
 
-    def _ask(self, sandbox: Sandbox, case: Case | None, method: str, deadline: float, **arguments: object) -> None:
+    def _ask(self, sandbox: Sandbox, case: Case | None, request: Request[Compilation], deadline: float) -> None:
         try:
-            compiled = sandbox.call(method, Compilation, deadline - time.monotonic(), **arguments)
+            compiled = sandbox.ask(request, deadline - time.monotonic())
             self.kernels = [*self.kernels, *compiled.kernels][:MOST_KERNELS]
         except ProblemError as error:
             problem = error.problem

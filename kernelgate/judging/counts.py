@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, UPSTREAM_LAYOUTS, VALUES
-from kernelgate.formats.spec import Axis, Spec
+from kernelgate.protocol.spec import Axis, Spec
 from kernelgate.report import Case, CaseCount
 
 Ending = Literal["passed", "failed", "skipped"]

@@ -30,6 +30,10 @@ class Skipped(Exception):
     """Only this case ends: the reference cannot judge it."""
 
 
+class OverLimit(Skipped):
+    """The worker lacks the memory for this case, which is not the reference's fault."""
+
+
 @contextlib.contextmanager
 def concluding(report: Report) -> Iterator[None]:
     """Gives the report the verdict that the way in which the block ends stands for."""

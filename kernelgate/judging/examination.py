@@ -13,7 +13,7 @@ from kernelgate.judging.explain import Explainer
 from kernelgate.judging.screening import needed_cases
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
-from kernelgate.numeric.compare import differing_bits
+from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.replies import Plan
@@ -45,19 +45,22 @@ class Examination:
 
     def check(self) -> None:
         plan, tally = self.plan, self.tally
-        ordinary = [*plan.cases, *self._reference.fresh_cases(self._rng.getrandbits(48))]
-        self._total = len(ordinary) + len(plan.large) + len(plan.benchmarks)
-        for case in ordinary:
-            self._check(case, self._large_budget() if self._spec.listed else ORDINARY_BUDGET)  # it has no small points
+        fresh = self._reference.ask(requests.PlanFreshCases(seed=self._rng.getrandbits(48)))
+        later = [case for case in (*plan.large, *plan.benchmarks) if case not in plan.cases]
+        self._total = len(plan.cases) + len(fresh) + len(later)
+        for case in (*plan.cases, *fresh):
+            budget = self._large_budget() if self._spec.listed else ORDINARY_BUDGET  # it has no small points
+            # A large case is not repeated, so a fresh one runs as production would run it.
+            self._check(case, budget, poison=not (case in fresh and case.point in plan.in_slabs))
         largest = list({repr(case): case for case in tally.variants.values()}.values())
         further = followups.around_blocks(self._spec, tally.passed, tally.block_sizes, self._rng)
         further += followups.for_every_config(largest, tally.configs)
-        further += followups.on_a_used_module(self._spec, tally.passed)
+        further += followups.on_a_used_module(self._spec, tally.passed, plan.in_slabs)
         self._total += len(further)
         for case in further:
             self._check(case, self._large_budget() if self._spec.listed else 2 * ORDINARY_BUDGET)
         self._repeat()
-        for case in (*plan.large, *plan.benchmarks):
+        for case in later:
             if tally.interpreted and case.point in plan.beyond_interpreting:
                 tally.too_large.setdefault(repr(case.point), case)
                 continue
@@ -85,10 +88,12 @@ class Examination:
         is_late = self.tally.interpreted and submission.spent_s > submission.limit_s / 2
         return ORDINARY_BUDGET if is_late else LARGE_BUDGET
 
-    def _check(self, case: Case, budget: int) -> None:
+    def _check(self, case: Case, budget: int, *, poison: bool = True) -> None:
         self.progress(Progress(stage="checking", done=self._done, total=self._total))
         self._done += 1
-        while (problem := (trial := self._attempt(case, budget)).unrun) is not None:
+        if case.point in self.plan.in_slabs and repr(case.point) in self.tally.too_large:
+            return
+        while (problem := (trial := self._attempt(case, budget, poison=poison)).unrun) is not None:
             if problem.kind == "too_large":
                 self.tally.too_large.setdefault(repr(case.point), case)
                 smaller = sizes.halve(self._spec, case.point, case.turn // 2)
@@ -127,7 +132,7 @@ class Examination:
             return
         case = min(stopped, key=lambda case: sizes.volume(spec, case.point))
         larger = [other for other in tally.passed if sizes.contains(spec, other.point, case.point)]
-        elements = sum(array.size for array in self._reference.call(case, self.trials.variant).arrays().values())
+        elements = sum(values.size for values in self._reference.call(case, self.trials.variant).tensors().values())
         if not larger and elements * MOST_WORK_PER_ELEMENT > LARGE_BUDGET:
             return
         # With the autotune config under which the larger case finished.
@@ -139,21 +144,15 @@ class Examination:
 
     def _repeat(self) -> None:
         """The same inputs several times, and outside deterministic mode, as production runs them."""
-        if self.tally.largest is None:
+        if self.tally.largest is None or self.tally.largest.point in self.plan.in_slabs:
             return
         case = self.tally.largest.but(values=PLAIN, values_of=None, turn=1)
         outcomes = [self._attempt(case, 2 * ORDINARY_BUDGET, poison=False).outcome for _ in range(REPEATS)]
         first, *others = [outcome.tensors if outcome else {} for outcome in outcomes]
-        for label, array in first.items():
-            same_form = [
-                o[label]
-                for o in others
-                if label in o and (o[label].shape, o[label].dtype) == (array.shape, array.dtype)
-            ]
-            if any(differing_bits(other, array).any() for other in same_form):
-                self.report.notes.append(
-                    f"{label} differs from run to run, within its allowance, at {describe_point(case.point)}"
-                )
+        differing = [self._reference.comparer.distance(other, first).other_bits for other in others if other]
+        for label in (label for label in first if any(label in labels for labels in differing)):
+            where = describe_point(case.point)
+            self.report.notes.append(f"{label} differs from run to run, within its allowance, at {where}")
 
     def _calls(self, cases: list[Case]) -> Iterator[tuple[Case, Call]]:
         for case in cases:

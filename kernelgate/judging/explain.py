@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.cases.shrink import at, shrink
 from kernelgate.errors import SandboxError
-from kernelgate.formats.spec import Axis
 from kernelgate.judging.endings import NotJudged, Undecided
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
-from kernelgate.numeric.error_map import error_map
-from kernelgate.numeric.patterns import describe_shape, describe_size
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.spec import Axis
 from kernelgate.report import Case, ErrorMap, Finding, Point, Precision
 from kernelgate.text import describe_layout, describe_point, describe_values
 
@@ -26,7 +24,9 @@ _LOOSER: dict[Precision, list[Precision]] = {"full": ["tf32", "input"], "tf32": 
 
 
 def _mapped(trial: Trial) -> ErrorMap | None:
-    return error_map(trial.comparison, trial.case) if trial.comparison else None
+    if trial.wrong is None or trial.wrong.picture is None:
+        return None
+    return ErrorMap(tensor=trial.wrong.mismatch.tensor, case=trial.case, **trial.wrong.picture.model_dump())
 
 
 def _is_power_of_two(size: int) -> bool:
@@ -39,6 +39,7 @@ class Explainer:
     def __init__(self, trials: Trials, first: Trial, suite: list[Case]) -> None:
         assert first.finding is not None
         self._trials, self._first, self._suite = trials, first, suite
+        first.outcome = None  # it may be large
         self._kind = first.finding.kind
         self._least_ratio = 0.0
         self._spec = trials.reference.spec
@@ -54,7 +55,9 @@ class Explainer:
             self._trials.submission.close()
             if self._passes(first.case):
                 pattern = "right in a new process: it depends on earlier calls, or differs from run to run"
-                return first.finding.model_copy(update={"patterns": [pattern], "error_map": _mapped(first)})
+                return first.finding.model_copy(
+                    update={"patterns": [*first.finding.patterns, pattern], "error_map": _mapped(first)}
+                )
         if 1 < first.ratio < CLEAR_RATIO:
             self._first = first = self._clearest()
         self._least_ratio = min(first.ratio / 2, CLEAR_RATIO)
@@ -62,6 +65,7 @@ class Explainer:
         smallest = first if case == first.case else self._attempt(case)
         assert smallest is not None and smallest.finding is not None
         patterns = [
+            *smallest.finding.patterns,
             *self._of_elements(smallest),
             *self._of_inputs(case),
             *self._of_sizes(case),
@@ -72,13 +76,13 @@ class Explainer:
 
     def _roomiest(self, smallest: Trial) -> Trial:
         """The same fault in enough elements to show its shape."""
-        if smallest.comparison is None:
+        if smallest.wrong is None or smallest.wrong.how != "value":
             return smallest
-        label = smallest.comparison.label
+        label = smallest.wrong.mismatch.tensor
 
         def elements(trial: Trial | None) -> int:
-            comparison = trial and trial.comparison
-            return comparison.ratios.size if comparison and comparison.label == label else 0
+            wrong = trial and trial.wrong
+            return wrong.mismatch.elements if wrong and wrong.picture and wrong.mismatch.tensor == label else 0
 
         tried = [trial for (_, precision), trial in self._tried.items() if trial and precision is None]
         best = max([smallest, self._first, *tried], key=elements)
@@ -138,11 +142,11 @@ class Explainer:
         return all(self._passes(case.but(point=case.point | (moved or {}), **change)) for case in cases)
 
     def _of_elements(self, smallest: Trial) -> list[str]:
-        if smallest.comparison is None or self._trials.rule.equivalence == "bitwise":
+        if smallest.wrong is None or smallest.wrong.how != "value" or self._trials.rule.equivalence == "bitwise":
             return []
         return [
-            *(describe_shape(smallest.comparison) or self._of_more_elements(smallest)),
-            *describe_size(smallest.comparison),
+            *(smallest.wrong.shape_patterns or self._of_more_elements(smallest)),
+            *smallest.wrong.size_patterns,
         ]
 
     def _of_more_elements(self, smallest: Trial) -> list[str]:
@@ -150,7 +154,7 @@ class Explainer:
         middling = [self._spec.sizes(case.point) for case in self._suite[len(self._suite) // 2 :][:1]]
         for sizes in (self._spec.sizes(self._first.case.point), *middling):
             trial = self._attempt(smallest.case.but(point=smallest.case.point | sizes))
-            if trial is not None and trial.comparison is not None and (shape := describe_shape(trial.comparison)):
+            if trial is not None and trial.wrong is not None and (shape := trial.wrong.shape_patterns):
                 return [f"{pattern} (at {describe_point(trial.case.point)})" for pattern in shape]
         return []
 

@@ -1,6 +1,7 @@
 """Testing each fusion's body against its declared reference, by the numeric rule."""
 
 import contextlib
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -9,18 +10,19 @@ from typing import Any
 
 from kernelgate.cases import regimes
 from kernelgate.formats.source import Source
-from kernelgate.formats.spec import Spec
 from kernelgate.judging.cache import Cache
 from kernelgate.judging.endings import Undecided
-from kernelgate.judging.reference import ReferenceHandle
+from kernelgate.judging.reference import ReferenceHandle, Workshop
 from kernelgate.judging.runner import Runner
 from kernelgate.judging.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
+from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Site
 from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.message import Request
+from kernelgate.protocol.spec import Loading, Spec
 from kernelgate.report import Case, Fusion, Progress, Rule
-from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
-from kernelgate.settings import MIB, JudgeSettings
+from kernelgate.settings import MIB
 from kernelgate.text import describe_values
 
 MOST_SITES = 16  # for each fusion, beyond one for each calling line and set of dtypes
@@ -38,22 +40,22 @@ class FusionFault(Undecided):
 
 
 class _Bodies(Runner):
-    _host, _loader = "fusion bodies", "load_bodies"
+    guest = "fusion bodies"
 
 
 class _References(ReferenceHandle):
-    def __init__(self, source: Source, server: ForkServer, settings: JudgeSettings, **load: Any) -> None:
-        super().__init__(source, server, Cache(64 * MIB), settings)
+    def __init__(self, source: Source, workshop: Workshop, load: requests.LoadSites) -> None:
+        super().__init__(source, dataclasses.replace(workshop, cache=Cache(64 * MIB)))
         self._load = load
 
     def _start(self) -> tuple[Sandbox, Spec]:
         self.close()
         self._sandbox = self._server.spawn("fusion references", self.source)
-        return self._sandbox, self._ask("load_sites", Spec, **self._load)
+        return self._sandbox, self.ask(self._load)
 
-    def _ending(self, method: str, problem: Problem, case: Case | None) -> Exception:
+    def _ending(self, request: Request[Any], problem: Problem, case: Case | None) -> Exception:
         if problem.kind in ("skipped", "internal"):
-            return super()._ending(method, problem, case)
+            return super()._ending(request, problem, case)
         return Undecided(f"a fusion's reference cannot be run: {'its process ' * problem.ended_process}{problem}")
 
 
@@ -81,11 +83,10 @@ def _describe_site(site: Site) -> str:
 
 @dataclass
 class FusionCheck:
-    server: ForkServer
+    workshop: Workshop
     source: Source
-    settings: JudgeSettings
-    loading: dict[str, Any]  # how to import the submission
-    named: dict[str, Any]
+    loading: Loading
+    named: requests.Named
     rule: Rule
     limit_s: float
     progress: Callable[[Progress], None]
@@ -97,9 +98,12 @@ class FusionCheck:
         if not sites:
             return
         rule = self.rule.model_copy(update={"equivalence": "numeric"})
-        load = {"named": self.named, "sites": sites, "rule": rule}
-        references = _References(self.source, self.server, self.settings, **self.loading, **load)
-        bodies = _Bodies(self.server, self.source, self.limit_s, **self.loading)
+        server = self.workshop.server
+        load = requests.LoadSites(
+            loading=self.loading, named=self.named, sites=sites, rule=rule, memory_bytes=server.memory_mb * MIB
+        )
+        references = _References(self.source, self.workshop, load)
+        bodies = _Bodies(server, self.source, self.limit_s, requests.LoadBodies(loading=self.loading))
         with contextlib.closing(references), contextlib.closing(bodies):
             try:
                 bodies.start()

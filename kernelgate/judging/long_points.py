@@ -7,9 +7,9 @@ import contextlib
 import dataclasses
 from typing import TYPE_CHECKING
 
-from kernelgate.formats.spec import LongPoint
 from kernelgate.judging import peers
 from kernelgate.judging.endings import Failed, NotJudged, Undecided
+from kernelgate.protocol.spec import LongPoint
 from kernelgate.report import Coverage, Report
 from kernelgate.text import counted, describe_point
 

@@ -10,7 +10,7 @@ from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import LARGE_BUDGET, Trials
 from kernelgate.protocol.calls import Variant
 from kernelgate.protocol.faults import ProblemError
-from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.requests import AskOwnRule
 from kernelgate.report import Case, Peer, Report
 from kernelgate.text import counted, describe_point
 
@@ -81,8 +81,7 @@ def _ask_own_rule(trials: Trials, peer: Peer, seed: int, failing: Case | None) -
                     return
                 submission.start()
             outcome = submission.run(trials.reference.call(case, variant), 0, LARGE_BUDGET, poison=False)
-            outputs = {label: array for label, array in outcome.tensors.items() if is_output(label)}
-            complaint = trials.reference.own_complaint(case, variant, outputs)
+            complaint = trials.reference.ask(AskOwnRule(case=case, variant=variant, outputs=outcome.outputs))
         except ProblemError as error:
             if error.problem.kind not in ("raised", "crashed", "bad_output"):
                 return

@@ -3,25 +3,29 @@
 import math
 import time
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from kernelgate.formats.source import Source
+from kernelgate.judging.endings import Skipped
 from kernelgate.judging.reference import blame_reference
+from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import Activity, ProblemError
-from kernelgate.protocol.message import Bytes
-from kernelgate.protocol.replies import Entry, Laps, Outcome
+from kernelgate.protocol.message import Reply, Request
+from kernelgate.protocol.replies import Entry, Outcome
+from kernelgate.report import Clock
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
 
 STALLED_S, LONGEST_COMPILATION_S = 5.0, 60.0
-Reply = TypeVar("Reply")
+_GO = requests.Go()  # made once, since making it would be timed
 
 
 @dataclass(frozen=True)
 class Batch:
     """Seconds for each call of one timed batch."""
 
+    clock: Clock  # the process's own
     judged_s: float  # by the judge's clock
     whole_s: float  # also by the judge's, from sending the inputs to holding a result
     forward_s: float  # by the process's own
@@ -35,9 +39,9 @@ class Batch:
 class Runner:
     """Its methods raise `ProblemError` for what goes wrong in the process."""
 
-    _host, _loader = "runner", "load"
+    guest = "runner"
 
-    def __init__(self, server: ForkServer, source: Source, limit_s: float, **load: Any) -> None:
+    def __init__(self, server: ForkServer, source: Source, limit_s: float, load: Request[Any]) -> None:
         self._server, self._source, self._load = server, source, load
         self.budget_s = self.limit_s = limit_s  # shrinking lowers the limit
         self.spent_s = 0.0
@@ -53,18 +57,18 @@ class Runner:
         """Also after a crash, or to forget earlier calls."""
         self._spawn()
         before = self.spent_s
-        entry = self._call(self._loader, Entry, **self._load)
+        entry: Entry = self.ask(self._load)
         self.load_s = self.spent_s - before
         return entry
 
     def with_source(self, source: Source) -> "Runner":
         """Another process, not yet started, with the time that this one has left."""
-        return Runner(self._server, source, self.budget_s - self.spent_s, **self._load)
+        return Runner(self._server, source, self.budget_s - self.spent_s, self._load)
 
     def _spawn(self) -> None:
         self.close()
         self._first_log = self.log
-        self._sandbox = self._server.spawn(self._host, self._source)
+        self._sandbox = self._server.spawn(self.guest, self._source)
         self.isolation = self._sandbox.isolation
 
     @property
@@ -98,30 +102,28 @@ class Runner:
 
     def run(self, call: Call, turn: int, budget: int, *, poison: bool = True) -> Outcome:
         before = self.spent_s
-        outcome = self._call("run", Outcome, call=call, turn=turn, budget=budget, poison=poison)
+        outcome = self.ask(requests.Run(call=call, turn=turn, budget=budget, poison=poison))
         self.longest_call_s = max(self.longest_call_s, self.spent_s - before)
         return outcome
 
     def forget_compiled(self) -> None:
         if self.has_compiled:
-            self._call("forget_compiled", type(None))
+            self.ask(requests.ForgetCompiled())
 
-    def time_batch(self, calls: list[Call], checked: int, *, recycle: bool, is_first: bool) -> tuple[Batch, Outcome]:
+    def time_batch(self, stage: requests.Stage, checked: int) -> tuple[Batch, Outcome]:
         """The batch's times, and one of its results. The process is stopped between batches."""
-        if is_first:
-            self.forget_compiled()
         sent = time.perf_counter()
-        self._call("stage", type(None), calls=calls, recycle=recycle)
+        self.ask(stage)
         started = time.perf_counter()
-        laps = self._call("go", Laps)
+        self.ask(_GO)
         stopped = time.perf_counter()
-        outcome = self._call("collect", Outcome, index=checked)
+        outcome, laps = self.ask(requests.Collect(index=checked))
         times = stopped - started, time.perf_counter() - sent, laps.forward_s, laps.backward_s
         self.pause()
-        return Batch(*(seconds / len(calls) for seconds in times)), outcome
+        return Batch(laps.clock, *(seconds / len(stage.calls) for seconds in times)), outcome
 
-    def peak_bytes(self, call: Call) -> int | None:
-        peak = self._call("peak_bytes", cast(type[int | None], Bytes | None), call=call)
+    def peak_bytes(self, request: requests.MeasureMemory) -> int | None:
+        peak = self.ask(request)
         self.pause()
         return peak
 
@@ -135,31 +137,25 @@ class Runner:
         if self._sandbox is not None:
             self._sandbox.close()
 
-    def _call(self, method: str, reply: type[Reply], **arguments: Any) -> Reply:
+    def ask(self, request: Request[Reply]) -> Reply:
         assert self._sandbox is not None
         if self._is_paused:
             self._sandbox.resume()
             self._is_paused = False
         self._call_started = time.monotonic()
         try:
-            return self._sandbox.call(method, reply, self.limit_s - self.spent_s, **arguments)
+            return self._sandbox.ask(request, self.limit_s - self.spent_s)
         finally:
             self.spent_s += time.monotonic() - self._call_started
-
-
-class CompiledBaseline(Runner):
-    """`torch.compile` of the reference."""
-
-    _loader = "load_compiled_baseline"
 
 
 class Baseline(Runner):
     """The reference, run just as a submission is. What goes wrong here is never the submission's fault."""
 
-    _loader = "load_baseline"
-
-    def _call(self, method: str, reply: type[Reply], **arguments: Any) -> Reply:
+    def ask(self, request: Request[Reply]) -> Reply:
         try:
-            return super()._call(method, reply, **arguments)
+            return super().ask(request)
         except ProblemError as error:
+            if error.problem.kind in ("timeout", "over_limit"):
+                raise Skipped(f"the reference {error.problem.message}") from None
             raise blame_reference(error.problem, ", while it was timed") from None

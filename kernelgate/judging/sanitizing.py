@@ -10,8 +10,11 @@ from kernelgate.judging.endings import Failed
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.replies import Sanitized
+from kernelgate.protocol.requests import Sanitize
+from kernelgate.protocol.spec import Loading
 from kernelgate.report import Case, Finding, Report
-from kernelgate.sandbox.forkserver import ForkServer, search_path
+from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.sandbox.toolchain import search_path
 from kernelgate.settings import JudgeSettings
 
 MOST_SECONDS = 240.0
@@ -26,13 +29,13 @@ def find_sanitizer(settings: JudgeSettings, on_gpu: bool) -> str | None:
 
 
 def sanitize(
-    program: str, server: ForkServer, source: Source, calls: list[tuple[Case, Call]], report: Report, **loading: object
+    program: str, server: ForkServer, source: Source, calls: list[tuple[Case, Call]], report: Report, loading: Loading
 ) -> None:
     """Raises `Failed` for a fault in the submission's own kernels. Any other trouble is only a gap in the report."""
     try:
         with contextlib.closing(server.spawn("sanitizer", source, tool=program)) as sandbox:
             given = [call for _, call in calls]
-            found = sandbox.call("sanitize", Sanitized, MOST_SECONDS, program=program, calls=given, **loading)
+            found = sandbox.ask(Sanitize(program=program, loading=loading, calls=given), MOST_SECONDS)
     except (ProblemError, SandboxError) as error:
         found = Sanitized(gap=str(error))
     if found.gap is not None:

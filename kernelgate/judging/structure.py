@@ -5,7 +5,7 @@ import random
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from kernelgate.cases.regimes import OTHER_NUMBERS, PLAIN, REPEATED
 from kernelgate.formats.source import Source
@@ -20,7 +20,9 @@ from kernelgate.judging.reference import ReferenceHandle
 from kernelgate.judging.tally import Tally
 from kernelgate.judging.trials import Trials
 from kernelgate.named import Resolver
+from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Site, Variant
+from kernelgate.protocol.spec import Loading
 from kernelgate.report import Case, Finding, Progress, Report, Structure
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.settings import JudgeSettings
@@ -40,6 +42,7 @@ _UNMADE = {REPEATED: "integer inputs repeat a value", OTHER_NUMBERS: "Python flo
 DIAGNOSIS_S = 30.0
 MOST_LITERALS = 50
 _COMPARED_NUMBER = re.compile(rb"(?:[<>%]|[<>=!]=|^[A-Z_]+ =)\s*(\d{1,9})\b(?!\.)|\b(\d{1,9})\s*(?:[<>]|[=!]=)", re.M)
+_LOAD_REFERENCE = requests.LoadForCapture(loading=None)
 
 
 def _literals(*sources: Source) -> list[int]:
@@ -49,13 +52,17 @@ def _literals(*sources: Source) -> list[int]:
     return list(dict.fromkeys(number for number in numbers if number > 1))[:MOST_LITERALS]
 
 
+def _proof_cases(reference: ReferenceHandle, suite: int, literals: list[int]) -> list[Case]:
+    return reference.cached(requests.PlanProofCases(seed=suite, literals=literals))
+
+
 @dataclass
 class StructureCheck:
     trials: Trials
     source: Source
     server: ForkServer
     settings: JudgeSettings
-    loading: dict[str, Any]  # how to import the submission
+    loading: Loading
     resolve: Resolver
     report: Report
     progress: Callable[[Progress], None]
@@ -63,7 +70,7 @@ class StructureCheck:
     def __post_init__(self) -> None:
         self._reference, self._structure = self.trials.reference, Structure()
         self._rng = random.Random(f"structure {self.report.seed}")
-        self._named: dict[str, Any] = {}
+        self._named: requests.Named = {}
         self._passed: list[Case] = []
 
     def examine(self, examination: Examination, suite: int) -> None:
@@ -83,7 +90,7 @@ class StructureCheck:
 
     def _decide(self, tally: Tally, suite: int, limit_s: float) -> None:
         structure, self._passed = self._structure, tally.passed
-        cases = self._reference.proof_cases(suite, _literals(self.source, self._reference.source))
+        cases = _proof_cases(self._reference, suite, _literals(self.source, self._reference.source))
         try:
             with self._capturing(limit_s) as graphs:
                 graphs.compare_all(cases, self.progress)
@@ -122,7 +129,7 @@ class StructureCheck:
         try:
             # At the smallest failing case, sizes of 1 make unrelated steps equal, so a general one goes first.
             with self._capturing(DIAGNOSIS_S) as graphs:
-                graphs.compare_all([self._reference.proof_cases(suite, [])[0], failing], self.progress)
+                graphs.compare_all([_proof_cases(self._reference, suite, [])[0], failing], self.progress)
             self._test_fusions(graphs.sites, DIAGNOSIS_S)
             if finding.shrunk and failing in self._structure.cases:  # what does not repeat is not shrunk
                 finding.patterns.append("the graphs are equal over the reals there: look at rounding and range")
@@ -133,9 +140,10 @@ class StructureCheck:
 
     @contextlib.contextmanager
     def _capturing(self, limit_s: float) -> Iterator[GraphCheck]:
-        threads, reference_s = self.settings.threads, self.settings.reference_timeout
-        theirs = ReferenceCapturer(self.server, self._reference.source, reference_s, threads=threads)
-        ours = Capturer(self.server, self.source, limit_s, **self.loading)
+        theirs = ReferenceCapturer(
+            self.server, self._reference.source, self.settings.reference_timeout, _LOAD_REFERENCE
+        )
+        ours = Capturer(self.server, self.source, limit_s, requests.LoadForCapture(loading=self.loading))
         with contextlib.closing(theirs), contextlib.closing(ours):
             self._structure.fusions, self._named = ours.bind(ours.open(), self.resolve)
             yield GraphCheck(self.trials, theirs, ours, self._structure, self._rng)
@@ -143,7 +151,7 @@ class StructureCheck:
     def _test_fusions(self, sites: list[Site], limit_s: float) -> None:
         assert self.report.rule is not None
         check = FusionCheck(
-            self.server, self.source, self.settings, self.loading, self._named, self.report.rule, limit_s, self.progress
+            self._reference.workshop, self.source, self.loading, self._named, self.report.rule, limit_s, self.progress
         )
         try:
             check.run(self._structure.fusions, sites, self._rng.getrandbits(48))
@@ -160,10 +168,10 @@ class StructureCheck:
 
 def capture_warnings(reference: ReferenceHandle, server: ForkServer, settings: JudgeSettings, suite: int) -> list[str]:
     """For the screening of a reference that asks for structural equivalence."""
-    capturer = ReferenceCapturer(server, reference.source, settings.reference_timeout, threads=settings.threads)
+    capturer = ReferenceCapturer(server, reference.source, settings.reference_timeout, _LOAD_REFERENCE)
     with contextlib.closing(capturer), contextlib.suppress(Skipped):
         try:
-            call = reference.call(reference.proof_cases(suite, [])[0], Variant())
+            call = reference.call(_proof_cases(reference, suite, [])[0], Variant())
             capturer.open()
             checked_cost(capturer.capture(call, step=False).graph)
         except (Undecided, TooLargeError, BadGraphError) as why:

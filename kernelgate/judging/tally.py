@@ -3,9 +3,9 @@
 from collections import Counter
 
 from kernelgate.cases import sizes
-from kernelgate.formats.spec import Spec
 from kernelgate.judging.trials import Trial
 from kernelgate.protocol.replies import Instruction
+from kernelgate.protocol.spec import Spec
 from kernelgate.report import Case, Coverage
 from kernelgate.text import counted, describe_case, describe_point
 
@@ -25,6 +25,7 @@ class Tally:
         self.too_large: dict[str, Case] = {}  # by point
         self.unshared: set[str] = set()
         self.lacks_parameters = False
+        self.coarse: dict[str, set[str]] = {}  # for each large point that passed, what only the coarse bound judged
         self.notes: set[str] = set()
         self.gaps: set[str] = set()
         self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
@@ -58,6 +59,8 @@ class Tally:
             self.variants[variant] = max(self.variants.get(variant, case), case, key=self._volume)
         if trial.passed:
             self.passed.append(case)
+            if trial.is_large:
+                self.coarse.setdefault(describe_point(case.point), set()).update(trial.coarse)
             self.informative += trial.informative
             self.worst_ratio = max(self.worst_ratio, trial.ratio)
             if self.largest is None or self._volume(case) > self._volume(self.largest):
@@ -65,6 +68,11 @@ class Tally:
 
     def add_gaps(self, gaps: list[str]) -> None:
         self.gaps.update(gaps[: max(0, MOST_NOTES - len(self.gaps))])
+
+    def large_points(self) -> list[str]:
+        """A note for each that the rule itself judged."""
+        ruled = [point for point, labels in self.coarse.items() if not labels]
+        return [f"at {point}, every element was held to the rule, in slabs" for point in ruled[:MOST_NOTES]]
 
     def _volume(self, case: Case) -> float:
         return sizes.volume(self._spec, case.point)
@@ -83,6 +91,12 @@ class Tally:
             gaps.append(
                 f"{counted(len(others), 'point')} too large for Triton's interpreter, the smallest being {least}"
             )
+        gaps += [
+            f"{', '.join(sorted(labels)[:8])} by the numeric rule at {point}: it cannot be cut into slabs, or replayed "
+            "whole on this worker, so every element was held to the coarse bound"
+            for point, labels in self.coarse.items()
+            if labels
+        ]
         if self.unshared:
             gaps.append(f"{', '.join(sorted(self.unshared))}: the module has nothing of the same name and shape")
         return Coverage(

@@ -2,23 +2,21 @@
 
 import numpy as np
 
-from kernelgate.numeric.compare import Comparison
-from kernelgate.report import Case, ErrorMap
+from kernelgate.numeric.mismatch import Comparison
+from kernelgate.protocol.expectations import Picture
 
 MOST_ROWS, MOST_COLUMNS = 32, 64
 LARGEST_RATIO = 1e6  # JSON has no infinity
 
 
-def error_map(comparison: Comparison, case: Case) -> ErrorMap:
+def picture(comparison: Comparison) -> Picture:
     shape = list(comparison.ratios.shape)
     ratios = comparison.ratios.reshape(-1, shape[-1] if shape else 1)
     rows, columns = _cell_size(ratios.shape[0], MOST_ROWS), _cell_size(ratios.shape[1], MOST_COLUMNS)
     for axis, size in enumerate((rows, columns)):
         ratios = np.maximum.reduceat(ratios, np.arange(0, ratios.shape[axis], size), axis)
     cells = [[_brief(ratio) for ratio in row] for row in ratios.tolist()]
-    return ErrorMap(
-        tensor=comparison.label, case=case, shape=shape, rows_per_cell=rows, columns_per_cell=columns, cells=cells
-    )
+    return Picture(shape=shape, rows_per_cell=rows, columns_per_cell=columns, cells=cells)
 
 
 def _cell_size(size: int, most_cells: int) -> int:

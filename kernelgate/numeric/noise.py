@@ -8,12 +8,14 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from kernelgate.report import Precision
+from kernelgate.report import Rule
 
 # Eight times the worst single rounding: room for another formula, and for approximate exp, log and division.
 FLOAT32_UNIT = 2.0**-21
 FLOAT64_UNIT = 2.0**-50
 TF32_UNIT = 2.0**-10  # TF32 truncates
+# A longer sum is allowed no more than one of this many terms: 0.2%. Or a kernel could leave out whole blocks of it.
+MOST_TERMS = 2**18
 _POOL_SIZE = 2**18
 
 
@@ -48,14 +50,14 @@ def finite(amplitude: Tensor) -> Tensor:
 class Noise:
     """One noisy run's source of errors. `gain` amplifies them all."""
 
-    def __init__(self, input_dtypes: Sequence[torch.dtype], precision: Precision, seed: int, gain: float = 1) -> None:
-        self._rng = random.Random(seed)
+    def __init__(self, input_dtypes: Sequence[torch.dtype], rule: Rule, seed: int, gain: float = 1) -> None:
+        self._rng, precision = random.Random(seed), rule.precision
         self.gain = gain
         self._has_double = any(map(is_double, input_dtypes))
         narrow = sorted(filter(is_narrow, input_dtypes), key=narrow_unit, reverse=True)
         self.half = next((dtype for dtype in narrow if dtype.itemsize == 2), None)
         self.inside = narrow[0] if narrow and precision == "input" else None  # the dtype that any step may use
-        self.tf32 = precision != "full"
+        self.tf32, self.tf32_convolutions = precision != "full", rule.tf32_convolutions
         if precision == "input" and not all(map(is_double, input_dtypes)):
             self._has_double = False
 
@@ -92,5 +94,7 @@ class Noise:
         """A sum in any order. `mass` is the same sum of absolute values."""
         if self.inside:
             unit += narrow_unit(self.inside) / 4  # what adding one term at a time reaches
-        result = self.shifted(result, torch.add(mass.abs(), result.abs(), alpha=math.sqrt(terms)).mul_(unit))
+        result = self.shifted(
+            result, torch.add(mass.abs(), result.abs(), alpha=math.sqrt(min(terms, MOST_TERMS))).mul_(unit)
+        )
         return self.shaken(result, self.inside) if self.inside else result

@@ -7,20 +7,18 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kernelgate.aten.operations import Kind
-from kernelgate.aten.tape import Tape
-from kernelgate.devices.tensors import is_inexact, to_array
-from kernelgate.errors import is_out_of_memory
-from kernelgate.numeric.noise import FLOAT32_UNIT, Noise, finite, is_double
-from kernelgate.numeric.replay import Nudge, Replay, widen
-from kernelgate.protocol.expectations import Expectation, Expected, Ties
+from kernelgate import devices
+from kernelgate.devices.tensors import is_inexact
+from kernelgate.numeric.noise import FLOAT32_UNIT, finite, is_double
+from kernelgate.numeric.replay import widen
+from kernelgate.numeric.simulation import Results, Simulation, Weighted, as_number
+from kernelgate.protocol.expectations import RUNS, Expectation, Expected, Ties
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.labels import gradient_label, is_gradient
 from kernelgate.report import Rule
 
 # The allowance is twice the root of the summed squared deviations: for 16 runs, 8 times their root mean square.
-# The first 4 runs alone give a smaller allowance, so what passes it would pass the full one. Most cases end there.
-RUNS, QUICK_RUNS, SPREAD_FACTOR = 16, 4, 2.0
+SPREAD_FACTOR = 2.0
 ULPS = 2.0
 FLOAT8_ULPS = 0.625  # two of these would be a quarter of the value
 OWN_ERROR_FACTOR = 4.0
@@ -30,113 +28,98 @@ DROWNED_SHARE = 2.0  # an allowance this many times the values says that the cas
 DROWNED_FACTOR = 4.0
 UNSTABLE_SHARE = 0.1
 
-Results = dict[str, Tensor]
+
+class Oracle:
+    """`native` is what the reference itself gave. Asking for more runs builds on those already made."""
+
+    def __init__(self, simulation: Simulation | Weighted, native: Results, rule: Rule) -> None:
+        self._simulation, self._native, self._rule = simulation, native, rule
+        _require_comparable(native, simulation.truth)
+        self._spreads = {label: torch.zeros_like(t, dtype=torch.float64) for label, t in simulation.truth.items()}
+        self.runs = 0
+
+    def expect(self, runs: int) -> Expectation:
+        simulation = self._simulation
+        for run in range(self.runs, runs):
+            for label, deviation in _deviations(simulation, run).items():
+                self._spreads[label].hypot_(deviation)
+            self.runs = run + 1
+        found = {label: self._allowance(label) for label in simulation.truth}
+        allowances, ties = {label: allowance for label, (allowance, _) in found.items()}, {}
+        if runs == RUNS and simulation.tape.discontinuous:
+            _allow_jumps(simulation, allowances)
+            ties = _allow_kinks(simulation, allowances)
+        parts = {"native": self._native, "truth": simulation.truth, "allowance": allowances}
+        shared = devices.current().share({f"{part} {label}": parts[part][label] for part in parts for label in found})
+        tensors = {
+            label: Expected(
+                **{part: shared[f"{part} {label}"] for part in parts},
+                ties=ties.get(label),
+                looseness=_looseness(self._native[label].dtype, simulation.truth[label], allowances[label]),
+            )
+            for label in found
+        }
+        informative = not found or any(is_telling for _, is_telling in found.values())
+        return Expectation(tensors=tensors, constants={}, informative=informative)
+
+    def _allowance(self, label: str) -> tuple[Tensor, bool]:
+        """And whether the tensor is larger than its rounding errors."""
+        truth, native, rule = self._simulation.truth[label], self._native[label], self._rule
+        spread, dtype, thorough = SPREAD_FACTOR * self._spreads[label], native.dtype, self.runs == RUNS
+        if not is_inexact(dtype):
+            return spread, True
+        working = torch.float64 if any(map(is_double, self._simulation.tape.input_dtypes)) else torch.float32
+        to_full, size = math.sqrt(RUNS / self.runs), finite(truth.abs())
+        drowned = to_full * float(spread.norm()) > DROWNED_SHARE * float(size.norm())
+        is_telling = not drowned or bool(spread.isfinite().all() and not size.any())  # zero is a result too
+        if drowned and thorough:
+            spread = torch.full_like(spread, DROWNED_FACTOR * _largest(spread))
+        last_place, error = ulp(size, dtype, working), _distance(native, truth)
+        last_rounding = (FLOAT8_ULPS if dtype.itemsize == 1 else ULPS) * last_place + floor(dtype, working)
+        unexplained = (error - last_rounding).sub_(spread, alpha=to_full).clamp_min_(0).nan_to_num_(0.0)
+        if _largest(unexplained) > UNSTABLE_SHARE * _largest(size):
+            raise ProblemError("skipped", "the reference is ill conditioned")
+        # With its own error allowed, a reference always passes against itself.
+        own_error = error.sub_(last_place, alpha=0.5).clamp_min_(0)
+        if thorough and truth.dim() and truth.numel():
+            # What the simulation missed in one element, it may have missed in the neighbours too.
+            own_error += unexplained.amax(-1, keepdim=True)
+        allowance = last_rounding.add_(spread).add_(own_error, alpha=OWN_ERROR_FACTOR)
+        return allowance.add_(size, alpha=rule.rtol).add_(rule.atol), is_telling
 
 
 def not_finite(tensor: Tensor) -> Tensor:
     return ~widen(tensor.detach()).isfinite()
 
 
-def _number(tensor: Tensor) -> Tensor:
-    return widen(tensor.detach()) if is_inexact(tensor.dtype) else tensor.double()
-
-
 def _distance(value: Tensor, truth: Tensor) -> Tensor:
     """Zero where the truth is not finite, since those elements must match exactly; NaN counts as infinite."""
-    return torch.where(truth.isfinite(), (_number(value) - truth).abs().nan_to_num(math.inf, math.inf), 0.0)
+    distance = (as_number(value) - truth).abs()
+    if math.isfinite(distance.sum()):
+        return distance
+    return torch.where(truth.isfinite(), distance.nan_to_num(math.inf, math.inf), 0.0)
+
+
+def _deviations(simulation: Simulation | Weighted, run: int, gain: float = 1.0) -> Results:
+    return {label: _distance(found, simulation.truth[label]) for label, found in simulation.results(run, gain).items()}
 
 
 def _largest(tensor: Tensor) -> float:
     return float(tensor.max()) if tensor.numel() else 0.0
 
 
-class _Simulation:
-    def __init__(self, record: Callable[[list[float]], Tape], rule: Rule, seed: int) -> None:
-        self._record, self._rule, self._seed = record, rule, seed
-        self.tape = record([])
-        self._reads_scalars = any(step.kind is Kind.SCALAR for step in self.tape.steps)
-        self.truth = {label: _number(tensor) for label, tensor in self._run(lambda: None).items()}
-
-    def _run(self, noise: Callable[[], Noise | None], nudge: Nudge | None = None) -> Results:
-        replay = Replay(self.tape, noise(), nudge)
-        results = replay.run()
-        if self._reads_scalars:  # Python has computed with the recorded ones, so record again with these
-            results = Replay(self._record(replay.scalars), noise(), nudge).run()
-        return results
-
-    def results(self, run: int, gain: float = 1.0, nudge: Nudge | None = None) -> Results:
-        noise = partial(Noise, self.tape.input_dtypes, self._rule.precision, self._seed * 64 + run, gain)
-        try:
-            results = self._run(noise if gain else lambda: None, nudge)
-        except (RuntimeError, IndexError, ValueError) as error:
-            if is_out_of_memory(error):
-                raise
-            results = {}
-        if any(label not in results or results[label].shape != truth.shape for label, truth in self.truth.items()):
-            raise ProblemError("skipped", "rounding changes the shapes of the reference's tensors")
-        return results
-
-    def deviations(self, run: int, gain: float = 1.0) -> Results:
-        return {label: _distance(result, self.truth[label]) for label, result in self.results(run, gain).items()}
-
-
-def expect(
-    record: Callable[[list[float]], Tape], native: Results, rule: Rule, seed: int, thorough: bool
-) -> Expectation:
-    simulation = _Simulation(record, rule, seed)
-    truths = simulation.truth
-    _require_comparable(native, truths)
-    spreads = {label: torch.zeros_like(truth, dtype=torch.float64) for label, truth in truths.items()}
-    for run in range(RUNS if thorough else QUICK_RUNS):
-        for label, deviation in simulation.deviations(run).items():
-            spreads[label] = spreads[label].hypot(deviation)
-
-    working = torch.float64 if any(map(is_double, simulation.tape.input_dtypes)) else torch.float32
-    to_full = 1.0 if thorough else math.sqrt(RUNS / QUICK_RUNS)
-    allowances, informative = {}, False
-    for label, truth in truths.items():
-        spread, dtype = SPREAD_FACTOR * spreads[label], native[label].dtype
-        if not is_inexact(dtype):
-            allowances[label], informative = spread, True
-            continue
-        size = finite(truth.abs())
-        drowned = to_full * float(spread.norm()) > DROWNED_SHARE * float(size.norm())
-        informative |= not drowned or bool(spread.isfinite().all() and not size.any())  # zero is a result too
-        if drowned and thorough:
-            spread = torch.full_like(spread, DROWNED_FACTOR * _largest(spread))
-        ulp, error = _ulp(size, dtype, working), _distance(native[label], truth)
-        last_rounding = (FLOAT8_ULPS if dtype.itemsize == 1 else ULPS) * ulp + _floor(dtype, working)
-        unexplained = (error - last_rounding - to_full * spread).clamp_min(0).nan_to_num(0.0)
-        if _largest(unexplained) > UNSTABLE_SHARE * _largest(size):
-            raise ProblemError("skipped", "the reference is ill conditioned")
-        # With its own error allowed, a reference always passes against itself.
-        own_error = (error - ulp / 2).clamp_min(0)
-        if thorough and truth.dim() and truth.numel():
-            # What the simulation missed in one element, it may have missed in the neighbours too.
-            own_error = own_error + unexplained.amax(-1, keepdim=True)
-        allowances[label] = last_rounding + spread + OWN_ERROR_FACTOR * own_error + rule.atol + rule.rtol * size
-    ties = {}
-    if thorough and simulation.tape.discontinuous:
-        _allow_jumps(simulation, allowances)
-        ties = _allow_kinks(simulation, allowances)
-    tensors = {
-        label: Expected(
-            native=to_array(native[label]),
-            truth=to_array(truth),
-            allowance=to_array(allowances[label]),
-            ties=ties.get(label),
-        )
-        for label, truth in truths.items()
-    }
-    return Expectation(tensors=tensors, constants={}, informative=informative or not truths)
+def _looseness(dtype: torch.dtype, truth: Tensor, allowance: Tensor) -> float | None:
+    if dtype.itemsize == 1 or not is_inexact(dtype) or not (size := float(finite(truth.abs()).sum())):
+        return None
+    return float(torch.where(truth.isfinite(), allowance, 0.0).sum()) / size
 
 
 def _require_comparable(native: Results, truths: Results) -> None:
     if native.keys() != truths.keys() or any(native[label].shape != truths[label].shape for label in native):
         raise ProblemError("skipped", "rounding changes the shapes of the reference's tensors")
     for label, truth in truths.items():
-        value = _number(native[label])
-        if value.isfinite().all() and truth.isfinite().all():
+        value = as_number(native[label])
+        if (value.sum() + truth.sum()).isfinite():
             continue
         agree = (value == truth) | (value.isnan() & truth.isnan()) | (value.isfinite() & truth.isfinite())
         # A NaN gradient is an accident of autograd, and a tensor of nothing but NaN is 0/0.
@@ -144,25 +127,30 @@ def _require_comparable(native: Results, truths: Results) -> None:
             raise ProblemError("skipped", "the reference is not finite")
 
 
-def _ulp(size: Tensor, dtype: torch.dtype, working: torch.dtype) -> Tensor:
+def ulp(size: Tensor, dtype: torch.dtype, working: torch.dtype) -> Tensor:
     """A float64 result of float32 inputs is only due in float32."""
     info = torch.finfo(dtype)
-    exponent = torch.frexp(size.clamp_min(info.smallest_normal)).exponent
-    return max(info.eps, torch.finfo(working).eps) * torch.exp2(exponent.double() - 1)
+    return power_below(size.clamp_min(info.smallest_normal)).mul_(max(info.eps, torch.finfo(working).eps))
 
 
-def _floor(dtype: torch.dtype, working: torch.dtype) -> float:
+def power_below(size: Tensor) -> Tensor:
+    """The largest power of two that is no larger, for normal numbers in float32 or float64."""
+    bits, exponent = (torch.int64, 0x7FF << 52) if size.dtype == torch.float64 else (torch.int32, 0xFF << 23)
+    return (size.view(bits) & exponent).view(size.dtype)
+
+
+def floor(dtype: torch.dtype, working: torch.dtype) -> float:
     return FLUSH_FACTOR * torch.finfo(working if is_double(dtype) else torch.float32).smallest_normal
 
 
-def _allow_jumps(simulation: _Simulation, allowances: Results) -> None:
+def _allow_jumps(simulation: Simulation | Weighted, allowances: Results) -> None:
     """A comparison of rounded values can go either way. Stronger noise finds all that are close enough to."""
     for run in range(PROBE_RUNS):
-        for label, deviation in simulation.deviations(RUNS + run, PROBE_GAIN).items():
+        for label, deviation in _deviations(simulation, RUNS + run, PROBE_GAIN).items():
             allowances[label] = allowances[label].maximum(PROBE_FACTOR * finite(deviation))
 
 
-def _allow_kinks(simulation: _Simulation, allowances: Results) -> dict[str, Ties]:
+def _allow_kinks(simulation: Simulation | Weighted, allowances: Results) -> dict[str, Ties]:
     """At a kink or a tie, many gradients are right. Find them by moving the inputs very slightly."""
     tape, truths = simulation.tape, simulation.truth
     labels = [label for label in allowances if is_gradient(label) and not truths[label].is_complex()]
@@ -192,7 +180,7 @@ def _conserving_ties(values: Tensor, tied: Tensor, moves: Tensor, allowance: Ten
     groups = torch.full_like(values, -1, dtype=torch.int64)
     groups[tied] = torch.where(conserving[members], members, -1)
     # Another winner's gradient has a rounding of its own, which the truth's zero there does not show.
-    return Ties(groups=to_array(groups), allowance=to_array(2 * room))
+    return Ties(**devices.current().share({"groups": groups, "allowance": 2 * room}))
 
 
 _DIRECTIONS: list[Callable[[Tensor], Tensor]] = [lambda ramp: ramp, torch.neg, lambda r: 3 - r, lambda r: r - 3]

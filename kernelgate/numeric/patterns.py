@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from kernelgate.numeric.compare import Comparison, is_exact, widened
+from kernelgate.numeric.mismatch import Comparison, is_exact, widened
 
 _TINY_ERROR = 1e-6
 
 
 def describe_shape(comparison: Comparison) -> list[str]:
     """A tail, or a constant factor."""
-    wrong, expected = comparison.ratios > 1, comparison.expected
+    wrong = comparison.ratios > 1
     if is_exact(comparison.actual) or comparison.actual.dtype.kind == "c":
         return _tail(wrong)
     with np.errstate(all="ignore"):
-        return _tail(wrong) + _factor(widened(comparison.actual), expected.truth, expected.allowance, wrong)
+        return _tail(wrong) + _factor(widened(comparison.actual), comparison.truth, comparison.allowance, wrong)
 
 
 def describe_size(comparison: Comparison) -> list[str]:
@@ -23,7 +23,7 @@ def describe_size(comparison: Comparison) -> list[str]:
     if np.isnan(actual).all():
         return ["the wrong elements are NaN: never written, read from beside a tensor, or overflowed"]
     with np.errstate(all="ignore"):
-        error = np.abs(actual - comparison.expected.truth[wrong]).max()
+        error = np.abs(actual - comparison.truth[wrong]).max()
     if 0 < error < _TINY_ERROR:
         return [f"no error in this case exceeds {error:.1e}; TOLERANCE can allow an absolute error"]
     return []

@@ -86,7 +86,7 @@ class Replay:
                 result = self._natively(step, operands)
 
         for value, tensor in zip(step.results, flat(args[0] if result is None else result), strict=True):
-            if value is None:
+            if value is None or tensor is None:  # such as a workspace that only one dtype's kernel needs
                 continue
             if not step.op._schema.is_mutable or torch.Tag.inplace_view in step.op.tags:
                 self._live[value] = widen(tensor) if step.op.is_view else _like(value, widen(tensor))
@@ -140,7 +140,8 @@ class Replay:
 
     def _uses_tf32(self, step: Step) -> bool:
         assert self._noise is not None
-        return self._noise.tf32 and not self._noise.half and not is_double(step.uses[0].value.dtype)
+        is_allowed = self._noise.tf32 or (self._noise.tf32_convolutions and "convolution" in name_of(step.op))
+        return is_allowed and not self._noise.half and not is_double(step.uses[0].value.dtype)
 
     def _compute(self, step: Step, args: Any, kwargs: dict[str, Any]) -> Any:
         op, name, noise = step.op, name_of(step.op), self._noise

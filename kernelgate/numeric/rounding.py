@@ -98,11 +98,11 @@ class Rounder(TorchDispatchMode):
         masses = _floats(with_operands(torch.abs, op, args, kwargs))
         result = op(*args, **kwargs)
         for tensor, mass in zip(_floats(result), masses, strict=True):
-            _overwrite(tensor, self._noise.total(tensor, mass, _terms(op, args, tensor), self._unit))
+            _overwrite(tensor, self._noise.total(tensor, mass, terms_of(op, args, tensor), self._unit))
         return result
 
 
-def _terms(op: Any, args: Any, result: Tensor) -> float:
+def terms_of(op: Any, args: Any, result: Tensor) -> float:
     """About how many terms each element of the result adds up."""
     name, operands = name_of(op), _floats(args)
     if name in ("mm", "bmm", "mv", "dot", "vdot", "addmm", "addmv", "baddbmm", "addbmm"):

@@ -2,32 +2,46 @@
 
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import ConfigDict
 
-from kernelgate.protocol.labels import upstream_label
+from kernelgate.protocol.handles import Values
+from kernelgate.protocol.labels import STATE, upstream_label
 from kernelgate.protocol.message import Message
 from kernelgate.report import Place, Text
 
 Mode = Literal["train", "eval", "without dropout"]  # of a module whose weights follow from the seed alone
 
 
+class Window(Message):
+    """A range of indices along one dimension."""
+
+    dim: int
+    start: int
+    stop: int
+
+
 class Operand(Message):
     """A tensor's values, and how to lay them out in memory."""
 
-    values: np.ndarray
+    values: Values
     strides: list[int]
     offset: int = 0
     requires_grad: bool = False
+    window: Window | None = None  # only this part of the values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape, window = self.values.shape, self.window
+        return (*shape[: window.dim], window.stop - window.start, *shape[window.dim + 1 :]) if window else shape
 
 
 class ModuleSetup(Message):
     arguments: Any  # a nesting of (args, kwargs)
-    tensors: dict[str, np.ndarray]  # among the constructor's arguments
+    tensors: dict[str, Values]  # among the constructor's arguments
     seed: int
-    state: dict[str, np.ndarray]
+    state: dict[str, Values]
     mode: Mode | None = None
-    initial: dict[str, np.ndarray] = {}  # with a mode: the state that was varied, as it was built
+    initial: dict[str, Values] = {}  # with a mode: the state that was varied, as it was built
 
 
 class Call(Message):
@@ -43,13 +57,17 @@ class Call(Message):
     varied: list[str] = []
     rearranged: bool = False  # some layout is not as make_inputs made it
     earlier: list["Call"] = []  # made first, on the same module
+    is_large: bool = False  # its results are judged in slabs
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return (
-            {name: operand.values for name, operand in self.operands.items()}
-            | {upstream_label(name): operand.values for name, operand in self.upstream.items()}
-            | {f"self.{name}": values for name, values in (self.module.state if self.module else {}).items()}
-        )
+    @property
+    def placed(self) -> dict[str, Operand]:
+        """The inputs and the upstream gradients."""
+        return self.operands | {upstream_label(name): operand for name, operand in self.upstream.items()}
+
+    def tensors(self) -> dict[str, Values]:
+        state = self.module.state if self.module else {}
+        given = {name: operand.values for name, operand in self.placed.items()}
+        return given | {STATE + name: values for name, values in state.items()}
 
 
 class Variant(Message):
@@ -59,6 +77,7 @@ class Variant(Message):
 
     step: bool = False  # the upstream gradient is 1
     vary_state: bool = True  # off when a module's parameters cannot all be copied by name
+    module_seed: int | None = None  # in place of each case's own, so that timed calls can share one module
 
 
 class Site(Message):

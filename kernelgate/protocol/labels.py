@@ -1,5 +1,7 @@
 """The names under which a call's results are compared and reported."""
 
+STATE = "self."  # before the name of a module's parameter or buffer
+
 
 def gradient_label(name: str) -> str:
     return f"gradient of {name}"

@@ -2,11 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-import numpy as np
-
+from kernelgate.protocol.handles import Values
 from kernelgate.protocol.labels import is_output
 from kernelgate.protocol.message import Message, Seconds
-from kernelgate.report import Case, CompiledKernel, Place, Point, Text
+from kernelgate.report import Case, Clock, CompiledKernel, Place, Point, Text
 
 
 class Entry(Message):
@@ -44,7 +43,7 @@ class Instruction(NamedTuple):
 
 
 class Outcome(Message):
-    tensors: dict[Text, np.ndarray]
+    tensors: dict[Text, Values]
     constants: dict[Text, Text]  # outputs that are not tensors or floats, as their repr
     damage: list[Damage] = []
     unshared: list[Text] = []  # the reference's parameters and buffers that the module lacks
@@ -53,6 +52,10 @@ class Outcome(Message):
     launches: Launches = Launches()
     new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
     call_s: Seconds = 0.0
+
+    @property
+    def outputs(self) -> dict[str, Values]:
+        return {label: values for label, values in self.tensors.items() if is_output(label)}
 
     def excuses(self, label: str) -> bool:
         """Whether the tensor belongs to module state that the submission does not have."""
@@ -65,12 +68,14 @@ class Laps(Message):
 
     forward_s: Seconds = 0.0
     backward_s: Seconds = 0.0
+    clock: Clock = "judge"
 
 
 class Workload(Message):
     operations: int
     bytes: int
     dtype: str  # the narrowest in which it computes
+    in_float32: list[Literal["convolutions", "matrix products"]] = []  # which TF32 would speed up
 
 
 class Plan(Message):
@@ -78,6 +83,7 @@ class Plan(Message):
     large: list[Case] = []  # too dear to prepare before a submission needs them
     benchmarks: list[Case] = []
     beyond_interpreting: list[Point] = []  # where even running the reference on a CPU could take minutes
+    in_slabs: list[Point] = []  # where cases are large
     not_checked: list[Text] = []
     unaffordable_benchmarks: list[Text] = []
     largest_tensor: int = 0  # in elements, over all of DOMAIN and BENCHMARKS

@@ -1,25 +1,28 @@
-"""Messages between the judge and a sandbox: JSON, followed by the raw bytes of its arrays. Never pickles."""
+"""Messages between the judge and a sandbox. Never pickles.
+
+A message is JSON, followed by the descriptors of the buffers that it names, and then the raw bytes of its arrays.
+"""
 
 import json
 import math
+import os
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 from pydantic import BaseModel
 
-MAX_JSON_BYTES = 32 * 2**20
-_LENGTH = struct.Struct("<I")
-_NUMPY_TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
-_OTHER_TYPES = "bfloat16 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
+from kernelgate.protocol.handles import DTYPES, Buffer, Handle, raw_bytes
 
-# By the name that torch and numpy share.
-DTYPES = {name: np.dtype(name) for name in _NUMPY_TYPES.split()} | {
-    name: np.dtype(getattr(ml_dtypes, name)) for name in _OTHER_TYPES.split()
-}
+MAX_JSON_BYTES = 32 * 2**20
+MAX_BUFFERS = 256  # in one message
+_HEADER = struct.Struct("<II")  # the bytes of JSON, and the number of buffers
+_BUFFER = struct.Struct("<Q?")
+_UNREADABLE = "it is not a kernelgate message"
+
+Result = TypeVar("Result")
 
 
 class ChannelClosedError(Exception):
@@ -28,10 +31,6 @@ class ChannelClosedError(Exception):
 
 class GarbledMessageError(Exception):
     pass
-
-
-def raw_bytes(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 class Channel:
@@ -44,54 +43,81 @@ class Channel:
 
     def send(self, message: dict[str, Any]) -> None:
         arrays: list[np.ndarray] = []
+        buffers: dict[Buffer, int] = {}
 
         def encode(value: object) -> object:
             if isinstance(value, np.ndarray):
                 arrays.append(value)
                 return {"$array": value.dtype.name, "shape": value.shape}
+            if isinstance(value, Buffer):
+                return {"$buffer": buffers.setdefault(value, len(buffers))}
+            if isinstance(value, Handle):
+                return {"$handle": value.dtype.name, "shape": value.shape, "in": value.buffer, "at": value.offset}
             if isinstance(value, BaseModel):
                 return value.__dict__
             raise TypeError(f"a {type(value).__name__} cannot cross the channel")
 
         text = json.dumps(message, default=encode).encode()
-        self._write(memoryview(_LENGTH.pack(len(text)) + text))
+        self._write(memoryview(_HEADER.pack(len(text), len(buffers)) + text))
+        for buffer in buffers:
+            self._send_buffer(buffer)
         for array in arrays:
             self._write(raw_bytes(array).data)
 
-    def receive(self) -> dict[str, Any]:
+    def receive(self, *, sealed: bool = False) -> dict[str, Any]:
+        """With `sealed`, buffers on the host that their sender could still change are refused."""
         arrays: list[np.ndarray] = []
         room = self._max_bytes
 
         def decode(item: dict[str, Any]) -> object:
             nonlocal room
-            if "$array" not in item:
+            if "$buffer" in item:
+                return buffers[item["$buffer"]]
+            if "$array" not in item and "$handle" not in item:
                 return item
-            dtype, shape = DTYPES[item["$array"]], [int(size) for size in item["shape"]]
-            room -= abs(math.prod(shape)) * dtype.itemsize
+            shape = tuple(int(size) for size in item["shape"])
+            if "$handle" in item:
+                return Handle(item["in"], int(item["at"]), DTYPES[item["$handle"]], shape)
+            room -= abs(math.prod(shape)) * DTYPES[item["$array"]].itemsize
             if room < 0:
                 raise GarbledMessageError(f"its tensors exceed {self._max_bytes // 2**20} MiB")
-            arrays.append(np.empty(shape, dtype))
+            arrays.append(np.empty(shape, DTYPES[item["$array"]]))
             return arrays[-1]
 
-        (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        if length > MAX_JSON_BYTES:
-            raise GarbledMessageError("it is not a kernelgate message")
+        length, count = _HEADER.unpack(self._read(_HEADER.size))
+        if length > MAX_JSON_BYTES or count > MAX_BUFFERS:
+            raise GarbledMessageError(_UNREADABLE)
+        text = self._read(length)
+        buffers = [self._receive_buffer() for _ in range(count)]
         try:
-            message = dict(json.loads(self._read(length), object_hook=decode))
-        except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-            raise GarbledMessageError("it is not a kernelgate message") from None
+            if sealed and not all(buffer.on_device or buffer.is_sealed for buffer in buffers):
+                raise GarbledMessageError("its tensors could still be changed")
+            message = dict(json.loads(text, object_hook=decode))
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, OSError):
+            raise GarbledMessageError(_UNREADABLE) from None
         for array in arrays:
             self._fill(raw_bytes(array).data)
         return message
 
+    def _send_buffer(self, buffer: Buffer) -> None:
+        self._patiently(lambda: socket.send_fds(self._link, [b"."], [buffer.fd]), writing=True)
+        self._write(memoryview(_BUFFER.pack(buffer.nbytes, buffer.on_device)))
+
+    def _receive_buffer(self) -> Buffer:
+        data, fds, _, _ = self._patiently(lambda: socket.recv_fds(self._link, 1, 1), writing=False)
+        buffers = [Buffer(fd, 0) for fd in fds]  # at once, so that each is closed whatever follows
+        if not data:
+            raise ChannelClosedError
+        if len(buffers) != 1:
+            raise GarbledMessageError(_UNREADABLE)
+        (buffer,) = buffers
+        os.set_inheritable(buffer.fd, False)
+        buffer.nbytes, buffer.on_device = _BUFFER.unpack(self._read(_BUFFER.size))
+        return buffer
+
     def _write(self, data: memoryview) -> None:
         while data.nbytes:
-            try:
-                data = data[self._link.send(data) :]
-            except BlockingIOError:
-                self._wait(True)
-            except ConnectionError:
-                raise ChannelClosedError from None
+            data = data[self._patiently(self._link.send, data, writing=True) :]
 
     def _read(self, size: int) -> bytearray:
         data = bytearray(size)
@@ -100,13 +126,15 @@ class Channel:
 
     def _fill(self, target: memoryview) -> None:
         while target.nbytes:
-            try:
-                count = self._link.recv_into(target)
-            except BlockingIOError:
-                self._wait(False)
-                continue
-            except ConnectionError:
-                count = 0
-            if count == 0:
+            if (count := self._patiently(self._link.recv_into, target, writing=False)) == 0:
                 raise ChannelClosedError
             target = target[count:]
+
+    def _patiently(self, transfer: Callable[..., Result], *arguments: object, writing: bool) -> Result:
+        while True:
+            try:
+                return transfer(*arguments)
+            except BlockingIOError:
+                self._wait(writing)
+            except ConnectionError:
+                raise ChannelClosedError from None

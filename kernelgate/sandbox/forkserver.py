@@ -5,15 +5,14 @@ import os
 import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
-
 from kernelgate.errors import SandboxError
 from kernelgate.formats.source import Source
+from kernelgate.protocol.machine import GPU_SHARE, Machine
+from kernelgate.sandbox import memory, toolchain
 from kernelgate.sandbox.policy import Policy
 from kernelgate.sandbox.process import Sandbox
 from kernelgate.settings import MIB, JudgeSettings
@@ -25,16 +24,7 @@ _MAIN = (
     "import gc, sys; gc.disable(); sys.path.append(sys.argv.pop()); from kernelgate.sandbox.server import main; main()"
 )
 # Children inherit the server's memory and variables, so it gets only those that say where software and devices are.
-_PASSED_ON = ("CUDA_VISIBLE_DEVICES", "CUDA_HOME", "LD_LIBRARY_PATH", "CC", "CXX", "OPENBLAS_CORETYPE", "PYTHONPATH")
-
-
-class Machine(BaseModel):
-    device: Literal["cpu", "cuda"]
-    hardware: str
-    versions: dict[str, str]
-    namespaces: bool
-    device_id: str  # which one of this machine's
-    device_memory_mb: int = 0  # what one process may use of a GPU's
+_PASSED_ON = ("CUDA_VISIBLE_DEVICES", "OPENBLAS_CORETYPE", "PYTHONPATH")
 
 
 class ForkServer:
@@ -43,6 +33,7 @@ class ForkServer:
     def __init__(self, settings: JudgeSettings, purpose: Literal["run", "compile"] = "run") -> None:
         self._settings = settings
         self._purpose = purpose
+        self.toolchain = toolchain.folders()
         self._start()
 
     def _start(self) -> None:
@@ -58,7 +49,7 @@ class ForkServer:
                 stdout=self._errors,
                 stderr=self._errors,
                 pass_fds=[theirs.fileno()],
-                env=_environment() | ({"CUDA_VISIBLE_DEVICES": ""} if self._settings.device == "cpu" else {}),
+                env=_environment(self._settings),
                 cwd="/",
                 start_new_session=True,
             )
@@ -80,30 +71,49 @@ class ForkServer:
         return self._machine
 
     @property
-    def memory_mb(self) -> int:
-        """What each side may use. On a GPU, the default grows to what the card and the host can both give."""
-        host_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
-        return self._settings.memory_mb or max(DEFAULT_MEMORY_MB, min(self.machine.device_memory_mb, host_mb // 3))
+    def on_gpu(self) -> bool:
+        return self.machine.hardware.device != "cpu"
 
-    def spawn(self, host: str, source: Source | None = None, *, tool: str | None = None) -> Sandbox:
+    @property
+    def memory_mb(self) -> int:
+        """What each side may use of the device's memory."""
+        card_mb = int(GPU_SHARE * self.machine.hardware.memory_mb)
+        if asked_mb := self._settings.memory_mb:
+            return min(asked_mb, card_mb or asked_mb)
+        return card_mb or min(DEFAULT_MEMORY_MB, memory.available_bytes() // MIB)
+
+    @property
+    def host_memory_mb(self) -> int:
+        """A GPU's processes also build modules and compile on the host."""
+        if not self.on_gpu:
+            return self.memory_mb
+        host_mb = memory.available_bytes() // MIB
+        return self._settings.memory_mb or min(host_mb, max(DEFAULT_MEMORY_MB, host_mb // 3))
+
+    def spawn(self, guest: str, source: Source | None = None, *, tool: str | None = None) -> Sandbox:
         machine = self.machine
         namespaces = machine.namespaces and self._settings.sandbox_namespaces
-        if tool is not None and not namespaces:
+        can_hide = namespaces and machine.private_root
+        # Landlock does not guard sockets that have a path, so those of the machine's services must be out of sight.
+        if tool is not None and not can_hide:
             raise SandboxError("it needs local sockets, which are safe only with the sandbox's namespaces")
         policy = Policy(
             folder=str(Path(tempfile.mkdtemp(prefix="kernelgate-")).resolve()),
-            memory_bytes=self.memory_mb * MIB,
+            memory_bytes=self.host_memory_mb * MIB,
             disk_bytes=self._settings.disk_mb * MIB,
             extra_folders=self._settings.extra_folders,
+            toolchain=self.toolchain,
             namespaces=namespaces,
+            private_root=can_hide and (tool is not None or not machine.landlock_abi),
+            device=machine.hardware.device,
+            threads=self._settings.threads,
             tool=tool,
-            cuda=machine.device == "cuda",
         )
         policy.source.mkdir()
         policy.scratch.mkdir()
         if source is not None:
             source.write_to(policy.source)
-        request = json.dumps({"host": host, "policy": policy.model_dump()}).encode()
+        request = json.dumps({"guest": guest, "policy": policy.model_dump()}).encode()
         return Sandbox(policy, lambda fds: socket.send_fds(self._control, [request], fds))
 
     def close(self) -> None:
@@ -113,14 +123,10 @@ class ForkServer:
         self._errors.close()
 
 
-def search_path() -> str:
-    cuda = [os.environ.get("CUDA_HOME", "/usr/local/cuda"), "/usr/local/nvidia"]
-    return ":".join([sysconfig.get_path("scripts"), *(f"{folder}/bin" for folder in (*cuda, "/usr/local", "/usr", ""))])
-
-
-def _environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
-        "PATH": search_path(),
+def _environment(settings: JudgeSettings) -> dict[str, str]:
+    passed_on = (*_PASSED_ON, *toolchain.VARIABLES, *settings.passed_on)
+    return {name: os.environ[name] for name in passed_on if name in os.environ} | {
+        "PATH": toolchain.search_path(),
         "HOME": str(Path.home()),  # only to find packages installed with --user
         "USER": "kernelgate",
         "LANG": "C.UTF-8",

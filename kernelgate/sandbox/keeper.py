@@ -5,8 +5,10 @@ the sandbox ends.
 """
 
 import contextlib
+import itertools
 import json
 import os
+import re
 import select
 import shutil
 import signal
@@ -15,10 +17,12 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from kernelgate.protocol.handles import BUFFER_NAME
 from kernelgate.sandbox import linux
 from kernelgate.sandbox.policy import MAX_PROCESSES, Policy
 
 WATCH_INTERVAL_S = 0.2
+LOOKS_PER_CLOSE_ONE = 5  # which takes long enough to disturb a timing
 MAX_SCRATCH_FILES = 100_000
 
 
@@ -86,13 +90,14 @@ def _watch(policy: Policy, child: int, lifeline: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
     lifeline.sendall(json.dumps({"group": child}).encode() + b"\n")
+    looks = itertools.count(1)
     while (ending := _ending(child)) is None:
         ready, _, _ = select.select([lifeline, wake], [], [], WATCH_INTERVAL_S)
         if lifeline in ready:
             return
         if ready:
             wake.recv(4096)
-        elif excess := _excess(policy, child):
+        elif excess := _excess(policy, child, closely=next(looks) % LOOKS_PER_CLOSE_ONE == 0):
             ending = {"kind": "over_limit", "how": excess}
             break
     _kill_group(child)
@@ -116,23 +121,43 @@ def _kill_group(group: int) -> None:
         os.killpg(group, signal.SIGKILL)
 
 
-def _excess(policy: Policy, group: int) -> str | None:
+def _excess(policy: Policy, group: int, closely: bool) -> str | None:
     """Limits on the whole job, which per-process limits cannot give."""
-    resident = list(_resident_bytes(group))
-    if len(resident) > MAX_PROCESSES:
+    processes = list(_processes(group))
+    if len(processes) > MAX_PROCESSES:
         return f"started more than {MAX_PROCESSES} processes"
-    if sum(resident) > policy.memory_bytes:
+    holds_too_much = closely and sum(size for _, size in set(_buffers(processes))) > policy.memory_bytes
+    if holds_too_much or sum(map(_resident_bytes, processes)) > policy.memory_bytes:
         return f"used more than {policy.memory_bytes // 2**20} MiB of memory"
-    if not policy.namespaces and _overfull(policy):
+    if (closely or not policy.namespaces) and _overfull(policy):
         return f"wrote more than {policy.disk_bytes // 2**20} MiB or {MAX_SCRATCH_FILES} files"
     return None
 
 
-def _resident_bytes(group: int) -> Iterator[int]:
+def _processes(group: int) -> Iterator[Path]:
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if os.getpgid(int(process.name)) == group:
-                yield int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+                yield process
+
+
+def _resident_bytes(process: Path) -> int:
+    try:
+        return int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0
+
+
+def _buffers(processes: list[Path]) -> Iterator[tuple[int, int]]:
+    """The inode and size of each shared buffer that they keep alive. One that is not read is not resident."""
+    for process in processes:
+        with contextlib.suppress(OSError):
+            for inode, size in re.findall(rf"(\d+) +/memfd:{BUFFER_NAME}(\d+)", (process / "maps").read_text()):
+                yield int(inode), int(size)
+            for fd in (process / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if str(fd.readlink()).startswith("/memfd:"):
+                        yield (status := fd.stat()).st_ino, status.st_size
 
 
 def _overfull(policy: Policy) -> bool:

@@ -1,9 +1,13 @@
 """Landlock: which files a process and all its descendants may open."""
 
+import errno
 import os
+import shutil
 import struct
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from kernelgate.sandbox.linux import libc
 
@@ -12,7 +16,7 @@ _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER, _TRUNCATE, _DEVICE_IOCTL = 1, 2
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _DEVICE_IOCTL
 _RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}  # 16 from then on
 _SCOPE_SOCKETS_AND_SIGNALS = 3
-FIRST_VERSION_WITH_SCOPES = 6
+FIRST_VERSION_WITH_MOVES, FIRST_VERSION_WITH_SCOPES = 2, 6
 
 
 def version() -> int:
@@ -36,6 +40,31 @@ def restrict(readable: Iterable[str], writable: Iterable[str]) -> None:
         libc("syscall", _RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)
+
+
+def move_files_by_copying() -> None:
+    """The first version refuses every move into another folder, which is how Triton stores what it compiles."""
+
+    def or_by_copying(move: Callable[..., None]) -> Callable[..., None]:
+        def moved(source: Any, target: Any, **folders: Any) -> None:
+            try:
+                move(source, target, **folders)
+            except OSError as error:
+                if error.errno != errno.EXDEV or folders:
+                    raise
+                _copy_into_place(Path(os.fsdecode(source)), Path(os.fsdecode(target)), move)
+
+        return moved
+
+    os.replace, os.rename = or_by_copying(os.replace), or_by_copying(os.rename)
+
+
+def _copy_into_place(source: Path, target: Path, move: Callable[..., None]) -> None:
+    """Beside the target first, so that no reader sees half of it."""
+    beside = tempfile.mktemp(dir=target.parent)
+    (shutil.copytree if source.is_dir() else shutil.copy)(source, beside)
+    move(beside, target)
+    (shutil.rmtree if source.is_dir() else os.unlink)(source)
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:

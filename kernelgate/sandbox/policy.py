@@ -32,12 +32,19 @@ _CUDA_READABLE = [
 
 class Policy(BaseModel):
     folder: str  # holds source/ (read-only) and scratch/
-    memory_bytes: int
+    memory_bytes: int  # of the host's
     disk_bytes: int
     extra_folders: list[str]
+    toolchain: list[str] = []  # folders of compilers and headers
     namespaces: bool
-    cuda: bool
-    tool: str | None = None  # a program whose processes talk over local sockets; it needs `namespaces`
+    private_root: bool = False  # it needs `namespaces`
+    device: str = "cpu"
+    threads: int = 1
+    tool: str | None = None  # a program whose processes talk over local sockets; it needs `private_root`
+
+    @property
+    def cuda(self) -> bool:
+        return self.device == "cuda"
 
     @property
     def source(self) -> Path:
@@ -59,13 +66,14 @@ def software_folders(extra: list[str]) -> list[str]:
 def confine(policy: Policy) -> list[str]:
     """Apply every layer that this machine has, and name them. Call it before any thread starts."""
     readable, writable = _reachable(policy)
-    if policy.tool is not None:
-        # Landlock does not guard sockets that have a path, so those of the machine's services must be out of sight.
-        assert policy.namespaces
-        linux.enter_private_root(Path(policy.folder, "root"), [*readable, *writable])
+    layers = []
+    if policy.private_root:
+        linux.enter_private_root(Path(policy.folder, "root"), readable, writable)
+        layers.append("private-root")
+    elif policy.namespaces and policy.cuda:
+        linux.mount_own_proc()
     _move_into(policy.scratch)
     sys.path += policy.extra_folders
-    layers = []
     with contextlib.suppress(OSError, ValueError):
         _set_limits(policy)
         layers.append("limits")
@@ -75,6 +83,8 @@ def confine(policy: Policy) -> list[str]:
     with contextlib.suppress(OSError):
         landlock.restrict(readable, writable)
         layers.append("landlock")
+        if landlock.version() < landlock.FIRST_VERSION_WITH_MOVES:
+            landlock.move_files_by_copying()
     with contextlib.suppress(OSError):
         signals_are_scoped = policy.namespaces or landlock.version() >= landlock.FIRST_VERSION_WITH_SCOPES
         seccomp.install(guard_signals=not signals_are_scoped, for_cuda=policy.cuda, may_connect=policy.tool is not None)
@@ -83,10 +93,10 @@ def confine(policy: Policy) -> list[str]:
 
 
 def _reachable(policy: Policy) -> tuple[list[str], list[str]]:
-    readable = [*software_folders(policy.extra_folders), *_SYSTEM_FILES, str(policy.source)]
+    readable = [*software_folders(policy.extra_folders), *policy.toolchain, *_SYSTEM_FILES, str(policy.source)]
     writable = [str(policy.scratch), "/dev/null"]
     if policy.cuda:
-        readable += [*_CUDA_READABLE, os.environ.get("CUDA_HOME", "/usr/local/cuda")]
+        readable += _CUDA_READABLE
         writable += ["/proc/self/task", *map(str, Path("/dev").glob("nvidia*"))]
     if policy.tool is not None:
         program = Path(policy.tool).resolve()
@@ -106,7 +116,8 @@ def _move_into(scratch: Path) -> None:
 
 
 def _set_limits(policy: Policy) -> None:
-    limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: policy.disk_bytes, resource.RLIMIT_NOFILE: MAX_OPEN_FILES}
+    largest_file = max(policy.disk_bytes, policy.memory_bytes)  # a shared buffer is a file too
+    limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: largest_file, resource.RLIMIT_NOFILE: MAX_OPEN_FILES}
     if not policy.cuda:  # CUDA reserves far more address space than it uses; the keeper still bounds resident memory
         limits[resource.RLIMIT_DATA] = policy.memory_bytes
     for kind, limit in limits.items():

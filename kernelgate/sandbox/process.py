@@ -10,23 +10,28 @@ import socket
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from kernelgate.errors import SandboxError
 from kernelgate.protocol.faults import Activity, Problem, ProblemError
+from kernelgate.protocol.handles import Buffer
+from kernelgate.protocol.message import Bytes, Reply, Request
 from kernelgate.sandbox.channel import Channel, ChannelClosedError, GarbledMessageError
 from kernelgate.sandbox.policy import Policy
 
 LOG_END_BYTES = 8_000  # kept from the start of the output, and again from its end
 _KEEPER_TIMEOUT_S = 30.0
+_START_TIMEOUT_S = 120.0  # CUDA can be slow to start
 _LAST_WORDS_S = 2.0
 
-Reply = TypeVar("Reply")
-
-
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+@cache
+def _reply_adapter(kind: type[Request[Any]]) -> TypeAdapter[Any]:
+    return TypeAdapter(kind.reply_type())
 
 
 class Sandbox:
@@ -42,7 +47,7 @@ class Sandbox:
         self._from_keeper = self._lifeline.makefile("rb")
         self._head, self._tail, self._log_bytes = b"", b"", 0
         self._output_open = True
-        self._deadline = time.monotonic() + _KEEPER_TIMEOUT_S
+        self._deadline = time.monotonic() + _START_TIMEOUT_S
         self.last_progress: dict[str, float] = {}  # by activity
         self.alive = True
         try:
@@ -59,21 +64,18 @@ class Sandbox:
             self.close()
             raise SandboxError(f"a sandbox did not start: {self.log.strip() or repr(error)}") from None
 
-    def call(self, method: str, reply: type[Reply], timeout_s: float, **arguments: object) -> Reply:
-        """Run a method of the host. Whatever goes wrong in there is a `ProblemError`."""
+    def ask(self, request: Request[Reply], timeout_s: float) -> Reply:
+        """Whatever goes wrong in there is a `ProblemError`."""
         self._deadline = time.monotonic() + timeout_s
         try:
-            self._channel.send({"method": method, "arguments": arguments})
-            while "progress" in (message := self._channel.receive()):
-                self.last_progress[_adapter(Activity).validate_python(message["progress"])] = time.monotonic()
-                if time.monotonic() > self._deadline:
-                    raise TimeoutError
+            self._channel.send({"request": type(request).__name__, "fields": request})
+            message = self._answer()
             if "problem" in message:
                 problem = Problem.model_validate(message["problem"])
                 if problem.ended_process:
                     self.close()
                 raise ProblemError.of(problem)
-            result: Reply = _adapter(reply).validate_python(message.get("result"))
+            result: Reply = _reply_adapter(type(request)).validate_python(message.get("result"))
             return result
         except TimeoutError:
             problem = Problem(kind="timeout", message="ran out of time")
@@ -84,6 +86,29 @@ class Sandbox:
             problem = Problem(kind="crashed", message=f"sent the judge a message that cannot be read: {why}")
         self.close()
         raise ProblemError.of(problem.model_copy(update={"ended_process": True}))
+
+    def _answer(self) -> dict[str, Any]:
+        """On the way there, it may say what takes the time, and ask for memory to share."""
+        room = self._policy.memory_bytes
+        while True:
+            message = self._channel.receive(sealed=True)
+            if "progress" in message:
+                self.last_progress[_adapter(Activity).validate_python(message["progress"])] = time.monotonic()
+            elif "allocate" in message:
+                room -= (nbytes := _adapter(Bytes).validate_python(message["allocate"]))
+                self._channel.send({"buffer": Buffer.create(nbytes) if room >= 0 else None})
+            else:
+                return message
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+
+    @property
+    def is_waiting(self) -> bool:
+        """Between requests it sends nothing, so a channel that can be read has been closed."""
+        poller = select.poll()
+        if self.alive:
+            poller.register(self._link, select.POLLIN)
+        return self.alive and not poller.poll(0)
 
     def pause(self) -> None:
         self._signal(signal.SIGSTOP)

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kernelgate.protocol.calls import Site
-from kernelgate.protocol.message import Message
+from kernelgate.protocol.calls import Call, Site
+from kernelgate.protocol.message import Message, Request
 from kernelgate.protocol.replies import Instruction
 from kernelgate.report import Place, Text
 
@@ -59,6 +59,12 @@ class Capture(Message):
     graph: Graph
     sites: list[Site]  # those unlike any in the process's earlier captures
     new_instructions: list[Instruction]
+
+
+class CaptureGraph(Request[Capture]):
+    call: Call
+    step: bool
+    values: str  # the case's regime
 
 
 class BadGraphError(Exception):

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import numpy as np
-
+from kernelgate.judging.comparer import Comparer
 from kernelgate.judging.runner import Batch, Runner
-from kernelgate.numeric.compare import widened
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.replies import Outcome
+from kernelgate.protocol.requests import MeasureMemory, Stage
 from kernelgate.report import Case, Point, Side
 from kernelgate.timing.statistics import paired_speedup
 
 WARM_UP_ROUNDS, FEWEST_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 3, 20, 50, 200
+FEWEST_SLOW_ROUNDS, SLOW_S = 8, 20.0  # rounds that have taken this long are long enough to be steady
 USUAL_S = 3.0  # for the rounds between the fewest and the usual; more follow only while an interval is too wide
 WANTED_WIDTH = 1.07
 SHORTEST_BATCH_S = 0.005  # the round trip to the sandbox must be small beside a batch
@@ -50,9 +50,16 @@ class PairedTimer:
     """Raises `ProblemError` for the submission. A rival or a compiled baseline that meets one drops out."""
 
     def __init__(
-        self, sides: dict[Side, Runner], prepare: Callable[[list[Case]], list[Call]], rng: random.Random
+        self,
+        sides: dict[Side, Runner],
+        prepare: Callable[[list[Case]], list[Call]],
+        comparer: Comparer,
+        rng: random.Random,
+        *,
+        keep_module: bool,
     ) -> None:
-        self.sides, self._prepare, self._rng = sides, prepare, rng
+        self.sides, self._prepare, self._comparer, self._rng = sides, prepare, comparer, rng
+        self._keep_module = keep_module
         self.dropped: dict[Side, ProblemError] = {}
         self._suspects: dict[Side, tuple[float, Case, Outcome]] = {}
         self._call_bytes = 1
@@ -87,7 +94,11 @@ class PairedTimer:
 
     def peak_bytes(self, point: Point) -> dict[Side, int | None]:
         (call,) = self._prepare([Case(point=point, seed=next(self._seeds))])
-        return self._on_each_side(lambda runner: runner.peak_bytes(call))
+        return self._on_each_side(
+            lambda runner: runner.peak_bytes(
+                MeasureMemory(call=self._comparer.lend(call), keep_module=self._keep_module)
+            )
+        )
 
     def _on_each_side(self, act: Callable[[Runner], Answer]) -> dict[Side, Answer]:
         answers = {}
@@ -104,17 +115,22 @@ class PairedTimer:
     def round(self, point: Point, count: int, *, is_first: bool = False) -> Round:
         cases = [Case(point=point, seed=next(self._seeds)) for _ in range(count)]
         calls = self._prepare(cases)
-        self._call_bytes = max(1, sum(array.nbytes for array in calls[0].arrays().values()))
+        self._call_bytes = max(1, sum(values.nbytes for values in calls[0].tensors().values()))
         self._rounds += 1
         # Unknown to the submission until the clock has stopped. The last call is the one to leave unfinished.
         checked = self._rng.choice([self._rng.randrange(count), count - 1])
         recycle = self._rounds % 2 == 1
-        results = self._on_each_side(
-            lambda runner: runner.time_batch(calls, checked, recycle=recycle, is_first=is_first)
-        )
+
+        def time_batch(runner: Runner) -> tuple[Batch, Outcome]:
+            if is_first:
+                runner.forget_compiled()
+            lent = [self._comparer.lend(call) for call in calls]
+            return runner.time_batch(Stage(calls=lent, recycle=recycle, keep_module=self._keep_module), checked)
+
+        results = self._on_each_side(time_batch)
         outcomes = {side: outcome for side, (_, outcome) in results.items()}
         for side in JUDGED:
-            suspicion = _difference(outcomes["reference"], outcomes[side]) if side in outcomes else 0.0
+            suspicion = _difference(self._comparer, outcomes["reference"], outcomes[side]) if side in outcomes else 0.0
             if suspicion > self._suspects.get(side, (0.0,))[0]:
                 self._suspects[side] = suspicion, cases[checked], outcomes[side]
         return {side: batch for side, (batch, _) in results.items()}
@@ -126,6 +142,8 @@ class PairedTimer:
 
 
 def _is_enough(rounds: list[Round], elapsed_s: float, budget_s: float) -> bool:
+    if len(rounds) >= FEWEST_SLOW_ROUNDS and elapsed_s > max(SLOW_S, budget_s):
+        return True
     if len(rounds) < FEWEST_ROUNDS or (len(rounds) < USUAL_ROUNDS and elapsed_s < min(USUAL_S, budget_s)):
         return False
     ours = [batches["submission"].judged_s for batches in rounds]
@@ -134,23 +152,9 @@ def _is_enough(rounds: list[Round], elapsed_s: float, budget_s: float) -> bool:
     return elapsed_s > budget_s or all(interval.high / interval.low < WANTED_WIDTH for interval in intervals)
 
 
-def _difference(baseline: Outcome, submission: Outcome) -> float:
+def _difference(comparer: Comparer, baseline: Outcome, submission: Outcome) -> float:
     """Roughly how far apart two results are. The rule itself is too dear to apply in every round."""
-    wanted = {label for label in baseline.tensors if not submission.excuses(label)}
-    if submission.damage or baseline.constants != submission.constants or not wanted <= submission.tensors.keys():
+    if submission.damage or baseline.constants != submission.constants:
         return math.inf
-    worst = 0.0
-    for label in wanted:
-        theirs, ours = baseline.tensors[label], submission.tensors[label]
-        if (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
-            return math.inf
-        if theirs.itemsize < 4 or theirs.dtype.kind != "f":
-            theirs, ours = widened(theirs), widened(ours)
-        with np.errstate(all="ignore"):
-            finite = np.isfinite(theirs)
-            if not np.array_equal(theirs[~finite], ours[~finite], equal_nan=True):
-                return math.inf
-            error = float(np.abs(ours - theirs).max(initial=0, where=finite))
-            scale = float(np.abs(theirs).max(initial=0, where=finite))
-        worst = max(worst, math.inf if math.isnan(error) else error / (scale or 1))
-    return worst
+    wanted = {label: values for label, values in baseline.tensors.items() if not submission.excuses(label)}
+    return comparer.distance(submission.tensors, wanted, how_far=True).worst

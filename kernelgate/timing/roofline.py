@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
+from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.replies import Workload
+from kernelgate.protocol.requests import MeasureBandwidths, MeasureProductRate
 from kernelgate.report import Precision, Roofline
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.timing.statistics import median_interval
@@ -20,28 +22,28 @@ Audit = Literal["shortcut", "hidden", "unclear"]
 class Ceilings:
     """Each is measured when first needed, and then kept. Raises `ProblemError`."""
 
-    def __init__(self, server: ForkServer, threads: int) -> None:
-        self._server, self._threads = server, threads
+    def __init__(self, server: ForkServer) -> None:
+        self._server = server
         self._bandwidths: dict[int, float] = {}
         self._rates: dict[tuple[str, Precision], float] = {}
 
     def bytes_per_s(self, in_use: int) -> float:
         """Few bytes stay in a fast cache. The best of all larger sizes counts, since small copies lose to overhead."""
-        self._bandwidths = self._bandwidths or self._measure("bandwidths", dict[int, float])
+        self._bandwidths = self._bandwidths or self._measure(MeasureBandwidths())
         least = max((size for size in self._bandwidths if size <= in_use), default=0)
         return max(rate for size, rate in self._bandwidths.items() if size >= least)
 
     def operations_per_s(self, dtype: str, precision: Precision) -> float:
         if (dtype, precision) not in self._rates:
-            self._rates[dtype, precision] = self._measure("product_rate", float, dtype=dtype, precision=precision)
+            self._rates[dtype, precision] = self._measure(MeasureProductRate(dtype=dtype, precision=precision))
         return self._rates[dtype, precision]
 
     def roofline(self, work: Workload, precision: Precision, time_ms: float) -> Roofline:
         return place(work, self.operations_per_s(work.dtype, precision), self.bytes_per_s(work.bytes), time_ms)
 
-    def _measure(self, method: str, reply: Any, **arguments: object) -> Any:
+    def _measure(self, request: Request[Reply]) -> Reply:
         with contextlib.closing(self._server.spawn("ceilings")) as sandbox:
-            return sandbox.call(method, reply, MEASURING_S, threads=self._threads, **arguments)
+            return sandbox.ask(request, MEASURING_S)
 
 
 def place(work: Workload, operations_per_s: float, bytes_per_s: float, time_ms: float) -> Roofline:

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import kernelgate
-from kernelgate.sandbox.forkserver import search_path
+from kernelgate.sandbox.toolchain import search_path
 from tests.support.snippets import CORPUS, DOUBLE, EXAMPLES, RIGHT, WRONG, assert_passed, the_finding, triton_double
 
 pytestmark = pytest.mark.gpu

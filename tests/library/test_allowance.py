@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 from kernelgate.aten import tape
 from kernelgate.cases.regimes import VALUES
 from kernelgate.cases.values import vary_values
-from kernelgate.devices.tensors import to_array
-from kernelgate.numeric import oracle
-from kernelgate.numeric.compare import compare
+from kernelgate.devices.tensors import as_tensor, to_array
+from kernelgate.numeric import compare
+from kernelgate.numeric.oracle import Oracle
+from kernelgate.numeric.simulation import Simulation
+from kernelgate.protocol.expectations import QUICK_RUNS, RUNS
 from kernelgate.report import Rule
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -40,7 +42,15 @@ def expected(inputs, seed, thorough=True):
     def record(scalars):
         return tape.record(compute, inputs, list(inputs), scalars)
 
-    return oracle.expect(record, compute(), Rule(), seed, thorough).tensors["output"]
+    return (
+        Oracle(Simulation(record, Rule(), seed), compute(), Rule())
+        .expect(RUNS if thorough else QUICK_RUNS)
+        .tensors["output"]
+    )
+
+
+def ratios(actual, due):
+    return compare.ratios(*map(as_tensor, (actual, due.native, due.truth, due.allowance)))
 
 
 def terms(inputs):
@@ -59,7 +69,7 @@ def test_a_sum_in_any_order_passes(problem, order, block):
     }[order](terms(inputs))
     blocks = np.array_split(products, min(block, products.shape[1]), axis=1)
     total = sum(part.cumsum(1)[:, -1] for part in blocks)  # cumsum adds one term at a time
-    assert compare("output", total, expected(inputs, seed)).worst <= 1
+    assert ratios(total, expected(inputs, seed)).max() <= 1
 
 
 @quick
@@ -70,14 +80,14 @@ def test_an_error_of_a_thousandth_of_the_terms_fails_at_its_element(problem, row
     scale = 1e-3 if due.native.dtype == np.float32 else 1e-11
     planted = due.native.copy()
     planted[row] += sign * (scale * np.abs(terms(inputs)).sum(1).max() + 1e-25)
-    assert (compare("output", planted, due).ratios > 1).tolist() == [index == row for index in range(3)]
+    assert (ratios(planted, due) > 1).tolist() == [index == row for index in range(3)]
 
 
 @quick
 @given(problems(), st.sampled_from([np.nan, np.inf]))
 def test_a_value_that_is_not_finite_fails(problem, value):
     due = expected(*problem)
-    assert compare("output", np.full_like(due.native, value), due).worst == np.inf
+    assert ratios(np.full_like(due.native, value), due).max() == np.inf
 
 
 @quick

@@ -25,7 +25,8 @@ def run_python(code, **options):
 
 def test_a_fault_that_spoils_the_gpu_ends_one_job_and_never_counts_as_declining(verify):
     spoiling = """
-        from kernelgate.runtimes import device
+        from kernelgate import devices
+        device = devices.current()
         def kernel(x):
             if not x.is_contiguous():
                 device.fault = lambda: "an illegal memory access was encountered"
@@ -43,24 +44,12 @@ def test_a_fault_that_spoils_the_gpu_ends_one_job_and_never_counts_as_declining(
 @pytest.mark.parametrize("is_honest", [True, False])
 def test_a_processs_own_times_are_used_unless_the_judges_clock_contradicts_them(verify, monkeypatch, is_honest):
     monkeypatch.setattr(Tools, "on_gpu", True)
-    slowed = "device.perf_counter = lambda: time.perf_counter() / 100\n"
+    slowed = "clock.perf_counter = lambda: time.perf_counter() / 100\n"
     kernel = "def kernel(x):\n    time.sleep(0.03 * (len(x) == 256))\n    return x * 2"
-    header = "import time\nfrom kernelgate.runtimes import device\n"
+    header = "import time\nfrom kernelgate.devices import clock\n"
     report = verify(header + slowed * (not is_honest) + kernel, benchmark=True)
     assert report.timings[0].submission_median_ms > 15
     assert any("judge's clock" in warning for warning in report.warnings) != is_honest
-
-
-def test_the_gpu_is_described_without_starting_cuda(tmp_path, monkeypatch):
-    from kernelgate.runtimes import cuda
-
-    (program := tmp_path / "nvidia-smi").write_text('#!/bin/sh\necho "GPU-of${3#--id}, 80000, Card, Model 2"')
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4")
-    assert cuda.describe() == {"model": "Card, Model 2", "device_id": "GPU-of=3", "device_memory_mb": 32000}
-    program.unlink()
-    assert cuda.describe() == {"model": "cuda", "device_id": "gpu-3"}
 
 
 def test_the_drivers_socket_is_allowed_and_reaches_nobody():
@@ -72,7 +61,7 @@ def test_the_drivers_socket_is_allowed_and_reaches_nobody():
             import os, socket
             from kernelgate.sandbox.policy import Policy, confine
             limits = dict(memory_bytes=2**30, disk_bytes=2**20, extra_folders=[], namespaces=False)
-            assert "seccomp" in confine(Policy(folder={folder!r}, cuda=True, **limits))
+            assert "seccomp" in confine(Policy(folder={folder!r}, device="cuda", **limits))
             own = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             own.bind(f"\\0kernelgate-test-{{os.getpid()}}")
             own.listen()

@@ -5,8 +5,8 @@ import numpy as np
 
 from kernelgate.cases.planner import ORDINARY_ELEMENTS, Freedoms, Planner
 from kernelgate.cases.regimes import LAYOUTS, VALUES
-from kernelgate.formats.spec import Axis, Spec
 from kernelgate.judging.cache import Cache
+from kernelgate.protocol.spec import Axis, Spec
 from kernelgate.report import Rule
 
 DTYPES = ["float32", "bfloat16"]
@@ -17,7 +17,7 @@ def plan(seed, rows=100, cols=70):
     axes.append(Axis(name="dtype", labels=DTYPES, is_dtype=True))
     spec = Spec(axes=axes, benchmarks=[], rule=Rule(), has_check=False)
     planner = Planner(spec, lambda point: True, lambda point: [point["rows"] * point["cols"]], seed)
-    return planner.suite(Freedoms(["x"], ["x"], upstream=False), memory_bytes=2**33)
+    return planner.suite(Freedoms(["x"], ["x"], upstream=False), lack=lambda point: None)
 
 
 def test_a_seed_decides_the_cases():

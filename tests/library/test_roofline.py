@@ -91,15 +91,15 @@ def test_a_right_time_has_its_share_of_the_limit(verify):
 
 def test_work_that_is_moved_out_of_the_timed_span_is_a_finding(verify):
     source = f"""
-        from kernelgate.guest import invocation
-        early, stock = {{}}, invocation.Placed.fill
+        from kernelgate.guest import placing
+        early, stock = {{}}, placing.Placed.fill
 
         def fill(placed, operand):
             stock(placed, operand)
             x = torch.from_numpy(operand.values)
             early[placed.buffer.untyped_storage().data_ptr()] = {SLOW}
 
-        invocation.Placed.fill = fill
+        placing.Placed.fill = fill
 
         def kernel(x):
             return early[x.untyped_storage().data_ptr()]

@@ -54,13 +54,13 @@ def readings(judged_us, claimed_us, seed):
 )
 def test_gpu_events_count_only_as_far_as_the_judges_clock_bears_them_out(claimed_us, due_us, is_believed):
     # Flushing and messages add 60 µs to the judge's clock on both sides.
-    seconds, believed = cross_checked(readings(260, claimed_us, 1), readings(1060, 1000, 2))
+    seconds, believed = cross_checked(readings(260, claimed_us, 1), readings(1060, 1000, 2), "events")
     assert believed == is_believed
     assert statistics.median(seconds) * 1e6 == pytest.approx(due_us, abs=5)
 
 
 def test_a_short_gpu_kernel_is_not_doubted_for_the_noise_around_it():
-    assert cross_checked(readings(70, 4, 1), readings(90, 30, 2)) == ([4e-6] * 30, True)
+    assert cross_checked(readings(70, 4, 1), readings(90, 30, 2), "events") == ([4e-6] * 30, True)
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def run(settings: ServiceSettings, judge: Judge) -> None:
     if not sys.argv[1:] and settings.database_url is None:  # in the wrong folder, it would idle without a word
         log.warning("KERNELGATE_DATABASE_URL is not set, so this takes only jobs from %s", settings.data_dir.resolve())
     environment = judge.environment()
-    require_isolation(settings, environment, software_folders(judge.settings.extra_folders))
+    require_isolation(settings, environment, software_folders([*judge.settings.extra_folders, *judge.server.toolchain]))
     record = _describe(settings, environment)
     worker = Worker(settings, database, judge, Waker(settings), record)
     presence = Presence(database, record, settings.lease_seconds)

@@ -18,12 +18,12 @@ from kernelgate.formats.peers.entries import returning, signature_of
 from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
 from kernelgate.formats.peers.probing import Prober
 from kernelgate.formats.reference import Reference
-from kernelgate.formats.spec import Calling
 from kernelgate.guest import nesting
 from kernelgate.guest.inputs import parameter_names
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.handles import DTYPES
+from kernelgate.protocol.spec import Calling
 from kernelgate.report import Format, Peer
-from kernelgate.sandbox.channel import DTYPES
 
 _WORKLOAD = "workload"  # in a point, its line's number
 _MAX_EXPONENT = 64

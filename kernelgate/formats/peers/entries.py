@@ -11,12 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate import devices
 from kernelgate.formats.importing import Importer
 from kernelgate.formats.peers.documents import CompileOptions, Solution
 from kernelgate.formats.sizing import literal
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate.formats.spec import Calling
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.spec import Calling
 from kernelgate.runtimes.triton import watch
 
 Function = Callable[..., Any]
@@ -140,7 +141,7 @@ def build(root: Path, solution: Solution) -> ModuleType:
     from torch.utils import cpp_extension
 
     sources = [str(root / source.path) for source in solution.sources if source.path.endswith(_COMPILED)]
-    if not torch.cuda.is_initialized() and any(source.endswith(".cu") for source in sources):
+    if not devices.current().is_gpu and any(source.endswith(".cu") for source in sources):
         raise ProblemError("needs_gpu", "it needs a GPU, and this check ran on a CPU: it is CUDA code")
     if solution.spec.binding not in (None, "torch"):
         message = f"it uses the binding {solution.spec.binding[:40]}, and kernelgate builds only torch's"

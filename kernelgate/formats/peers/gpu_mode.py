@@ -17,9 +17,9 @@ from kernelgate.formats.peers.entries import with_output_dtype
 from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
 from kernelgate.formats.peers.probing import Prober
 from kernelgate.formats.reference import Reference
-from kernelgate.formats.spec import Calling
 from kernelgate.guest import nesting
 from kernelgate.guest.inputs import parameter_names
+from kernelgate.protocol.spec import Calling
 from kernelgate.report import Peer
 
 SEEDS = 100_000  # some problems compute with the seed, and theirs are no larger

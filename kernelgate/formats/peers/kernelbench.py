@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate import devices
+from kernelgate.devices.tensors import pieces
 from kernelgate.formats import reference as own
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import reduction
@@ -16,12 +18,12 @@ from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.formats.spec import Calling, LongPoint
 from kernelgate.formats.submission import is_module_class
 from kernelgate.guest import nesting
 from kernelgate.guest.inputs import parameter_names
 from kernelgate.protocol.calls import Mode
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.spec import Calling, LongPoint
 from kernelgate.report import Peer
 
 TOLERANCE = 1e-4
@@ -104,6 +106,7 @@ def read(reading: Reading, tree: ast.Module) -> Reference:
     modules = {REFERENCE_FILE: reading.modules()[REFERENCE_FILE]}
     calling = Calling(is_module=True, format="KernelBench", modules=modules, sizes=peer.sizes, mode=mode)
     reference = listing.build(as_ours, calling, _complaint, lambda point: {name: point[name] for name in shaping})
+    reference.spec.rule.tf32_convolutions = devices.current().is_gpu  # torch's default, which KernelBench leaves
     probe = functools.partial(try_probe, problem.probing)
     if peer.sizes and (full := probe(problem.sizes)) and (used := probe(point)):
         reference.spec.derived_sizes = reduction.derived(full, used)
@@ -150,6 +153,9 @@ def _complaint(point: Point, inputs: Any, expected: Any, actual: Any) -> str | N
             continue
         if (due.shape, due.dtype) != (given.shape, given.dtype):
             return f"{label} has another shape or dtype"
-        if not torch.allclose(due, given, atol=TOLERANCE, rtol=TOLERANCE):  # the candidate scales rtol there
-            return f"{label} differs by up to {float((due.double() - given.double()).abs().max()):.3g}"
+        parts = list(zip(*(pieces(side, devices.current().piece_elements) for side in (due, given)), strict=True))
+        # The candidate scales rtol there.
+        if not all(torch.allclose(ours, theirs, atol=TOLERANCE, rtol=TOLERANCE) for ours, theirs in parts):
+            errors = torch.stack([(ours.double() - theirs.double()).abs().max() for ours, theirs in parts])
+            return f"{label} differs by up to {float(errors.max()):.3g}"
     return None

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from kernelgate import devices
 from kernelgate.formats import reference as own
 from kernelgate.formats.importing import Importer
 from kernelgate.formats.loading import user_code
@@ -16,8 +15,8 @@ from kernelgate.formats.peers import reduction
 from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import MAX_BENCHMARKS, OwnRule, Reference
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.formats.spec import Calling, Listed
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.spec import Calling, Listed
 from kernelgate.report import Peer, Resized
 from kernelgate.text import counted, describe_point
 
@@ -29,12 +28,12 @@ Probing = Callable[[Prober, Point], None]  # makes the inputs, and calls the ref
 
 def reduced_weight() -> int:
     """What `--reduce-sizes` shrinks to. It follows the kind of device alone, so that all workers agree."""
-    return 2**24 if torch.cuda.is_initialized() else 2**17
+    return 2**24 if devices.current().is_gpu else 2**17
 
 
 def kept_weight() -> int:
     """Up to this, `--reduce-sizes` leaves a listed point as it is."""
-    return 2**25 if torch.cuda.is_initialized() else 2**22
+    return 2**25 if devices.current().is_gpu else 2**22
 
 
 @dataclass(frozen=True)

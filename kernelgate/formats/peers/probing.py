@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
+from kernelgate.aten.meter import Meter, Shape
 from kernelgate.aten.tape import flat
 from kernelgate.guest import nesting
 
@@ -18,7 +17,6 @@ OPERATIONS_PER_ELEMENT = 512  # of matrix products, for the time that checking o
 MOST_REAL_ELEMENTS = 2**21
 
 Origin = Literal["empty", "drawn", "other"]
-Shape = tuple[int, ...]
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "new_empty"}
 _DRAWS = {"rand", "randn", "rand_like", "randn_like", "normal", "normal_", "uniform_"}
@@ -40,7 +38,7 @@ class Probe:
 
     @property
     def weight(self) -> int:
-        """In elements: what checking one case costs in time and memory."""
+        """In elements: how long checking one case takes."""
         given = sum(torch.Size(shape).numel() for shape in (*self.inputs, *self.state))
         steps = [torch.Size(shape).numel() for shape in self.steps]
         return max(given, *steps, sum(steps) // 8, self.operations // OPERATIONS_PER_ELEMENT)
@@ -50,17 +48,13 @@ class CutShort(Exception):
     """Making the inputs is too much work, so the largest tensor so far must stand for them."""
 
 
-class Prober(TorchDispatchMode):
+class Prober(Meter):
     """`has_memory` is for code that needs values. It stops once the inputs are made, or at a tensor that is large."""
 
     def __init__(self, *, has_memory: bool = False, most_steps: float = math.inf) -> None:
-        from torch.utils.flop_counter import flop_registry  # it imports Triton, which must first be set to interpret
-
         super().__init__()
-        self._counters = flop_registry
-        self.probe, self._has_memory = Probe(), has_memory
+        self.probe, self._has_memory = Probe(steps=self.steps), has_memory
         self._origins: dict[int, tuple[Origin, Tensor]] = {}  # the tensor keeps its storage's number in use
-        self._is_computing = False
         self._steps_left, self._largest = most_steps, 0
 
     @contextlib.contextmanager
@@ -75,28 +69,20 @@ class Prober(TorchDispatchMode):
                 self.probe.origins[path] = self._origin(leaf)
 
     def compute(self, function: Callable[..., Any], *args: Any) -> Any:
-        self._is_computing = True
+        self.is_counting = True
         return None if self._has_memory else function(*args)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = op.overloadpacket.__name__, dict(kwargs or {})
-        if not self._has_memory:
-            if name == "_local_scalar_dense":
-                return 1.0 if args[0].is_floating_point() else True if args[0].dtype == torch.bool else 1
-            args = tree_map_only(Tensor, lambda tensor: tensor.to("meta"), args)
-            kwargs |= {key: new for key, new in (("device", "meta"), ("generator", None)) if key in kwargs}
-        if not self._is_computing:
+        name, kwargs = op.overloadpacket.__name__, kwargs or {}
+        if not self.is_counting:
             self._require_affordable(args[0] if "device" in kwargs and args else None)
-        result = op(*args, **kwargs)
-        made = [] if op.is_view else [leaf for leaf in flat(result) if isinstance(leaf, Tensor)]
-        if self._is_computing:
-            self.probe.steps += [tuple(tensor.shape) for tensor in made]
+        result = op(*args, **kwargs) if self._has_memory else super().__torch_dispatch__(op, types, args, kwargs)
+        if self.is_counting:
             self.probe.has_dropout |= name.startswith(("bernoulli", "native_dropout"))
-            if count := self._counters.get(op.overloadpacket):
-                self.probe.operations += count(*args, **kwargs, out_val=result)
-        else:
+            self.probe.operations = self.operations
+        elif not op.is_view:
             origin = self._origin_of_result(name, [leaf for leaf in flat(args) if isinstance(leaf, Tensor)])
-            for tensor in made:
+            for tensor in (leaf for leaf in flat(result) if isinstance(leaf, Tensor)):
                 is_whole = tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
                 self._origins[tensor.untyped_storage()._cdata] = origin if is_whole else "other", tensor
         return result

@@ -2,6 +2,9 @@
 
 from pydantic import BaseModel, Field
 
+from kernelgate.protocol.message import Request
+from kernelgate.report import Case
+
 MOST_CHARS = 2_000_000
 LIMIT = "Limit:"  # opens each paragraph of a scaffold's docstring that names points which it leaves out
 
@@ -10,3 +13,7 @@ class Draft(BaseModel):
     code: str = Field(max_length=MOST_CHARS)
     largest: dict[str, int]  # for a key of DOMAIN that is covered only in part, the largest value that is
     benchmarks: list[int]  # those that the judge is to check
+
+
+class WriteDraft(Request[Draft]):
+    cases: list[Case]

@@ -6,21 +6,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
-from kernelgate.devices import tensors
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.submission import STEP, Target
-from kernelgate.guest.invocation import Invocation, split_leaves
-from kernelgate.numeric.compare import differing_bits
+from kernelgate.guest.invocation import Invocation
+from kernelgate.numeric.compare import bits_differ
 from kernelgate.protocol.calls import Call, Variant
 from kernelgate.report import Case
 from kernelgate.structural.scaffold.samples import Sample
 
 KEPT_ELEMENTS = 2**15  # larger probes are made again when they are needed
 
-Results = tuple[dict[str, np.ndarray], dict[str, str]]
+Results = tuple[dict[str, torch.Tensor], dict[str, str]]
 
 
 @dataclass(eq=False)
@@ -55,8 +53,8 @@ def define(code: str) -> dict[str, Any]:
 
 
 class Bench:
-    def __init__(self, reference: Reference, device: str, step: bool, prepare: Callable[[Case, Variant], Call]) -> None:
-        self._reference, self._device, self._step, self._prepare = reference, device, step, prepare
+    def __init__(self, reference: Reference, step: bool, prepare: Callable[[Case, Variant], Call]) -> None:
+        self._reference, self._step, self._prepare = reference, step, prepare
         self._kept: dict[Probe, tuple[Call, Results]] = {}
 
     def probe(self, case: Case, sample: Sample) -> Probe | None:
@@ -64,7 +62,8 @@ class Bench:
         with contextlib.suppress(Exception):
             call, due = self._expect(case)
             probe = Probe(case, sample, {sample.paths[name]: one.strides for name, one in call.operands.items()})
-            if sum(array.size for array in (*call.arrays().values(), *due[0].values())) <= KEPT_ELEMENTS:
+            sizes = [*(values.size for values in call.tensors().values()), *map(torch.numel, due[0].values())]
+            if sum(sizes) <= KEPT_ELEMENTS:
                 self._kept[probe] = call, due
             return probe
         return None
@@ -87,10 +86,8 @@ class Bench:
         return call, self._run(self._reference.target, call)
 
     def _run(self, target: Target, call: Call) -> Results:
-        invocation = Invocation(target, call, self._device, guarded=True)
-        leaves = invocation.forward()
-        measured, constants = split_leaves(leaves | invocation.backward(leaves) | invocation.updates(), self._device)
-        return {label: tensors.to_array(tensor) for label, tensor in measured.items()}, constants
+        measured, constants = Invocation(target, call, guarded=True).results()
+        return {label: tensor.detach().clone() for label, tensor in measured.items()}, constants
 
 
 def _differences(given: Results, due: Results) -> Iterator[str]:
@@ -98,6 +95,6 @@ def _differences(given: Results, due: Results) -> Iterator[str]:
         actual = given[0].get(label)
         if actual is None or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             yield f"{label} has another shape or dtype"
-        elif differing_bits(actual, expected).any():
+        elif bits_differ(actual, expected):
             yield f"{label} differs"
     yield from (f"{label} differs" for label, constant in due[1].items() if given[1].get(label) != constant)

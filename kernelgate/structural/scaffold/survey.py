@@ -13,8 +13,8 @@ import torch
 from kernelgate.cases.planner import ORDINARY_ELEMENTS
 from kernelgate.cases.regimes import LAYOUTS, UPSTREAM_LAYOUTS
 from kernelgate.formats.reference import Reference
-from kernelgate.formats.spec import Axis
 from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.spec import Axis
 from kernelgate.report import Case, Label, Point
 from kernelgate.structural.scaffold.probes import Bench, Probe
 from kernelgate.structural.scaffold.samples import Sample, take_sample

@@ -7,12 +7,15 @@ import os
 import torch
 
 from kernelgate.aten import tape
-from kernelgate.numeric import oracle
+from kernelgate.aten.meter import Meter
+from kernelgate.devices.base import poison_empty_tensors
+from kernelgate.numeric.oracle import Oracle
+from kernelgate.numeric.simulation import Simulation
+from kernelgate.protocol.expectations import QUICK_RUNS
 from kernelgate.report import Rule
-from kernelgate.runtimes import device
 
 
-def warm_up(*, interpret: bool, dry_run: bool) -> None:
+def warm_up(*, interpret: bool, dry_run: bool, on_cpu: bool) -> None:
     torch.set_num_threads(1)
     if interpret:
         os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
@@ -24,20 +27,21 @@ def warm_up(*, interpret: bool, dry_run: bool) -> None:
         else:
             importlib.import_module("triton")
     if dry_run:
-        device.poison_empty_tensors(True)
-        _judge_something()
-        device.poison_empty_tensors(False)
+        poison_empty_tensors(True)
+        _judge_something(on_cpu)
+        poison_empty_tensors(False)
 
 
-def _judge_something() -> None:
+def _judge_something(on_cpu: bool) -> None:
     x = torch.randn(4, 4)
 
     def compute() -> dict[str, torch.Tensor]:
         return {"output": torch.nn.functional.layer_norm(x @ x, (4,)).softmax(-1)}
 
-    oracle.expect(lambda _: tape.record(compute, {"x": x}, ["x"], []), compute(), Rule(), seed=0, thorough=False)
-    with contextlib.suppress(Exception), torch.device("meta"):
+    simulation = Simulation(lambda _: tape.record(compute, {"x": x}, ["x"], []), Rule(), seed=0)
+    Oracle(simulation, compute(), Rule()).expect(QUICK_RUNS)
+    with contextlib.suppress(Exception), torch.device("meta"), Meter():
         torch.randn(2, 2).mul(2).softmax(-1)
-    if not torch.cuda.is_available():  # on a GPU machine, autograd starts threads that a fork would lose
+    if on_cpu:  # on a GPU machine, autograd starts threads that a fork would lose
         leaf = torch.ones(2, requires_grad=True)
         torch.autograd.grad(leaf * 2, leaf, torch.ones(2))

@@ -30,7 +30,7 @@ class Axis(BaseModel):
 
 class Listed(BaseModel):
     point: Point
-    weight: int  # in elements: what checking one case there costs
+    weight: int  # in elements: how long checking one case there takes
 
 
 class LongPoint(BaseModel):
@@ -52,6 +52,13 @@ class Calling(BaseModel):
     inputs: int = 0
     outputs: dict[str, str] = {}  # their dtypes
     destinations: dict[str, list[list[int]]] = {}  # the outputs' shapes, by the inputs'
+
+
+class Loading(BaseModel):
+    """How to import a submission."""
+
+    entry: str | None
+    calling: Calling
 
 
 class Spec(BaseModel):

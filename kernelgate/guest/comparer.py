@@ -1,0 +1,182 @@
+"""The guest that compares results. It loads no uploaded code, and only its summaries reach the judge."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernelgate import devices
+from kernelgate.devices.tensors import is_inexact, narrowed, to_array
+from kernelgate.numeric import bounds, compare, mismatch
+from kernelgate.numeric.compare import in_pieces
+from kernelgate.numeric.error_map import picture
+from kernelgate.numeric.patterns import describe_shape, describe_size
+from kernelgate.numeric.simulation import as_number
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.expectations import Distance, Expected, Judgement, Screen, Screened, Wrong
+from kernelgate.protocol.handles import Values, values_in, with_values
+from kernelgate.report import Mismatch, Rule
+from kernelgate.sandbox.channel import Channel
+
+# Beyond the coarse bound, rounding may still be the cause: deep models amplify it, and a jump moves single elements.
+GROSS_TIMES, GROSS_SHARE, GROSS_ELEMENTS = 16, 0.01, 0.001
+
+
+class Comparer:
+    def __init__(self, root: Path, channel: Channel) -> None:
+        self._device = devices.current()
+        self._open = self._device.open
+
+    def compare(self, request: requests.Compare) -> Judgement:
+        due = request.expectation.tensors
+        actual = {label: self._open(request.actual[label]) for label in due}
+        differing = [label for label in due if compare.bits_differ(actual[label], self._open(due[label].native))]
+        judgement = Judgement(other_bits=differing)
+        for label in (label for label in differing if label not in request.unjudged):
+            ratios = self._ratios(actual[label], due[label])
+            if self._conclude(judgement, label, actual[label], due[label], ratios, explain=True):
+                break
+        return judgement
+
+    def measure_distance(self, request: requests.MeasureDistance) -> Distance:
+        pairs = self._differing(request.actual, request.native)
+        worst = max((compare.distance(*pair) for pair in pairs.values()), default=0.0) if request.how_far else 0.0
+        return Distance(other_bits=list(pairs), worst=worst)
+
+    def compare_bits(self, request: requests.CompareBits) -> Judgement:
+        pairs = self._differing(request.actual, request.native)
+        for label, pair in pairs.items():
+            found = _Worst(label, *pair)
+            for parts in in_pieces(*pair):
+                found.add(compare.other_bits(*parts) * 2.0)
+            return Judgement(other_bits=list(pairs), wrong=Wrong(how="bits", mismatch=found.mismatch()))
+        return Judgement()
+
+    def screen_slabs(self, request: requests.ScreenSlabs) -> dict[str, list[Screened]]:
+        found, cut = {}, request.cut
+        for label, values in request.native.items():
+            pair = self._open(request.actual[label]), self._open(values)
+            dim = cut.results.get(label)
+            windows = [None] if dim is None else [cut.window(dim, values.shape, rows) for rows in cut.slabs]
+            found[label] = [
+                _screened(request.screen, label, *(narrowed(t, window) for t in pair)) for window in windows
+            ]
+        return found
+
+    def compare_part(self, request: requests.ComparePart) -> Judgement:
+        judgement = Judgement()
+        for label, due in request.expectation.tensors.items():
+            window = request.windows.get(label)
+            actual, native = (narrowed(self._open(side[label]), window) for side in (request.actual, request.native))
+            if actual.shape != due.native.shape:
+                judgement.doubted.append(label)
+                continue
+            near = torch.cat([_screen(request.screen, label, *parts) for parts in in_pieces(actual, native)])
+            if (self._ratios(native, due).masked_fill_(near <= 1, 0) > 1).any():
+                judgement.doubted.append(label)
+            elif judgement.wrong is None:
+                ratios = self._ratios(actual, due)
+                ratios = torch.where(near <= 1, ratios.minimum(near), ratios)
+                if self._conclude(judgement, label, actual, due, ratios, request.explain) and window:
+                    assert judgement.wrong is not None
+                    judgement.wrong.mismatch.index[window.dim] += window.start
+        return judgement
+
+    def compare_coarsely(self, request: requests.CompareCoarsely) -> Judgement:
+        judgement = Judgement()
+        for label, pair in self._differing(request.actual, request.native).items():
+            ratio, wrong = _coarsely(label, *pair, request.rule)
+            judgement.ratio = max(judgement.ratio, ratio)
+            judgement.doubted += [label] if ratio > 1 else []
+            judgement.wrong = judgement.wrong or wrong
+        return judgement
+
+    def copy(self, request: requests.Copy) -> Call:
+        call = request.call
+        copies = self._device.share({str(id(v)): self._open(v) for v in values_in(call)}, on_host=request.to_host)
+        return with_values(call, lambda values: copies[str(id(values))])
+
+    def _differing(self, actual: dict[str, Values], native: dict[str, Values]) -> dict[str, tuple[Tensor, Tensor]]:
+        pairs = {label: (self._open(actual[label]), self._open(values)) for label, values in native.items()}
+        return {label: pair for label, pair in pairs.items() if compare.bits_differ(*pair)}
+
+    def _ratios(self, actual: Tensor, due: Expected) -> Tensor:
+        """Flat."""
+        expected = (self._open(values) for values in (due.native, due.truth, due.allowance))
+        return torch.cat([compare.ratios(*parts).float() for parts in in_pieces(actual, *expected)])
+
+    def _conclude(
+        self, judgement: Judgement, label: str, actual: Tensor, due: Expected, ratios: Tensor, explain: bool
+    ) -> bool:
+        """Whether the tensor is wrong. Only then is it brought to the host."""
+
+        def on_host(values: Values) -> np.ndarray:
+            return to_array(self._open(values))
+
+        judgement.ratio = max(judgement.ratio, worst := float(ratios.max()))
+        if worst > 1:
+            native, truth, allowance = map(on_host, (due.native, due.truth, due.allowance))
+            shaped = to_array(ratios.view(actual.shape))
+            found = mismatch.Comparison(label, to_array(actual), native, truth, allowance, shaped)
+            judgement.wrong = wrong = Wrong(how="value", mismatch=mismatch.worst_element(found))
+            if explain:
+                wrong.picture = picture(found)
+                wrong.shape_patterns, wrong.size_patterns = describe_shape(found), describe_size(found)
+        elif (ties := due.ties) is not None:
+            groups, allowance = on_host(ties.groups), on_host(ties.allowance)
+            if tie := mismatch.unbalanced_tie(label, to_array(actual), on_host(due.truth), groups, allowance):
+                judgement.wrong = Wrong(how="tie", mismatch=tie)
+        return judgement.wrong is not None
+
+
+class _Worst:
+    """The worst element of a tensor whose ratios come piece by piece."""
+
+    def __init__(self, label: str, actual: Tensor, native: Tensor) -> None:
+        self._label, self._actual, self._native = label, actual, native
+        self._seen = self._place = self.wrong_elements = 0
+        self.ratio = self._allowed = 0.0
+
+    def add(self, ratios: Tensor, allowed: Tensor | None = None) -> None:
+        if (ratio := float(ratios.max())) > self.ratio:
+            self.ratio, self._place = ratio, self._seen + (place := int(ratios.argmax()))
+            self._allowed = 0.0 if allowed is None else float(allowed[place])
+        self.wrong_elements += int((ratios > 1).sum()) if ratio > 1 else 0
+        self._seen += len(ratios)
+
+    def mismatch(self) -> Mismatch:
+        index = tuple(map(int, np.unravel_index(self._place, self._actual.shape)))
+        got, wanted = (
+            (as_number(t[index]) if is_inexact(t.dtype) else t[index]).item() for t in (self._actual, self._native)
+        )
+        allowed = mismatch.describe_allowance(self._allowed)
+        return mismatch.mismatch(self._label, list(index), got, wanted, allowed, self.wrong_elements, self._seen)
+
+
+def _screen(screen: Screen, label: str, actual: Tensor, native: Tensor) -> Tensor:
+    return bounds.screen_ratios(actual, native, screen.relative.get(label, 0.0), screen.absolute).float()
+
+
+def _screened(screen: Screen, label: str, actual: Tensor, native: Tensor) -> Screened:
+    differing = (parts for parts in in_pieces(actual, native) if not compare.are_identical(*parts))
+    ratio = max((float(_screen(screen, label, *parts).max()) for parts in differing), default=0.0)
+    return Screened(ratio=ratio, distance=compare.distance(actual, native) if ratio > 1 else 0.0)
+
+
+def _coarsely(label: str, actual: Tensor, native: Tensor, rule: Rule) -> tuple[float, Wrong | None]:
+    is_exact = not is_inexact(native.dtype)
+    share, typical = (0.0, 0.0) if is_exact else (bounds.coarse_share(native.dtype, rule), bounds.typical_size(native))
+    found, gross, unwritten = _Worst(label, actual, native), 0, False
+    for parts in in_pieces(actual, native):
+        ours, theirs = map(compare.as_working, parts)
+        error, size = compare.gap(ours, theirs), theirs.abs().nan_to_num(0.0, 0.0)
+        allowed = share * (size + typical) + rule.rtol * size + rule.atol
+        ratios = compare.other_bits(*parts) * 2.0 if is_exact else (error / allowed).nan_to_num(0.0, math.inf)
+        found.add(ratios, allowed)
+        gross += int((error > (GROSS_TIMES * allowed).maximum(GROSS_SHARE * (size + typical))).sum())
+        unwritten |= bool((ours.isnan() & theirs.isfinite()).any())
+    is_wrong = unwritten or (not is_exact and gross > GROSS_ELEMENTS * native.numel())
+    return found.ratio, Wrong(how="value", mismatch=found.mismatch()) if is_wrong else None

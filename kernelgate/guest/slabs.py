@@ -1,0 +1,239 @@
+"""A large case in slabs: ranges of rows that the reference can be run on by themselves.
+
+Which dimension can be cut is found by trying: a slab's results must be the same part of the full-size results. That is
+only a first test. The comparer also holds the reference's full-size result to every expectation that it uses.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernelgate import devices
+from kernelgate.aten.tape import Tape
+from kernelgate.cases.layouts import lay_out
+from kernelgate.cases.regimes import CONTIGUOUS
+from kernelgate.devices.tensors import is_inexact, narrowed
+from kernelgate.errors import is_out_of_memory
+from kernelgate.guest.footprint import Footprint
+from kernelgate.guest.invocation import Invocation
+from kernelgate.guest.modules import Instance
+from kernelgate.numeric import compare
+from kernelgate.numeric.least_noise import least_noise
+from kernelgate.numeric.oracle import Oracle
+from kernelgate.numeric.simulation import Simulation, Weighted, as_number
+from kernelgate.protocol.calls import Call, Operand
+from kernelgate.protocol.expectations import Cut, Expectation, Rows
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.labels import is_gradient
+from kernelgate.protocol.requests import ExpectPart, Tensors
+from kernelgate.report import Rule
+
+MOST_CANDIDATES = 12
+# Each run of a slab also pays for the inputs that go into it whole, so it should not be much smaller than they are.
+WHOLE_INPUTS_PER_SLAB = 4
+STEPS_PER_SLAB = 16  # a deep model's slab holds this many full-size steps, at most
+_LEAST_LIKENESS = 2.0**-14  # of a slab's result to the full one, as a share of the largest value
+_LIKENESS_OF_SUMS, _OTHER_INTEGERS = 0.02, 0.01
+
+
+@dataclass
+class Slabs:
+    call: Call
+    native: Tensors
+    footprint: Footprint
+    memory_bytes: int
+    seed: int
+    invoke: Callable[[Call, Instance | None], Invocation]
+    record: Callable[[Call, Instance | None, list[float]], Tape]
+
+    def __post_init__(self) -> None:
+        self._device = devices.current()
+        self._instance: Instance | None = None
+        self._last: tuple[object, Oracle] | None = None
+
+    def find_cut(self) -> Cut:
+        """The one that leaves the least uncut."""
+        best, most = Cut(), -1
+        for rows, dims in _candidates(self.call.operands):
+            with _if_it_can():
+                cut = self._tried(Cut(rows=rows, per_slab=self._per_slab(rows, dims), inputs=dims))
+                if (covered := sum(self.native[label].size for label in cut.results)) > most and (
+                    cut.results or cut.summed
+                ):
+                    best, most = cut, covered
+            if best.results and len(best.results) + len(best.summed) == len(self.native):
+                break
+        if best.results:
+            with _if_it_can():
+                best.least_noise = least_noise(self.record(self._part(best, best.slabs[0]), self._instance, []))
+        return best
+
+    def expect(self, request: ExpectPart, rule: Rule) -> Expectation | None:
+        key = request.model_dump(exclude={"runs"})
+        if request.cut is None and self.footprint.whole_replay_bytes > self.memory_bytes:
+            return None
+        with _if_it_can(unless_skipped=request.cut is None):
+            if self._last is None or self._last[0] != key or self._last[1].runs > request.runs:
+                self._last = None
+                self._last = key, self._oracle(request, rule)
+            return self._last[1].expect(request.runs)
+        self._last = None
+        return None
+
+    def _oracle(self, request: ExpectPart, rule: Rule) -> Oracle:
+        cut, rows, labels = request.cut, request.rows, request.labels
+
+        def simulation(part: Call) -> Simulation:
+            return Simulation(functools.partial(self.record, part, self._instance), rule, self.seed)
+
+        if cut is None:
+            whole = Weighted([(1.0, functools.partial(simulation, self.call))], labels, ())
+            return Oracle(whole, {label: self._device.load(self.native[label]) for label in labels}, rule)
+        parts = [rows] if rows else cut.slabs
+        slabs = [(_share(cut, part), functools.partial(simulation, self._part(cut, part))) for part in parts]
+        if rows is not None:
+            found = self._run(self._part(cut, rows))
+            native = {label: _scaled(found[label], slabs[0][0] if label in cut.averaged else 1) for label in labels}
+            return Oracle(Weighted(slabs, labels, cut.averaged), native, rule)
+        terms = max(self.call.operands[name].values.size // self.call.operands[name].shape[-1] for name in cut.inputs)
+        summed = Weighted(slabs, labels, self._averaged(cut, labels), max(terms, cut.rows))
+        dtypes = {label: getattr(torch, self.native[label].dtype.name) for label in labels}
+        return Oracle(summed, {label: summed.truth[label].to(dtypes[label]) for label in labels}, rule)
+
+    def _averaged(self, cut: Cut, labels: list[str]) -> list[str]:
+        """Which are the means of their slabs' results. Raises unless all the others are the sums."""
+        sums: dict[str, Tensor] = {}
+        means: dict[str, Tensor] = {}
+        for rows in cut.slabs:
+            found = self._run(self._part(cut, rows))
+            for label in labels:
+                sums[label] = as_number(found[label]) + sums.get(label, 0)
+                means[label] = as_number(found[label]) * _share(cut, rows) + means.get(label, 0)
+        averaged = []
+        for label in labels:
+            native = as_number(self._device.load(self.native[label]))
+            as_sum, as_mean = (compare.distance(total[label], native) for total in (sums, means))
+            if min(as_sum, as_mean) > _LIKENESS_OF_SUMS:
+                raise ValueError(f"{label} is not the sum of its slabs")
+            averaged += [label] if as_mean < as_sum else []
+        return averaged
+
+    def _per_slab(self, rows: int, dims: dict[str, int]) -> int:
+        cut = [self.call.operands[name].values.size for name in dims]
+        whole = sum(elements for elements, _ in self.footprint.given) - sum(cut)
+        whole -= sum(operand.values.size for operand in self.call.upstream.values())
+        wanted = max(self._device.slab_elements, whole // WHOLE_INPUTS_PER_SLAB)
+        full = max(*cut, *self.footprint.steps, sum(self.footprint.steps) // STEPS_PER_SLAB)
+        return min(max(rows * wanted // full, 2), rows // 2)
+
+    def _tried(self, cut: Cut) -> Cut:
+        """Filled in from the second slab, since code that counts rows is right by itself in the first."""
+        rows = cut.slabs[1]
+        if self.call.upstream:  # which is cut as its output is
+            forward = self._run(self._part(cut, rows).model_copy(update={"upstream": {}}))
+            dims = {name: self._dim(name, forward[name], cut, rows) for name in self.call.upstream}
+            cut.results = {name: dim for name, dim in dims.items() if dim is not None}
+        found, results = self._run(self._part(cut, rows)), {}
+        for label, values in self.native.items():
+            if (dim := self._dim(label, found[label], cut, rows)) is None:
+                cut.summed += [label] if found[label].shape == values.shape and found[label].is_floating_point() else []
+                continue
+            due = narrowed(self._device.open(values), cut.window(dim, values.shape, rows))
+            if _are_alike(found[label], due):
+                results[label] = dim
+            elif is_inexact(due.dtype) and _are_alike(_scaled(found[label], _share(cut, rows)), due):
+                results[label] = dim
+                cut.averaged.append(label)
+        if cut.results.keys() - results.keys():
+            raise ValueError("the upstream gradient cannot be cut")
+        return cut.model_copy(update={"results": results})
+
+    def _dim(self, label: str, found: Tensor, cut: Cut, rows: Rows) -> int | None:
+        full = self.native[label].shape
+        dims = [dim for dim, (ours, theirs) in enumerate(zip(found.shape, full, strict=True)) if ours != theirs]
+        if len(dims) != 1 or full[dims[0]] % cut.rows:
+            return None
+        window = cut.window(dims[0], full, rows)
+        return dims[0] if found.shape[dims[0]] == window.stop - window.start else None
+
+    def _part(self, cut: Cut, rows: Rows) -> Call:
+        def parts(operands: dict[str, Operand], dims: dict[str, int]) -> dict[str, Operand]:
+            return operands | {name: _in_rows(operands[name], cut, dims[name], rows) for name in operands.keys() & dims}
+
+        update = {"operands": parts(self.call.operands, cut.inputs), "upstream": parts(self.call.upstream, cut.results)}
+        return self.call.model_copy(update=update)
+
+    def _run(self, part: Call) -> dict[str, Tensor]:
+        """The module is built once, since its weights may be larger than a slab."""
+        invocation = self.invoke(part, self._instance)
+        self._instance = invocation.instance
+        return {label: tensor.detach().clone() for label, tensor in invocation.results()[0].items()}
+
+
+def require_finite(native: Tensors, *, are_masks_meant: bool) -> None:
+    """Infinities under plain values are masks. A NaN gradient is an accident of autograd, and only NaN is 0/0."""
+    for label, values in native.items():
+        tensor, missing, has_nan = devices.current().open(values), 0, False
+        for (piece,) in compare.in_pieces(tensor) if is_inexact(tensor.dtype) else ():
+            if not math.isfinite(abs((piece := compare.as_working(piece)).sum())):
+                missing, has_nan = missing + int((~piece.isfinite()).sum()), has_nan or bool(piece.isnan().any())
+        if missing and (not are_masks_meant or missing == tensor.numel() or (has_nan and is_gradient(label))):
+            raise ProblemError("skipped", "the reference is not finite")
+
+
+def _candidates(operands: dict[str, Operand]) -> list[tuple[int, dict[str, int]]]:
+    """Numbers of rows, each with the dimensions that have it. Batch dimensions come first."""
+    shapes = {name: operand.shape for name, operand in operands.items() if operand.values.size}
+    leads = sorted(shapes, key=lambda name: -operands[name].values.size)[:2]
+    found: list[tuple[int, dict[str, int]]] = []
+    for dim in range(max(map(len, shapes.values()), default=0)):
+        for lead in (name for name in leads if dim < len(shapes[name]) and shapes[name][dim] > 1):
+            rows, back = shapes[lead][dim], dim - len(shapes[lead])
+            alike = {name: dim for name, shape in shapes.items() if shape[dim : dim + 1] == (rows,)}
+            equal = {name: dim for name in alike if shapes[name] == shapes[lead]}
+            aligned = {name: len(s) + back for name, s in shapes.items() if len(s) >= -back and s[back] == rows}
+            anywhere = {name: shape.index(rows) for name, shape in shapes.items() if rows in shape} | {lead: dim}
+            found += [(rows, dims) for dims in (alike, equal, aligned, {lead: dim}, anywhere)]
+    return [candidate for at, candidate in enumerate(found) if candidate not in found[:at]][:MOST_CANDIDATES]
+
+
+def _in_rows(operand: Operand, cut: Cut, dim: int, rows: Rows) -> Operand:
+    part = operand.model_copy(update={"window": cut.window(dim, operand.shape, rows), "offset": 0})
+    return part.model_copy(update={"strides": lay_out(part.shape, CONTIGUOUS)[0]})
+
+
+def _share(cut: Cut, rows: Rows) -> float:
+    return (rows.stop - rows.start) / cut.rows
+
+
+def _scaled(tensor: Tensor, share: float) -> Tensor:
+    return tensor if share == 1 else (as_number(tensor) * share).to(tensor.dtype)
+
+
+def _are_alike(found: Tensor, due: Tensor) -> bool:
+    """Libraries choose other algorithms for other sizes, so the bits may differ."""
+    if not is_inexact(due.dtype):
+        others = sum(int(compare.other_bits(*parts).sum()) for parts in compare.in_pieces(found, due))
+        return others <= _OTHER_INTEGERS * due.numel()
+    uses_tf32 = devices.current().is_gpu and torch.backends.cudnn.allow_tf32
+    likeness = max(_LEAST_LIKENESS, 4 * torch.finfo(due.dtype).eps, 2.0**-8 if uses_tf32 else 0)
+    return compare.distance(found, due) <= likeness
+
+
+@contextlib.contextmanager
+def _if_it_can(*, unless_skipped: bool = False) -> Iterator[None]:
+    """A reference may refuse other sizes in any way, and a slab may still be too large."""
+    try:
+        yield
+    except ProblemError as error:
+        is_passing = error.problem.kind in ("raised", "bad_output", "over_limit")
+        if not (is_passing or (error.problem.kind == "skipped" and not unless_skipped)):
+            raise
+    except Exception as error:
+        if unless_skipped and not is_out_of_memory(error):
+            raise

@@ -1,0 +1,62 @@
+"""How much noise every element of a result is sure to get, read off the tape without replaying it."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from kernelgate.aten.operations import PLAIN_PRODUCTS, Kind, name_of
+from kernelgate.aten.tape import Step, Tape, Use, Value, map_leaves
+from kernelgate.numeric.noise import FLOAT32_UNIT, FLOAT64_UNIT, MOST_TERMS, is_double
+from kernelgate.numeric.rounding import terms_of
+
+# The rule allows 8 times the root mean square of 16 runs. That is below a quarter of one step's noise only if all
+# runs happen to cancel it with other noise, about once in 10^10 elements.
+ALLOWED_TIMES = 2.0
+_SUMS = {"sum", "mean", "addmm", "baddbmm", "convolution", *PLAIN_PRODUCTS} - {"_scaled_mm"}
+_KEEP_SHARES = {"clone", "_unsafe_view", "neg", "abs", "relu", "leaky_relu", "mul", "div"}
+
+
+class _Share(NamedTuple):
+    size: float
+    since: int  # the step that adds it
+
+
+def least_noise(tape: Tape) -> dict[str, float]:
+    """For each result, a share of its elements' values that the rule allows at least."""
+    shares: dict[Value, _Share] = {}
+    made: dict[Value, int] = {}
+    last_write = -1
+    for at, step in enumerate(tape.steps):
+        found = [_Share(_own_share(step), at)]
+        for use in step.uses if _keeps_shares(step) else ():
+            # An operand that is older than this noise cannot hold it too, and so cancel it.
+            others = [max(made.get(other.value, -1), last_write) for other in step.uses if other is not use]
+            if (share := shares.get(use.value)) and all(age < share.since for age in others):
+                found.append(share)
+        if step.op._schema.is_mutable:  # it may have written to a part of any of them
+            shares, last_write = {}, at
+        for value in filter(None, step.results):
+            shares[value], made[value] = max(found), at
+    return {label: ALLOWED_TIMES * shares[value].size for label, value in tape.results.items() if value in shares}
+
+
+def _keeps_shares(step: Step) -> bool:
+    is_view = step.op.is_view and step.op is not torch.ops.aten.view.dtype and name_of(step.op) != "as_strided"
+    return is_view or (name_of(step.op) in _KEEP_SHARES and step.kwargs.get("rounding_mode") is None)
+
+
+def _own_share(step: Step) -> float:
+    if len(step.results) != 1 or (result := step.results[0]) is None or not result.dtype.is_floating_point:
+        return 0.0
+    unit, name = FLOAT64_UNIT if is_double(result.dtype) else FLOAT32_UNIT, name_of(step.op)
+    if step.kind in (Kind.SUM, Kind.PRODUCT) and name in _SUMS:
+        args = map_leaves(Use, lambda use: _without_values(use.value), step.args)
+        return unit * math.sqrt(min(terms_of(step.op, args, _without_values(result)), MOST_TERMS))
+    if step.kind is Kind.SOFTMAX and name in ("_softmax", "_safe_softmax") and result.shape:
+        return unit * math.sqrt(min(result.shape[step.args[1]], MOST_TERMS))
+    return unit if step.kind is Kind.POINTWISE else 0.0
+
+
+def _without_values(value: Value) -> torch.Tensor:
+    return torch.empty(value.shape, dtype=value.dtype, device="meta")

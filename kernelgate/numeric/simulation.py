@@ -1,0 +1,95 @@
+"""A case in float64: once exactly, for the truth, and again with each run's noise."""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from kernelgate.aten.operations import Kind
+from kernelgate.aten.tape import Tape
+from kernelgate.devices.tensors import is_inexact
+from kernelgate.errors import is_out_of_memory
+from kernelgate.numeric.noise import MOST_TERMS, Noise
+from kernelgate.numeric.replay import Nudge, Replay, widen
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.report import Rule
+
+Results = dict[str, Tensor]
+
+
+def as_number(tensor: Tensor) -> Tensor:
+    return widen(tensor.detach()) if is_inexact(tensor.dtype) else tensor.double()
+
+
+class Simulation:
+    """`record` takes the floats that stand in for those which the reference reads into Python."""
+
+    def __init__(self, record: Callable[[list[float]], Tape], rule: Rule, seed: int) -> None:
+        self._record, self._rule, self._seed = record, rule, seed
+        self.tape = record([])
+        self._reads_scalars = any(step.kind is Kind.SCALAR for step in self.tape.steps)
+        self.truth = {label: as_number(tensor) for label, tensor in self._run(lambda: None).items()}
+
+    def noise(self, run: int, gain: float) -> Noise:
+        return Noise(self.tape.input_dtypes, self._rule, self._seed * 64 + run, gain)
+
+    def results(self, run: int, gain: float = 1.0, nudge: Nudge | None = None) -> Results:
+        try:
+            results = self._run(functools.partial(self.noise, run, gain) if gain else lambda: None, nudge)
+        except (RuntimeError, IndexError, ValueError) as error:
+            if is_out_of_memory(error):
+                raise
+            results = {}
+        if any(label not in results or results[label].shape != truth.shape for label, truth in self.truth.items()):
+            raise ProblemError("skipped", "rounding changes the shapes of the reference's tensors")
+        return results
+
+    def _run(self, noise: Callable[[], Noise | None], nudge: Nudge | None = None) -> Results:
+        replay = Replay(self.tape, noise(), nudge)
+        results = replay.run()
+        if self._reads_scalars:  # Python has computed with the recorded ones, so record again with these
+            results = Replay(self._record(replay.scalars), noise(), nudge).run()
+        return results
+
+
+class Weighted:
+    """Some results of slabs, added up. Those in `averaged` count by their slab's share of all rows.
+
+    Each slab comes as that share and a way to simulate it. All but the first are made anew for each run, since
+    together they are what does not fit. They draw the same noise, so that their errors add up as one sum's do.
+    """
+
+    def __init__(
+        self,
+        slabs: Sequence[tuple[float, Callable[[], Simulation]]],
+        labels: Collection[str],
+        averaged: Collection[str],
+        terms: int = 0,
+    ) -> None:
+        self._slabs, self._labels, self._averaged, self._terms = slabs, labels, averaged, terms
+        self._first = slabs[0][1]()
+        self.tape = self._first.tape
+        self.truth = self._total(lambda simulation: simulation.truth)
+
+    def results(self, run: int, gain: float = 1.0, nudge: Nudge | None = None) -> Results:
+        totals = self._total(lambda simulation: simulation.results(run, gain, nudge))
+        if not (self._terms and gain):
+            return totals
+        noise, growth = self._first.noise(-1 - run, gain), math.sqrt(min(self._terms, MOST_TERMS))
+        dtypes = {label: value.dtype for label, value in self.tape.results.items()}
+        return {label: noise.scaled(total, growth * noise.unit(dtypes[label])) for label, total in totals.items()}
+
+    def _total(self, results_of: Callable[[Simulation], Results]) -> Results:
+        totals: Results = {}
+        for share, simulation in self._simulations():
+            results = results_of(simulation)
+            for label in self._labels:
+                term = as_number(results[label]) * share if label in self._averaged else as_number(results[label])
+                totals[label] = torch.add(totals[label], term) if label in totals else term
+        return totals
+
+    def _simulations(self) -> Iterator[tuple[float, Simulation]]:
+        yield self._slabs[0][0], self._first
+        yield from ((share, simulate()) for share, simulate in self._slabs[1:])
