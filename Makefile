@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo serve test lint
+.PHONY: install demo serve test lint gpu-check
 
 install: $(INSTALLED)
 
@@ -20,6 +20,10 @@ serve: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
+
+# It installs nothing, since a GPU machine has a torch of its own, and may have no network.
+gpu-check:
+	$(or $(GPU_PYTHON),$(wildcard $(BIN)/python),python3) benchmarks/gpu_check.py $(FLAGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

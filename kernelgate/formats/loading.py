@@ -1,9 +1,7 @@
 """Turning what uploaded code raises into a problem with a source line."""
 
 import contextlib
-import os
 import re
-import shutil
 import sys
 import traceback
 from collections.abc import Iterator
@@ -11,6 +9,7 @@ from pathlib import Path
 
 from kernelgate import devices
 from kernelgate.errors import is_out_of_memory
+from kernelgate.formats.canary import machine_fault
 from kernelgate.protocol.faults import ProblemError, ProblemKind
 
 MAX_ERROR_CHARS = 1_500
@@ -48,10 +47,8 @@ def describe_error(error: BaseException, root: Path, doing: str) -> ProblemError
         kind, raised = "syntax_error", f"the file does not parse: {error.msg}"
     elif package := _missing_package(error, root):
         kind, raised = "missing_package", f"it imports {package}, which is neither installed here nor uploaded with it"
-    elif _lacked_a_compiler(error):
-        kind, raised = "missing_package", "it builds C++ code, and no C++ compiler is installed here"
-    elif _lacked_nvcc(error):
-        kind, raised = "missing_package", "it builds CUDA code, and nvcc is not installed here"
+    elif lack := machine_fault(error):
+        kind, raised = "missing_package", lack
     elif _wanted_a_gpu(error, root):
         kind, raised = "needs_gpu", f"it needs a GPU, and this check ran on a CPU: {raised}"
     elif is_out_of_memory(error):
@@ -64,17 +61,6 @@ def _missing_package(error: BaseException, root: Path) -> str | None:
         return None
     package = error.name.partition(".")[0]
     return None if package in sys.modules or (root / package).exists() else package
-
-
-def _lacked_a_compiler(error: BaseException) -> bool:
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    was_building = any(file.endswith("/cpp_extension.py") or "/_inductor/" in file for file in files)
-    return was_building and shutil.which(os.environ.get("CXX", "c++")) is None
-
-
-def _lacked_nvcc(error: BaseException) -> bool:
-    names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return devices.current().is_gpu and names[-1:] == ["_join_cuda_home"]
 
 
 def _wanted_a_gpu(error: BaseException, root: Path) -> bool:

@@ -39,6 +39,11 @@ class Target:
     named_cuda: bool = False
     defines_triton_kernels: bool = False
 
+    def prepared(self, *args: Any) -> dict[str, Any]:
+        """Keywords for a timed call, holding what is made before the clock starts."""
+        function = self.function
+        return {"destinations": function.allocate(*args)} if isinstance(function, entries.WithDestinations) else {}
+
 
 def is_module_class(value: object) -> bool:
     return inspect.isclass(value) and issubclass(value, torch.nn.Module)
@@ -57,7 +62,9 @@ def load_submission(root: Path, loading: Loading) -> Target:
             file, _, wanted = solution.spec.entry_point.partition("::")
             importer.search([root, (root / file).parent])
             is_python = file.endswith(".py")
-            module = importer.import_file(root / file, "submission") if is_python else entries.build(root, solution)
+            module = (
+                importer.import_file(root / file, "submission") if is_python else entries.build(root, solution, calling)
+            )
     names = [wanted] if wanted else [*_PEERS_NAMES.get(calling.format, []), *ENTRY_NAMES]
     name = next((name for name in names if callable(getattr(module, name, None))), None)
     if name is None:

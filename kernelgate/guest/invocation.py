@@ -62,6 +62,9 @@ class Invocation:
         """The inputs now. A module may have replaced a buffer in place of writing to it."""
         return self.inputs | {name: tensor for name, tensor in self._state().items() if name in self.inputs}
 
+    def prepare_for_timing(self) -> None:
+        self._kwargs |= self._target.prepared(*self._args)
+
     def forward(self) -> dict[str, Any]:
         """The leaves of the result. A step's gradients are among them."""
         if not self._target.step:

@@ -134,6 +134,10 @@ class RunnerGuest:
 
     def stage(self, request: requests.Stage) -> None:
         self._place(request.calls, recycle=request.recycle, keep_module=request.keep_module)
+        with user_code(self._root, f"`{self._target.name}`"):
+            for invocation, _ in self._staged:
+                invocation.prepare_for_timing()
+        self._device.synchronize()
         self._clock = self._device.clock(traced=True)
 
     def go(self, request: requests.Go) -> None:
@@ -188,7 +192,6 @@ class RunnerGuest:
                 modules += [invocation.instance] if invocation.instance and instance is None else []
                 self._staged.append((invocation, Guard(invocation)))
                 self._buffers.append(invocation.placed)
-        self._device.synchronize()
 
     def _watch(self, budget: int, turn: int = 0) -> Watch:
         return Watch(self._root, budget, turn, on_progress=functools.partial(self._tell_progress, "interpreting"))

@@ -11,6 +11,7 @@ _FOLDER_LISTS = (
     *("LD_LIBRARY_PATH", "TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH", "TRITON_LIBCUDA_PATH", "TRITON_CUPTI_PATH"),
 )
 VARIABLES = (*_PROGRAMS, *_FOLDER_LISTS, "TORCH_CUDA_ARCH_LIST")
+CUTLASS_DIR = "/usr/local/cutlass"  # unless the variable of that name says otherwise
 _COMPILERS = ("c++", "gcc", "nvcc")
 # Beside a compiler's bin/. Its prefix as a whole may be a home folder.
 _BESIDE_PROGRAMS = ("bin", "lib", "lib64", "libexec", "include", "nvvm", "targets", "*-linux-gnu")
@@ -26,6 +27,7 @@ def search_path() -> str:
 
 def folders() -> list[str]:
     found = [Path(part) for name in _FOLDER_LISTS for part in os.environ.get(name, "").split(":")]
+    found += [Path(CUTLASS_DIR)]
     for name in (*_COMPILERS, *_named_programs()):
         if program := shutil.which(name, path=search_path()):
             for path in {Path(program).absolute(), Path(program).resolve()}:

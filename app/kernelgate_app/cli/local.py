@@ -16,6 +16,7 @@ _LAYERS = {
     "no-privileges": "no capabilities, and none to gain",
     "limits": "memory, file size and open files are bounded",
     "namespaces": "its own network, process ids and bounded disk (optional)",
+    "private-root": "other files do not exist for it (only in place of landlock)",
 }
 
 
@@ -113,15 +114,18 @@ def doctor() -> None:
     with Judge(validated(JudgeSettings)) as judge:
         environment, (operations, moved) = judge.environment(), judge.ceilings()
         sanitizer = find_sanitizer(judge.settings, environment.device == "cuda")
-        memory_mb = judge.server.memory_mb
+        memory_mb, machine = judge.server.memory_mb, judge.server.machine
     print(f"device     {environment.device} ({environment.hardware})")
+    if machine.gpu_trouble:
+        print(f"           torch {machine.gpu_trouble}")
     print(f"ceilings   {operations / 1e9:.0f} GFLOP/s in float32, {moved / 1e9:.0f} GB/s")
     print(f"memory     {memory_mb} MiB for each side")
     if environment.device == "cuda":
         print(f"sanitizer  {sanitizer or 'not in use'}")
     print(f"versions   {', '.join(f'{name} {version}' for name, version in environment.versions.items())}")
-    print("sandbox")
-    for layer, meaning in _LAYERS.items():
+    print(f"sandbox    {f'Landlock ABI {machine.landlock_abi}' if machine.landlock_abi else 'no Landlock'}")
+    unused = "landlock" if "private-root" in environment.isolation else "private-root"
+    for layer, meaning in (item for item in _LAYERS.items() if item[0] != unused):
         print(f"  {'in force' if layer in environment.isolation else 'MISSING ':<10}{layer:<15}{meaning}")
     if missing := missing_layers(environment):
         print(f"Without {', '.join(missing)}, `verify` warns and a worker refuses to start.")

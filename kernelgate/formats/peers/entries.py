@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -19,8 +20,10 @@ from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.spec import Calling
 from kernelgate.runtimes.triton import watch
+from kernelgate.sandbox.toolchain import CUTLASS_DIR
 
 Function = Callable[..., Any]
+_SOL_FLAGS = {"cuda_cflags": ["-O3", "--use_fast_math"], "ld_flags": ["-lcuda"]}
 _COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
 
 
@@ -86,19 +89,26 @@ def _device_of(args: Iterable[Any]) -> torch.device | None:
     return next((arg.device for arg in args if isinstance(arg, Tensor)), None)
 
 
-def _with_destinations(function: Function, calling: Calling) -> Function:
-    dtypes = [getattr(torch, dtype) for dtype in calling.outputs.values()]
-    # SOL-ExecBench clears its destinations, so its solutions may add to them.
-    allocate: Function = torch.zeros if calling.format == "SOL-ExecBench" else torch.empty
+class WithDestinations:
+    """Calls a function that fills its last arguments. A timed call is given them ready, as in its harness."""
 
-    def call(*args: Any) -> Any:
+    def __init__(self, function: Function, calling: Calling) -> None:
+        self._function, self._calling = function, calling
+
+    def allocate(self, *args: Any) -> list[Tensor]:
+        calling, device = self._calling, _device_of(args)
         shapes = calling.destinations[signature_of(arg.shape for arg in args if isinstance(arg, Tensor))]
-        outputs = [allocate(s, dtype=dtype, device=_device_of(args)) for s, dtype in zip(shapes, dtypes, strict=True)]
-        if isinstance(result := function(*args, *outputs), Tensor) and not any(result.is_set_to(o) for o in outputs):
+        # SOL-ExecBench clears its destinations, so its solutions may add to them.
+        make: Function = torch.zeros if calling.format == "SOL-ExecBench" else torch.empty
+        pairs = zip(shapes, calling.outputs.values(), strict=True)
+        return [make(shape, dtype=getattr(torch, dtype), device=device) for shape, dtype in pairs]
+
+    def __call__(self, *args: Any, destinations: list[Tensor] | None = None) -> Any:
+        outputs = destinations or self.allocate(*args)
+        result = self._function(*args, *outputs)
+        if isinstance(result, Tensor) and not any(result.is_set_to(output) for output in outputs):
             watch.current.notes.add("what it returns is ignored: its results belong in its last arguments")
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    return call
 
 
 def adapted(function: Function, name: str, calling: Calling, solution: Solution | None) -> Function:
@@ -114,7 +124,7 @@ def adapted(function: Function, name: str, calling: Calling, solution: Solution 
         takes += f" and {len(calling.outputs)} for the outputs" if has_destinations else ""
         hint = f"; set destination_passing_style to {str(not has_destinations).lower()}" if returns or fills else ""
         raise ProblemError("no_entry_point", takes + hint)
-    return _with_destinations(function, calling) if has_destinations else returning(function, calling.outputs)
+    return WithDestinations(function, calling) if has_destinations else returning(function, calling.outputs)
 
 
 def _names_outputs(function: Function, calling: Calling) -> bool:
@@ -136,7 +146,7 @@ def _accepts(function: Function, count: int) -> bool:
     return True
 
 
-def build(root: Path, solution: Solution) -> ModuleType:
+def build(root: Path, solution: Solution, calling: Calling) -> ModuleType:
     """A solution in C++ or CUDA."""
     from torch.utils import cpp_extension
 
@@ -146,7 +156,13 @@ def build(root: Path, solution: Solution) -> ModuleType:
     if solution.spec.binding not in (None, "torch"):
         message = f"it uses the binding {solution.spec.binding[:40]}, and kernelgate builds only torch's"
         raise ProblemError("missing_package", message)
-    flags = solution.spec.compile_options or CompileOptions()
-    options: dict[str, Any] = {"extra_ldflags": flags.ld_flags, "extra_include_paths": [str(root)]}
+    flags, headers = solution.spec.compile_options or CompileOptions(), [str(root)]
+    if calling.format == "SOL-ExecBench":
+        cutlass = os.environ.get("CUTLASS_DIR", CUTLASS_DIR)
+        headers += [f"{cutlass}/include", f"{cutlass}/tools/util/include"]
+        defaults = _SOL_FLAGS if devices.current().is_gpu else {}  # there is no driver to link to without one
+        flags = CompileOptions(**defaults | flags.model_dump(exclude_unset=True))
+    stubs = [f"-L{cpp_extension.CUDA_HOME}/lib64/stubs"] if "-lcuda" in flags.ld_flags else []
+    options: dict[str, Any] = {"extra_ldflags": [*flags.ld_flags, *stubs], "extra_include_paths": headers}
     module: ModuleType = cpp_extension.load("solution", sources, flags.cflags, flags.cuda_cflags, **options)
     return module
