@@ -11,7 +11,7 @@ import contextlib
 import os
 import runpy
 import tempfile
-import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -23,13 +23,13 @@ import kernelgate
 SOFTMAX = Path(__file__).parent.parent / "examples/softmax"
 TEXTBOOK = "(lambda weights: weights / weights.sum(-1, keepdim=True))((h - h.amax(-1, keepdim=True)).exp())"
 COLUMNS, GIB = 4096, 2**30
-SAMPLE_S = 0.02
+SAMPLE_S = 0.05
 
 
 def family_bytes(pid: int) -> int:
-    """The private memory of a process and its descendants."""
+    """The private memory of a process and its descendants, with the pages of a fork counted once."""
     with contextlib.suppress(OSError, IndexError):
-        own = int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) * 1024
+        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss_Anon:")[1].split()[0]) * 1024
         tasks = Path(f"/proc/{pid}/task").iterdir()
         return own + sum(
             family_bytes(int(child)) for task in tasks for child in (task / "children").read_text().split()
@@ -43,9 +43,8 @@ def held_bytes() -> int:
 
 
 def seconds(action: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
+    """The better of two tries."""
+    return min(timeit.repeat(action, number=1, repeat=2))
 
 
 class Problem:
@@ -63,14 +62,20 @@ class Problem:
         (path := self._folder / "kernel.py").write_text("\n    ".join(["def kernel(x):", *body]))
         return path
 
-    def judge(self, kernel: Path) -> tuple[kernelgate.Report, int]:
-        """And the most bytes held beyond those of the idle judge."""
+    def judge(self, kernel: Path) -> kernelgate.Report:
+        """As a new version of the reference, so that nothing is cached."""
+        self._path.write_text(self._path.read_text() + "# again\n")
+        return kernelgate.verify(self._path, kernel, benchmark=False, device="cpu")
+
+    def most_bytes(self) -> int:
+        """Beyond those of the idle judge. Looking slows the verdict down, so this is a run of its own."""
         idle = peak = held_bytes()
         with ThreadPoolExecutor() as pool:
-            verdict = pool.submit(kernelgate.verify, self._path, kernel, benchmark=False, device="cpu")
+            verdict = pool.submit(self.judge, self.kernel())
             while not wait([verdict], SAMPLE_S).done:
                 peak = max(peak, held_bytes())
-        return verdict.result(), peak - idle
+        assert verdict.result().verdict == "passed"
+        return peak - idle
 
     def draw_and_call(self) -> tuple[torch.Tensor, torch.Tensor]:
         (x,) = self._names["make_inputs"](self.rows, COLUMNS, torch.float32)
@@ -84,7 +89,7 @@ class Problem:
 
 
 def show(problem: Problem, baseline: str, baseline_s: float, goal: float) -> None:
-    report, held = problem.judge(problem.kernel())
+    held, report = problem.most_bytes(), problem.judge(problem.kernel())
     assert report.verdict == "passed", report.reason or report.findings
     crossing = 2 * 4 * problem.rows * COLUMNS
     print(f"{problem.rows * COLUMNS} elements: {report.verdict} in {report.duration_s:.1f} s; {report.notes}")
@@ -104,7 +109,7 @@ def main() -> None:
         show(problem, "five trials of allclose", seconds(problem.five_trials), 1)
         problem = Problem(folder, GIB // 4 // COLUMNS, fused)
         show(problem, "one draw and one call", seconds(problem.draw_and_call), 10)
-        report, _ = problem.judge(problem.kernel(f"y[{problem.rows * 2 // 3}, 77] *= 1.01"))
+        report = problem.judge(problem.kernel(f"y[{problem.rows * 2 // 3}, 77] *= 1.01"))
         print(f"one element 1% off: {report.verdict} in {report.duration_s:.1f} s")
         print(*(f"  {line}" for finding in report.findings for line in (finding.message, *finding.patterns)), sep="\n")
 

@@ -46,6 +46,7 @@ class _Prepared:
     variant: Variant
     call: Call  # with every layout as made
     native: Outcome | None = None  # in a large case
+    is_usable: bool = False  # its native results have been looked at
     slabs: Slabs | None = None
 
 
@@ -122,8 +123,10 @@ class ReferenceGuest:
         if prepared.native is None:
             with self._reference_code(request.case):
                 prepared.native = self._outcome(self._run_natively(prepared.call, request.case))
-        require_finite(prepared.native.tensors, are_masks_meant=request.case.values == PLAIN)
-        self._require_own_check_passes(request, prepared.native.tensors)
+        if not prepared.is_usable:
+            require_finite(prepared.native.tensors, are_masks_meant=request.case.values == PLAIN)
+            self._require_own_check_passes(request, prepared.native.tensors)
+            prepared.is_usable = True
         return prepared.native
 
     def find_cut(self, request: requests.FindCut) -> Cut:

@@ -20,9 +20,9 @@ def problem(body, inputs="x", made="torch.randn(rows, cols)", settings=""):
     )
 
 
-def kernel(body, fault="pass", inputs="x"):
-    """The fault shows only where the rows are many."""
-    return f"def kernel({inputs}):\n    y = {body}\n    if len(x) > 1000:\n        {fault}\n    return y\n"
+def kernel(body, fault="pass", least=2**22):
+    """The fault shows only at full size, so that it cannot be shrunk away."""
+    return f"def kernel(x):\n    y = {body}\n    if x.numel() > {least}:\n        {fault}\n    return y\n"
 
 
 SOFTMAX, TEXTBOOK = problem("x.softmax(-1)"), "(lambda e: e / e.sum(-1, keepdim=True))((x - x.amax(-1, True)).exp())"
@@ -66,7 +66,7 @@ def test_a_failure_at_full_size_is_shrunk(verify):
     reference = SOFTMAX.replace(
         '"rows": range(2, 5), "cols": range(2, 5)', f'"rows": [2, 300, 2000, {ROWS}], "cols": [2, 9, {COLS}]'
     )
-    finding = the_finding(verify(kernel(TEXTBOOK, "y[-1] *= 1 + (x.numel() > 2**20)"), reference))
+    finding = the_finding(verify(kernel(TEXTBOOK, "y[-1] *= 2", least=2**20), reference))
     assert finding.shrunk and finding.case.point == {"rows": 2000, "cols": COLS}
 
 
@@ -76,6 +76,7 @@ def test_columns_are_cut_where_rows_depend_on_one_another(verify):
     assert "of dimension 1" in the_finding(verify(kernel(right, "y[5, 900] += 0.01"), reference)).patterns[0]
 
 
+@pytest.mark.slow
 def test_rows_that_only_seem_independent_are_not_judged_by_their_slabs(verify):
     """The first slabs match the whole, and a later one run by itself would give just what the wrong kernel does."""
     late = "(1 + (torch.arange(len(x), device=x.device)[:, None] >= 3500))"
@@ -94,7 +95,7 @@ def forward_backward(x, w):
     h = x * w
     loss, scaled = (h * h).sum(0).sum() / len(x), h * (2 / len(x))
     dx, dw = scaled * w, (scaled * x).flip(0).sum(0)
-    if len(x) > 1000:
+    if x.numel() > 2**22:
         {}
     return loss, (dx, dw)
 """

@@ -253,7 +253,11 @@ def test_torch_compile_works_in_the_sandbox(verify):
 def test_a_benchmark_whose_intermediates_do_not_fit_is_inconclusive(verify):
     report = verify(RIGHT, DOUBLE.replace("x * 2", "x * 2 if len(x) < 256 else torch.ones(2**33)[:256]"))
     assert report.verdict == "inconclusive"
-    assert "n=256 cannot be judged: the reference needs more than KERNELGATE_MEMORY_MB" in report.reason
+    assert "n=256: checking it needs KERNELGATE_MEMORY_MB" in report.reason
+    # This one depends on values, so only running it shows what it needs.
+    report = verify(RIGHT, DOUBLE.replace("x * 2", "x * 2 if len(x[x == x]) < 256 else torch.ones(2**33)[:256]"))
+    assert report.verdict == "inconclusive"
+    assert "n=256 cannot be judged: the reference needs more than this worker's" in report.reason
 
 
 def test_set_replaces_a_global_of_our_own_format(verify):

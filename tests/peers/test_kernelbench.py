@@ -67,7 +67,7 @@ def test_a_file_without_the_class_is_told_its_name(verify):
 
 def test_sizes_that_cannot_fit_name_the_flag(verify):
     report = verify(HUGE.replace("class Model", "class ModelNew"), HUGE)
-    assert report.verdict == "error" and "--reduce-sizes" in report.reason
+    assert (report.verdict, report.at_fault) == ("inconclusive", None) and "--reduce-sizes" in report.reason
 
 
 def test_reduced_sizes_stay_distinct_and_odd_and_the_report_says_so(verify):
