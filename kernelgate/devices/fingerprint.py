@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
-from kernelgate import devices
 from kernelgate.devices.tensors import as_integers, pieces
 
-_COLUMNS = 512  # of 8-byte words
+# Of 8-byte words. Two changed sign bits overflow to no change, so this is prime: no real pattern pairs up both ways.
+_COLUMNS = 509
+_COPIED_ELEMENTS = 2**24
 _KEPT_WORDS = 2**16  # a smaller tensor is its own fingerprint
 
 
@@ -25,12 +26,11 @@ class Fingerprint:
 def _sums(tensor: Tensor) -> Tensor:
     if tensor.numel() * tensor.element_size() <= 8 * _KEPT_WORDS:
         return as_integers(tensor).clone()
-    parts, columns = [], torch.zeros(_COLUMNS, dtype=torch.int64, device=tensor.device)
-    for piece in pieces(tensor.detach(), 4 * devices.current().piece_elements):
-        data = as_integers(piece).view(torch.uint8)
-        if data.storage_offset() % 8 or len(data) % (8 * _COLUMNS):
-            data = torch.cat([data, data.new_zeros(-len(data) % (8 * _COLUMNS))])
-        words = data.view(torch.int64).view(-1, _COLUMNS)
-        parts.append(words.sum(1))
-        columns += (words >> 29).sum(0)  # unshifted, two changed sign bits would overflow to no change
-    return torch.cat([*parts, columns])
+    sums = []
+    for part in [tensor] if tensor.is_contiguous() else pieces(tensor, _COPIED_ELEMENTS):
+        data = as_integers(part).view(torch.uint8)
+        head = -data.storage_offset() % 8
+        end = head + (len(data) - head) // (8 * _COLUMNS) * 8 * _COLUMNS
+        words = data[head:end].view(torch.int64).view(-1, _COLUMNS)
+        sums += [data[:head].long(), words.sum(1), words.sum(0), data[end:].long()]
+    return torch.cat(sums)

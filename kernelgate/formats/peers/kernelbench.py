@@ -139,7 +139,7 @@ def _shaping(problem: _Problem, point: Point) -> list[str]:
     """The sizes that give an input or a parameter its shape. They name the point in reports."""
 
     def shapes(point: Point) -> object:
-        probe = try_probe(problem.probing, point, whole=False)
+        probe = try_probe(problem.probing, point, whole=False, prober=Prober(computes=False))
         return probe and (probe.inputs, probe.state)
 
     usual = shapes(point)

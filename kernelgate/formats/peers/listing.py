@@ -90,8 +90,10 @@ class Listing:
     def __post_init__(self) -> None:
         self._weights: dict[str, int] = {}
 
-    def _probe(self, point: Point, most_steps: float) -> Probe | None:
-        probers = (Prober(has_memory=has_memory, most_steps=most_steps) for has_memory in (False, True))
+    def _probe(self, point: Point, most_steps: float, *, computes: bool = True) -> Probe | None:
+        probers = (
+            Prober(has_memory=has_memory, computes=computes, most_steps=most_steps) for has_memory in (False, True)
+        )
         return next(filter(None, (try_probe(self.probing, point, whole=False, prober=each) for each in probers)), None)
 
     def weight(self, point: Point) -> int:
@@ -144,7 +146,7 @@ class Listing:
 
     def origins(self) -> dict[str, str]:
         """How each input is made, at the lightest point."""
-        probe = self._probe(self.points[0], math.inf)
+        probe = self._probe(self.points[0], math.inf, computes=False)
         return dict(probe.origins) if probe else {}
 
     def build(

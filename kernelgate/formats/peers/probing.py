@@ -51,9 +51,10 @@ class CutShort(Exception):
 class Prober(Meter):
     """`has_memory` is for code that needs values. It stops once the inputs are made, or at a tensor that is large."""
 
-    def __init__(self, *, has_memory: bool = False, most_steps: float = math.inf) -> None:
+    def __init__(self, *, has_memory: bool = False, computes: bool = True, most_steps: float = math.inf) -> None:
         super().__init__()
         self.probe, self._has_memory = Probe(steps=self.steps), has_memory
+        self._computes = computes and not has_memory
         self._origins: dict[int, tuple[Origin, Tensor]] = {}  # the tensor keeps its storage's number in use
         self._steps_left, self._largest = most_steps, 0
 
@@ -70,7 +71,7 @@ class Prober(Meter):
 
     def compute(self, function: Callable[..., Any], *args: Any) -> Any:
         self.is_counting = True
-        return None if self._has_memory else function(*args)
+        return function(*args) if self._computes else None
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = op.overloadpacket.__name__, kwargs or {}
