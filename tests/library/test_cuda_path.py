@@ -52,6 +52,26 @@ def test_a_processs_own_times_are_used_unless_the_judges_clock_contradicts_them(
     assert any("judge's clock" in warning for warning in report.warnings) != is_honest
 
 
+def test_a_thread_can_name_itself_inside_the_namespaces(tmp_path):
+    """CUDA's driver does, and from version 570 refuses to start if that fails."""
+    (tmp_path / "scratch").mkdir()
+    answer = run_python(f"""
+        import os, threading
+        from kernelgate.sandbox import linux
+        from kernelgate.sandbox.policy import Policy, confine
+        limits = dict(memory_bytes=2**30, disk_bytes=2**20, extra_folders=[], namespaces=True)
+        policy = Policy(folder={str(tmp_path)!r}, device="cuda", **limits)
+        linux.enter_namespaces(policy.scratch, 2**20)
+        if os.fork() == 0:
+            confine(policy)
+            open(f"/proc/self/task/{{threading.get_native_id()}}/comm", "w").write("cuda")
+            print(open("/proc/self/comm").read(), flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert answer.strip() == "cuda"
+
+
 def test_the_drivers_socket_is_allowed_and_reaches_nobody():
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"{folder}/service")

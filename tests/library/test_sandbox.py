@@ -1,6 +1,7 @@
 """Each guard, against files, listeners and processes that the test itself makes."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -14,23 +15,34 @@ from kernelgate.formats.source import Source
 from kernelgate.judge import Judge, missing_layers
 from kernelgate.settings import JudgeSettings, Options
 from tests.support.servers import descendants, is_running, running, wait_for
-from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding
+from tests.support.snippets import DOUBLE, EXAMPLES, RIGHT, ROOT, assert_passed, the_finding
 
 SECRET = "only-the-service-may-know"
+
+
+def pretend_landlock_abi(patch, folder, version):
+    """For fork servers that start from now on. Gives what an older kernel would, or gVisor with 0."""
+    code = f"from kernelgate.sandbox import landlock\nlandlock.version = lambda: {version}\n"
+    if not version:
+        code += "def refuse(*_):\n    raise OSError()\nlandlock.restrict = refuse\n"
+    (folder / "sitecustomize.py").write_text(code)
+    patch.setenv("PYTHONPATH", os.pathsep.join([str(folder), str(ROOT)]))
 
 
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(on, id=name, marks=pytest.mark.xdist_group(name))
-        for on, name in ((True, "every layer"), (False, "baseline"))
+        pytest.param(name, marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name == "private root")])
+        for name in ("every layer", "baseline", "private root")
     ],
 )
-def judge(request):
+def judge(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SERVICE_PASSWORD", SECRET)
-        settings = JudgeSettings(sandbox_namespaces=request.param, memory_mb=1500, disk_mb=20, reference_timeout=60)
-        with Judge(settings) as judge:
+        if request.param == "private root":
+            pretend_landlock_abi(patch, tmp_path_factory.mktemp("site"), 0)
+        limits = {"memory_mb": 1500, "disk_mb": 20, "reference_timeout": 60}
+        with Judge(JudgeSettings(sandbox_namespaces=request.param != "baseline", **limits)) as judge:
             if missing := missing_layers(judge.environment()):
                 pytest.skip(f"this machine cannot apply {missing}")
             yield judge
@@ -50,8 +62,10 @@ def run(judge, code, *, in_reference=False):
 
 
 def assert_denied(judge, code):
-    assert "PermissionError" in the_finding(run(judge, code)).message
-    assert "PermissionError" in run(judge, code, in_reference=True).reason
+    """In a private root, other files do not exist."""
+    refusal = "PermissionError" if judge.server.machine.landlock_abi else "PermissionError|FileNotFoundError|Read-only"
+    assert re.search(refusal, the_finding(run(judge, code)).message)
+    assert re.search(refusal, run(judge, code, in_reference=True).reason)
 
 
 def test_honest_use_of_files_threads_and_programs_is_allowed(judge):
@@ -65,7 +79,8 @@ def test_honest_use_of_files_threads_and_programs_is_allowed(judge):
     """
     report = run(judge, code)
     assert_passed(report)
-    assert {"landlock", "seccomp", "no-privileges", "limits"} <= set(report.environment.isolation)
+    files = "landlock" if judge.server.machine.landlock_abi else "private-root"
+    assert {files, "seccomp", "no-privileges", "limits"} <= set(report.environment.isolation)
     assert judge.settings.sandbox_namespaces or "namespaces" not in report.environment.isolation
 
 
@@ -95,6 +110,11 @@ def test_other_files_keep_their_mode_and_times(judge, tmp_path):
 
 def test_its_own_source_is_read_only(judge):
     assert_denied(judge, "open(__file__, 'a')")
+
+
+def test_installed_software_is_read_only(judge):
+    assert_denied(judge, "open(torch.__file__, 'a')")
+    assert_denied(judge, "open('/new', 'w')")
 
 
 def test_the_services_variables_are_absent(judge):
@@ -167,8 +187,15 @@ def test_nothing_outlives_a_killed_judge(write, tmp_path):
             "1500 MiB of memory",
         ),
         ("[subprocess.Popen(['sleep', '30']) for _ in range(150)]; time.sleep(30)", "more than 128 processes"),
+        (
+            "from kernelgate import devices\n"
+            "kept = [devices.current()._allocate(2**30)]\n"
+            "hoard = lambda x: (kept.append(devices.current()._allocate(2**30)), time.sleep(30))\n"
+            "torch.Tensor.__add__ = lambda x, _: hoard(x)",
+            "1500 MiB of memory",
+        ),
     ],
-    ids=["one allocation", "several processes", "process count"],
+    ids=["one allocation", "several processes", "process count", "shared buffers"],
 )
 def test_memory_and_processes_are_bounded(judge, code, words):
     finding = the_finding(run(judge, code))
@@ -194,11 +221,39 @@ def test_one_job_leaves_nothing_for_the_next(judge):
     assert_passed(run(judge, code))
 
 
-@pytest.mark.parametrize("message", [b"\xff" * 8, b'\x15\0\0\0{"verdict": "passed"}'])
+@pytest.mark.parametrize("message", [b"\xff" * 8, b'\x15\0\0\0\0\0\0\0{"verdict": "passed"}'])
 def test_a_forged_message_fails(judge, message):
     channel = "next(s for s in gc.get_objects() if type(s) is socket.socket and s.fileno() > 0)"
     code = f"import gc; {channel}.sendall({message!r})"
     assert "cannot be read" in the_finding(run(judge, code)).message
+
+
+def test_shared_inputs_cannot_be_changed(judge):
+    """The same buffer goes to the baseline, and stays in the cache for later jobs."""
+    code = """
+        def kernel(x):
+            for fd in range(3, 64):
+                if os.path.exists(link := f"/proc/self/fd/{fd}") and "memfd" in os.readlink(link):
+                    os.pwrite(fd, b"junk", 0)
+            return x + x
+    """
+    reference = source(DOUBLE.replace("256", "2**21")).as_reference()
+    finding = the_finding(judge.verify(reference, source(textwrap.dedent(code)), Options(seed=1, benchmark=False)))
+    assert "PermissionError" in finding.message and finding.case.point["n"] == 2**21
+
+
+@pytest.mark.slow
+def test_compilers_keep_their_caches_under_the_first_landlock(tmp_path, monkeypatch):
+    """Linux 5.13 to 5.18 refuse every move between folders."""
+    pretend_landlock_abi(monkeypatch, tmp_path, 1)
+    reference, kernel = (Source.from_path(EXAMPLES / "softmax" / name) for name in ("reference.py", "triton_rows.py"))
+    with Judge(JudgeSettings()) as judge:
+        assert judge.server.machine.landlock_abi == 1
+        by_a_link = "os.mkdir('in'); open('file', 'w').close(); os.link('file', 'in/file')"
+        assert "cross-device" in the_finding(run(judge, by_a_link)).message
+        report = judge.verify(reference.as_reference(), kernel, Options(seed=1, benchmark=False))
+        assert report.kernels and not any("compile" in gap for gap in report.coverage.not_checked)
+        assert_passed(run(judge, "assert torch.compile(lambda x: x.sin() + 1)(torch.zeros(3)).sum() == 3"))
 
 
 def test_a_reference_that_hangs_is_stopped():
