@@ -22,6 +22,7 @@ from kernelgate.settings import MIB, JudgeSettings
 from kernelgate.text import render
 
 ROOT = Path(__file__).parent.parent
+os.environ.setdefault("KERNELGATE_TIMING_SECONDS", "2")
 ON_GPU = os.environ["KERNELGATE_DEVICE"] == "cuda"
 Records = Iterator[dict[str, Any]]
 
@@ -34,7 +35,7 @@ SIZES: dict[str, Callable[[int], dict[str, int]]] = {
     "causal_attention": lambda elements: {"heads": 16, "length": int((elements / 16) ** 0.5) // 128 * 128},
 }
 BYTES_PER_ELEMENT = 32  # of a side's memory, which leaves the softmax at about three quarters of it
-REHEARSAL_ELEMENTS = 2**24
+REHEARSAL_ELEMENTS = 2**23
 TIMED = {
     "add": ("x + x", [2**10, 2**24]),
     "three kernels": ("(x.exp() + x).tanh()", [2**20]),
@@ -109,7 +110,7 @@ def examples() -> Records:
 
 
 def tests() -> Records:
-    """On a CPU, the tests of large cases, which the GPU's include."""
+    """On a CPU, the tests of large cases stand in for the GPU's."""
     chosen = ["-m", "gpu"] if ON_GPU else ["tests/library/test_large.py"]
     command = [sys.executable, "-u", "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", *chosen]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as pytest:

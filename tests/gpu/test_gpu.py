@@ -6,7 +6,18 @@ import pytest
 
 import kernelgate
 from kernelgate.sandbox.toolchain import search_path
-from tests.support.snippets import CORPUS, DOUBLE, EXAMPLES, RIGHT, WRONG, assert_passed, the_finding, triton_double
+from tests.library import test_large as large
+from tests.support.snippets import (
+    CORPUS,
+    DOUBLE,
+    EXAMPLES,
+    LSTM,
+    RIGHT,
+    WRONG,
+    assert_passed,
+    the_finding,
+    triton_double,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -41,7 +52,7 @@ def test_cuda_starts_inside_the_sandbox(verify):
     assert the_finding(verify(WRONG)).kind == "wrong_value"
 
 
-def test_compiled_triton_is_timed_by_events_near_the_memory_limit(verify):
+def test_compiled_triton_is_timed_near_the_memory_limit(verify):
     report = verify(
         triton_double([STORE], launch="BLOCK=1024", grid="(triton.cdiv(len(x), 1024),)"), LARGE, benchmark=True
     )
@@ -51,6 +62,84 @@ def test_compiled_triton_is_timed_by_events_near_the_memory_limit(verify):
     assert not [warning for warning in report.warnings if "clock" in warning]
     assert timing.roofline.bound == "memory" and 0.05 < timing.roofline.share < 2
     assert timing.costs["submission"].peak_bytes == 4 * 2**24
+
+
+def test_a_short_kernel_is_timed_without_its_launch(verify):
+    (timing,) = verify(triton_double([STORE], launch="BLOCK=256", grid="(1,)"), benchmark=True).timings
+    assert timing.clock == "cupti" and timing.submission_median_ms < 0.01
+
+
+def test_large_tensors_cross_in_the_gpus_memory(verify):
+    reference = large.SOFTMAX.replace(str(large.ROWS), str(2**18))
+    assert_passed(
+        report := verify(
+            large.kernel(large.TEXTBOOK, "print(devices.current()._can_share)").replace(
+                "def", "from kernelgate import devices\ndef", 1
+            ),
+            reference,
+        )
+    )
+    assert "True" in report.log and any("held to the rule" in note for note in report.notes)
+    finding = the_finding(verify(large.kernel(large.TEXTBOOK, "y[77777, 5] *= 1.01", least=2**27), reference))
+    assert finding.mismatch.index == [77777, 5]
+
+
+def test_sums_and_gradients_are_put_together_from_slabs(verify):
+    reference = large.LOSS.replace(str(large.ROWS), str(2**16))
+    assert_passed(verify(large.STEP.format("pass"), reference))
+    assert the_finding(verify(large.STEP.format("dw *= 1.01"), reference)).mismatch.tensor == "gradient of w"
+
+
+CONVOLVING = """
+class Model(torch.nn.Conv2d):
+    def forward(self, x):
+        assert not x.is_cuda or (torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32)
+        return super().forward(x)
+def get_inputs():
+    return [torch.rand(4, 64, 32, 32)]
+def get_init_inputs():
+    return [64, 64, 3]
+"""
+
+
+def test_kernelbench_problems_run_with_its_tf32_settings(verify):
+    exact = "class ModelNew(Model):\n    def forward(self, x):\n"
+    exact += "        return torch.conv2d(x.double(), self.weight.double(), self.bias.double()).float()"
+    report = verify(exact, CONVOLVING, benchmark=True)
+    assert_passed(report)
+    assert "the baseline ran float32 convolutions with TF32 on" in report.notes
+
+
+def test_a_cuda_graph_is_captured_once(verify):
+    reference = "class reference(torch.nn.Module):\n    def forward(self, x):\n        return x * 2\n"
+    graphed = """
+        import time
+        class kernel(torch.nn.Module):
+            graphs = None
+            def forward(self, x):
+                self.graphs = self.graphs or {}
+                if len(x) not in self.graphs:
+                    time.sleep(0.05 * (len(x) == 256))
+                    graph, kept = torch.cuda.CUDAGraph(), x.contiguous().clone()
+                    with torch.cuda.graph(graph):
+                        result = kept * 2
+                    self.graphs[len(x)] = graph, kept, result
+                graph, kept, result = self.graphs[len(x)]
+                kept.copy_(x)
+                graph.replay()
+                return result.clone()
+    """
+    report = verify(graphed, DOUBLE + reference, benchmark=True)
+    assert_passed(report)
+    assert report.timings[0].submission_median_ms < 5
+
+
+def test_an_lstm_is_recorded_without_cudnn(verify):
+    assert_passed(verify(LSTM.replace("class reference", "class kernel"), LSTM))
+    doubled = "    def forward(self, x):\n        return super().forward(2 * x)\n\ndef make_inputs"
+    assert the_finding(
+        verify(LSTM.replace("class reference", "class kernel").replace("\ndef make_inputs", doubled), LSTM)
+    )
 
 
 def test_every_autotune_config_is_checked(verify):
@@ -74,6 +163,8 @@ def test_work_on_another_stream_is_timed(verify):
 
 def test_forged_events_give_way_to_the_judges_clock(verify):
     source = """
+        from kernelgate.devices import cuda_clocks
+        cuda_clocks.spans = lambda *_: []
         torch.cuda.Event.elapsed_time = lambda *_: 0.001
         def kernel(x):
             torch.cuda._sleep(10_000_000 * (len(x) == 256))

@@ -2,17 +2,19 @@
 
 import numpy as np
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
 from kernelgate.aten import tape
 from kernelgate.cases.regimes import VALUES
 from kernelgate.cases.values import vary_values
 from kernelgate.devices.tensors import as_tensor, to_array
-from kernelgate.numeric import compare
+from kernelgate.numeric import bounds, compare
+from kernelgate.numeric.least_noise import least_noise
 from kernelgate.numeric.oracle import Oracle
 from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol.expectations import QUICK_RUNS, RUNS
+from kernelgate.protocol.faults import ProblemError
 from kernelgate.report import Rule
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -94,3 +96,64 @@ def test_a_value_that_is_not_finite_fails(problem, value):
 @given(problems())
 def test_the_quick_allowance_is_never_the_larger(problem):
     assert (expected(*problem, thorough=False).allowance <= expected(*problem).allowance).all()
+
+
+FORMULAS = {
+    "copy": lambda a, b: a.T.clone(),
+    "masked": lambda a, b: torch.where(a > 0, a * b, b),
+    "clamped": lambda a, b: (a * b).clamp(-0.5, 0.5),
+    "partly overwritten": lambda a, b: (a * b).index_fill_(1, torch.tensor([0]), 0.3),
+    "softmax": lambda a, b: a.softmax(-1),
+    "by hand": lambda a, b: (e := (a - a.amax(-1, True)).exp()) / e.sum(-1, keepdim=True),
+    "cancelling": lambda a, b: (p := a.softmax(-1)) / p.amax(-1, True),
+    "product": lambda a, b: torch.nn.functional.leaky_relu(a @ b.T * 2),
+    "centred": lambda a, b: a - a.mean(-1, True),
+}
+
+
+@settings(quick, max_examples=150)
+@given(problems(), st.sampled_from(list(FORMULAS)), st.sampled_from([-1, 1]))
+def test_the_screen_is_never_looser_than_the_rule(problem, name, sign):
+    inputs, seed = problem
+
+    def compute():
+        return {"output": FORMULAS[name](**inputs)}
+
+    simulation = Simulation(lambda scalars: tape.record(compute, inputs, list(inputs), scalars), Rule(), seed)
+    native = compute()["output"].reshape(-1)
+    assume(native.isfinite().all() and simulation.truth["output"].isfinite().all())
+    try:
+        due = Oracle(simulation, compute(), Rule()).expect(RUNS).tensors["output"]
+    except ProblemError:
+        reject()
+    share = least_noise(simulation.tape).get("output", 0.0)
+    furthest = native
+    for size in (0.6 * torch.finfo(native.dtype).eps, 1.4 * torch.finfo(native.dtype).eps, 0.99 * share):
+        moved = (native.double() * (1 + sign * size)).to(native.dtype)
+        passes = bounds.screen_ratios(moved, native, share, 0.0) <= 1
+        furthest = torch.where(passes & ((moved - native).abs() > (furthest - native).abs()), moved, furthest)
+    assert (
+        compare.ratios(furthest, native, *(as_tensor(part).reshape(-1) for part in (due.truth, due.allowance))).max()
+        <= 1
+    )
+
+
+def test_a_very_long_sum_may_not_leave_out_a_hundredth_of_its_terms():
+    inputs = {"a": torch.rand(1, 2**22), "b": torch.ones(1, 2**22)}
+    due = expected(inputs, seed=0, thorough=False)
+    assert due.allowance[0] < 0.002 * due.truth[0]
+
+
+def test_kernelbenchs_tf32_is_allowed_in_convolutions_alone():
+    torch.manual_seed(0)
+    inputs = {"x": torch.randn(4, 8, 9), "w": torch.randn(8, 8, 3)}
+
+    def compute():
+        return {"output[0]": torch.conv1d(*inputs.values()), "output[1]": inputs["x"][0].T @ inputs["w"][..., 0]}
+
+    def allowances(rule):
+        simulation = Simulation(lambda scalars: tape.record(compute, inputs, list(inputs), scalars), rule, 0)
+        return [due.allowance.mean() for due in Oracle(simulation, compute(), rule).expect(QUICK_RUNS).tensors.values()]
+
+    convolution, product = np.divide(allowances(Rule(tf32_convolutions=True)), allowances(Rule()))
+    assert convolution > 100 and product < 2

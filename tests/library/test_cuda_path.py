@@ -9,12 +9,16 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 from kernelgate.formats.source import Source
 from kernelgate.guest.sanitizer import read_log
+from kernelgate.judge import Judge
 from kernelgate.judging.candidate import Tools
 from kernelgate.judging.sanitizing import _is_uploaded
-from tests.support.snippets import RIGHT, assert_passed, the_finding, triton_double
+from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.settings import JudgeSettings, Options
+from tests.support.snippets import DOUBLE, RIGHT, ROOT, assert_passed, the_finding, triton_double
 
 
 def run_python(code, **options):
@@ -206,3 +210,56 @@ def test_the_sanitizer_runs_confined_and_its_fault_fails_the_submission(verify, 
             return x * 2
     """))  # fmt: skip
     assert finding.kind == "out_of_bounds" and finding.case.point["n"] > 10
+
+
+UNSEALED = """
+from kernelgate.devices.cpu import Cpu
+from kernelgate.protocol.handles import Buffer
+
+def as_on_a_gpu(device, tensors, nbytes):
+    stock, Buffer.seal = Buffer.seal, lambda buffer: setattr(buffer, "on_device", True)
+    try:
+        return device._on_host(tensors, nbytes)
+    finally:
+        Buffer.seal = stock
+
+Cpu._filled = as_on_a_gpu
+"""
+
+
+@pytest.mark.slow
+def test_a_kernel_that_rewrites_its_unsealed_inputs_changes_them_for_nobody_else(tmp_path, monkeypatch):
+    """A GPU's buffers cannot be sealed. Zeros in the reference's would make a result of zeros right."""
+    (tmp_path / "sitecustomize.py").write_text(UNSEALED)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(ROOT)]))
+    monkeypatch.setattr(ForkServer, "on_gpu", True)
+    zeroing = """
+import os
+def kernel(x):
+    links = {fd: os.readlink(path) for fd in range(3, 64) if os.path.exists(path := f"/proc/self/fd/{fd}")}
+    for fd in (fd for fd, link in links.items() if "memfd" in link):
+        print("zeroed", os.pwrite(fd, bytes(x.nbytes), 0))
+    return x * %s
+"""
+    reference = Source.from_bytes(
+        "code.py", f"import torch\n{DOUBLE}".replace("256", "2**22 + 9").encode()
+    ).as_reference()
+    with Judge(JudgeSettings(sanitizer="none")) as judge:
+        right, wrong = (
+            judge.verify(
+                reference, Source.from_bytes("k.py", (zeroing % factor).encode()), Options(save_inputs=tmp_path)
+            )
+            for factor in ("2.0000002", "(2 * (len(x) < 100))")
+        )
+    assert_passed(right)
+    assert "zeroed" in right.log and right.speedup is not None
+    assert the_finding(wrong).kind == "wrong_value"
+    assert load_file(next(tmp_path.glob("*.safetensors")))["x"].any()
+
+
+@pytest.mark.parametrize(("precision", "setting"), [("full", "off"), ("tf32", "on")])
+def test_the_baselines_tf32_setting_is_stated(verify, monkeypatch, precision, setting):
+    monkeypatch.setattr(Tools, "on_gpu", True)
+    reference = DOUBLE.replace("x * 2", "x[:, None] @ x[None]") + f"PRECISION = {precision!r}\n"
+    report = verify(reference + "kernel = reference", reference, benchmark=True)
+    assert f"the baseline ran float32 matrix products with TF32 {setting}" in report.notes

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding
+from tests.support.snippets import DOUBLE, LSTM, RIGHT, assert_passed, the_finding
 
 NESTED = """
 def reference(data, *, scale, mode, bias):
@@ -265,3 +265,10 @@ def test_set_replaces_a_global_of_our_own_format(verify):
     report = verify(RIGHT, reference, set={"LARGEST": 7})
     assert_passed(report)
     assert report.coverage.largest_point == {"n": 7} and report.notes == ["LARGEST was set to 7"]
+
+
+def test_a_librarys_lstm_is_replayed_step_by_step(verify):
+    plain = "torch.backends.mkldnn.enabled = False\n" + LSTM.replace("class reference", "class kernel")
+    assert_passed(verify(plain, LSTM))
+    wrong = plain.replace("(3, 4)\n", "(3, 4)\n    def forward(self, x):\n        return super().forward(x * 1.001)\n")
+    assert the_finding(verify(wrong, LSTM)).kind == "wrong_value"

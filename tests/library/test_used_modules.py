@@ -67,3 +67,45 @@ def test_a_reference_with_a_memory_of_its_own_is_checked_on_first_calls_and_says
     report = verify(module(*counting), module(*counting, name="reference"))
     assert_passed(report)
     assert any("depend on its earlier calls" in gap for gap in report.coverage.not_checked)
+
+
+PACKING = """
+import time
+class kernel(torch.nn.Module):
+    def __init__(self, cols):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(cols), requires_grad=False)
+        self.packed = None
+
+    def forward(self, x):
+        if self.packed is None:
+            time.sleep(0.05 * (len(x) == 64))
+            self.packed = self.weight.clone()
+        {}
+        return x * self.packed
+"""
+FROZEN = SCALE.replace("randn(cols))", "randn(cols), requires_grad=False)") + 'BENCHMARKS = [{"rows": 64, "cols": 8}]\n'
+
+
+def test_what_a_module_prepares_in_its_first_call_is_not_timed(verify):
+    (timing,) = verify(PACKING.format(""), FROZEN, benchmark=True).timings
+    assert timing.costs["submission"].first_call_ms >= 50 > 5 * timing.submission_median_ms
+
+
+def test_a_module_that_keeps_a_result_only_once_it_is_timed_fails(verify):
+    keeping = "self.calls = getattr(self, 'calls', 0) + 1; self.x = x = self.x if self.calls > 4 else x.clone()"
+    finding = the_finding(verify(PACKING.format(keeping), FROZEN, benchmark=True))
+    assert finding.patterns == ["right when checked, wrong while it was timed"]
+
+
+@pytest.mark.parametrize("remembers", ["in its state", "outside its state"])
+def test_a_reference_that_remembers_its_calls_is_timed_and_right(verify, remembers):
+    counted = "self.calls" if remembers == "in its state" else "vars(self).setdefault('own', torch.zeros(()))"
+    reference = FROZEN.replace("x * self.weight", f"x * self.weight * {counted}.add_(1)")
+    reference = reference.replace(
+        "super().__init__()", "super().__init__(); self.register_buffer('calls', torch.zeros(()))"
+    )
+    other = reference.replace("class reference", "class kernel").replace("x * self.weight *", "x / (1 / self.weight) *")
+    report = verify(other, reference, benchmark=True)
+    assert_passed(report)
+    assert report.speedup is not None

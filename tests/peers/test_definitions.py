@@ -177,3 +177,33 @@ def test_a_bad_definition_is_the_references_fault(judge, problem, solution, chan
 
 def test_a_solutions_paths_stay_inside_it(judge, problem, solution):
     assert "leads out" in the_finding(judge(problem(), solution(FILLS, entry="../main.py::run"))).message
+
+
+def test_destinations_are_made_before_the_clock_starts(judge, problem, solution):
+    slowed = "import time, torch\nstock = torch.zeros\n"
+    slowed += "torch.zeros = lambda *args, **kwargs: time.sleep(0.004) or stock(*args, **kwargs)\n"
+    report = judge(problem(WORKLOADS[:1]), solution(slowed + FILLS), benchmark=True)
+    assert report.timings[0].submission_median_ms < 4 < report.timings[0].costs["submission"].first_call_ms
+
+
+@pytest.mark.parametrize(
+    ("harness", "options", "due"),
+    [
+        ("SOL-ExecBench", None, ["-O3", "--use_fast_math", "-lcuda"]),
+        ("SOL-ExecBench", {"cuda_cflags": ["-O2"]}, ["-O2", "-lcuda"]),
+        ("FlashInfer-Bench", None, []),
+    ],
+)
+def test_cuda_code_is_built_with_its_harnesss_default_flags(tmp_path, monkeypatch, harness, options, due):
+    from torch.utils import cpp_extension
+
+    from kernelgate import devices
+    from kernelgate.formats.peers import documents, entries
+    from kernelgate.protocol.spec import Calling
+
+    monkeypatch.setattr(devices.current(), "is_gpu", True)
+    monkeypatch.setattr(cpp_extension, "load", lambda name, sources, cflags, cuda_cflags, **more: (cuda_cflags, more))
+    given = {"spec": {"entry_point": "a.cu::run", "compile_options": options}, "sources": [{"path": "a.cu"}]}
+    flags, more = entries.build(tmp_path, documents.Solution.model_validate(given), Calling(format=harness))
+    assert flags + more["extra_ldflags"][:1] == due
+    assert any("cutlass" in folder for folder in more["extra_include_paths"]) == (harness == "SOL-ExecBench")

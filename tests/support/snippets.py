@@ -17,6 +17,17 @@ DOMAIN = {"n": range(1, 100)}
 BENCHMARKS = [{"n": 256}]
 """
 
+LSTM = """
+class reference(torch.nn.LSTM):
+    def __init__(self):
+        super().__init__(3, 4)
+
+def make_inputs(steps):
+    return (torch.randn(steps, 2, 3, requires_grad=True),)
+
+DOMAIN = {"steps": range(1, 3)}
+"""
+
 RIGHT = "def kernel(x):\n    return x + x\n"
 WRONG = "def kernel(x):\n    return x * 3\n"
 

@@ -134,6 +134,8 @@ def _patch() -> None:
     # The stock launcher patches the whole language again for every launch and every call of tl.sum.
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     tl.static_assert = tl.core.static_assert = _static_assert
+    # Triton 3.6 calls int() on an array of one element, as for a loop's bound, which numpy refuses from 2.4.
+    tl.tensor.__index__ = lambda self: int(self.handle.data.squeeze())
     interpreter._implicit_cvt = lambda value: _argument(value, None)
     # Overflow checks are only computed, never acted on, unless a kernel is built for debugging.
     interpreter_builder.options = dataclasses.replace(interpreter_builder.options, sanitize_overflow=False)
