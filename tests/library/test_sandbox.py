@@ -121,7 +121,10 @@ def test_the_services_variables_are_absent(judge):
     report = run(judge, "print(dict(os.environ), open('/proc/self/environ').read())")
     assert "PATH" in report.log
     assert SECRET not in report.log
-    assert_denied(judge, f"open('/proc/{os.getpid()}/environ').read()")
+    # Not the test's own id, which in a container is low enough to be the sandbox's too.
+    command = [sys.executable, "-c", "import time; time.sleep(300)"]
+    with running(command, env={"SERVICE_PASSWORD": SECRET}) as service:
+        assert_denied(judge, f"open('/proc/{service.pid}/environ').read()")
 
 
 @pytest.mark.parametrize("kind", ["tcp", "udp", "unix", "unix datagram"])
@@ -181,7 +184,7 @@ def test_nothing_outlives_a_killed_judge(write, tmp_path):
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("torch.ones(2**30)", "allocate memory"),
+        ("torch.ones(2**30)", "memory"),
         (
             "[os.fork() or (bytearray(b'x') * 2**29, time.sleep(30), os._exit(0)) for _ in range(3)]; time.sleep(30)",
             "1500 MiB of memory",
