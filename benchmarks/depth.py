@@ -14,12 +14,12 @@ import time
 from pathlib import Path
 
 from kernelgate.formats.source import Source
-from kernelgate.judge import Judge
-from kernelgate.judging.capturing import Capturer, ReferenceCapturer
-from kernelgate.named import no_references
+from kernelgate.judge.capturing import Capturer, ReferenceCapturer
+from kernelgate.judge.options import no_references
+from kernelgate.judge.pipeline import Judge
+from kernelgate.model.report import Case
+from kernelgate.model.settings import JudgeSettings
 from kernelgate.protocol.calls import Call, Variant
-from kernelgate.report import Case
-from kernelgate.settings import JudgeSettings
 from kernelgate.structural.identity import compare_graphs
 
 LLAMA = Path(__file__).parent.parent / "examples" / "llama"

@@ -16,10 +16,10 @@ from typing import Any
 from corpus import CORPUS, is_right
 
 import kernelgate
-from kernelgate.judge import Judge, missing_layers
-from kernelgate.local import shared_judge
-from kernelgate.settings import MIB, JudgeSettings
-from kernelgate.text import render
+from kernelgate.judge.pipeline import Judge, missing_layers
+from kernelgate.judge.shared import shared_judge
+from kernelgate.model.settings import MIB, JudgeSettings
+from kernelgate.render.text import render
 
 ROOT = Path(__file__).parent.parent
 os.environ.setdefault("KERNELGATE_TIMING_SECONDS", "2")

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 from kernelgate.formats.source import Source
-from kernelgate.judge import Judge
-from kernelgate.judging.endings import NotJudged, Undecided
+from kernelgate.judge.endings import NotJudged, Undecided
+from kernelgate.judge.pipeline import Judge
+from kernelgate.model.settings import JudgeSettings
 from kernelgate.protocol.machine import GPU_SHARE
-from kernelgate.settings import JudgeSettings
 
 
 def obstacle(judge: Judge, problem: Path) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from verdict_speed import service
 
-from kernelgate.text import render
+from kernelgate.render.text import render
 
 # For each problem: the body of `forward`, and what is replaced in it to plant the fault.
 KERNELS = {

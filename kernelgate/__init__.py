@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernelgate.client import Client
-    from kernelgate.errors import KernelgateError, ServiceError, UsageError
-    from kernelgate.fusions import fusion
+    from kernelgate.client.http import Client
     from kernelgate.local import verify
-    from kernelgate.report import Progress, Report
+    from kernelgate.model.errors import KernelgateError, ServiceError, UsageError
+    from kernelgate.model.fusions import fusion
+    from kernelgate.model.report import Progress, Report
     from kernelgate.suites.local import score_suite
 
 __all__ = [
@@ -25,11 +25,11 @@ __all__ = [
 
 # Imported on first use, so that a submission's `import kernelgate` costs nothing.
 _HOMES = {
-    "Client": "client",
-    "fusion": "fusions",
+    "Client": "client.http",
+    "fusion": "model.fusions",
     "verify": "local",
-    "Progress": "report",
-    "Report": "report",
+    "Progress": "model.report",
+    "Report": "model.report",
     "score_suite": "suites.local",
 }
 
@@ -37,4 +37,4 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'kernelgate' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"kernelgate.{_HOMES.get(name, 'errors')}"), name)
+    return getattr(importlib.import_module(f"kernelgate.{_HOMES.get(name, 'model.errors')}"), name)

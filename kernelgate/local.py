@@ -1,23 +1,17 @@
 """`kernelgate.verify`: the judge on files, with no server."""
 
-import atexit
-import contextlib
 import os
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
-from kernelgate.errors import BadFileError, UsageError
-from kernelgate.formats.source import Source
-from kernelgate.judge import Judge, refusal
-from kernelgate.named import resolver
-from kernelgate.report import Level, Progress, Report
-from kernelgate.settings import JudgeSettings, Options, validated
-
-PathLike = str | os.PathLike[str]
-
-_lock = threading.Lock()
-_judges: dict[tuple[int, str], Judge] = {}
+from kernelgate.client.named import resolver
+from kernelgate.formats.source import PathLike, Source
+from kernelgate.judge.options import Options
+from kernelgate.judge.pipeline import refusal
+from kernelgate.judge.shared import shared_judge
+from kernelgate.model.errors import BadFileError, UsageError
+from kernelgate.model.report import Level, Progress, Report
+from kernelgate.model.settings import JudgeSettings, validated
 
 
 def verify(
@@ -77,20 +71,3 @@ def _rival(path: PathLike) -> Source:
         return Source.from_path(path)
     except BadFileError as error:
         raise UsageError(f"against: {error}") from None
-
-
-@contextlib.contextmanager
-def shared_judge(settings: JudgeSettings) -> Iterator[Judge]:
-    """This process's judge, for one thread at a time."""
-    key = os.getpid(), settings.model_dump_json()  # a forked child must not use its parent's server
-    with _lock:
-        if key not in _judges:
-            _close_judges()
-            _judges[key] = Judge(settings)
-        yield _judges[key]
-
-
-@atexit.register
-def _close_judges() -> None:
-    for key in [key for key in _judges if key[0] == os.getpid()]:
-        _judges.pop(key).close()

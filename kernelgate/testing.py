@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate import local, pytest_plugin
-from kernelgate.errors import BadFileError, UsageError
+from kernelgate.formats.importable import LIBRARY, PREAMBLE, Bundle, locate
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.importable import LIBRARY, PREAMBLE, Bundle, locate
-from kernelgate.report import Report
-from kernelgate.text import render
+from kernelgate.model.errors import BadFileError, UsageError
+from kernelgate.model.report import Report
+from kernelgate.render.text import render
 
 __all__ = ["assert_equivalent"]
 

@@ -11,7 +11,7 @@ from typing import Any
 from celery import Celery
 from kombu.exceptions import ChannelError
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 from kernelgate_app.config import ServiceSettings
 
 WAKE_TASK = "kernelgate.wake"

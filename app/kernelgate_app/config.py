@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from kernelgate.errors import UsageError
-from kernelgate.records import NAME_PATTERN, NAME_RULE
-from kernelgate.settings import DEFAULT_TIMEOUT_S, Timeout
+from kernelgate.model.errors import UsageError
+from kernelgate.model.records import NAME_PATTERN, NAME_RULE
+from kernelgate.model.settings import DEFAULT_TIMEOUT_S, Timeout
 
 __all__ = ["NAME_PATTERN", "NAME_RULE", "ServiceSettings"]
 

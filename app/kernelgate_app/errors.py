@@ -2,7 +2,7 @@
 
 import math
 
-from kernelgate.errors import KernelgateError
+from kernelgate.model.errors import KernelgateError
 
 
 class RefusedError(KernelgateError):

@@ -14,8 +14,8 @@ from urllib.parse import quote
 
 import uvicorn
 
-from kernelgate.errors import UsageError
-from kernelgate.settings import JudgeSettings, validated
+from kernelgate.model.errors import UsageError
+from kernelgate.model.settings import JudgeSettings, validated
 from kernelgate_app import logs
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.server import create_app

@@ -15,8 +15,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import PLAIN_PRODUCTS, Kind, classify, is_discontinuous, name_of
-from kernelgate.devices.tensors import is_inexact
 
 aten = torch.ops.aten
 _SEQUENCES = (list, tuple)

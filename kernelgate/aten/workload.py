@@ -6,9 +6,9 @@ from typing import Literal
 
 import torch
 
+from kernelgate.aten.dtypes import dtype_name
 from kernelgate.aten.operations import Kind, name_of
 from kernelgate.aten.tape import Step, Tape, Use, Value
-from kernelgate.devices.tensors import dtype_name
 from kernelgate.protocol.labels import is_gradient, is_output
 from kernelgate.protocol.replies import Workload
 

@@ -4,9 +4,9 @@ import random
 from collections import Counter
 
 from kernelgate.cases import sizes
-from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
+from kernelgate.model.regimes import CONTIGUOUS, PLAIN
+from kernelgate.model.report import Case, Point
 from kernelgate.protocol.spec import Spec
-from kernelgate.report import Case, Point
 
 MOST_BLOCK_CASES = 24
 MOST_CONFIG_CASES = 256

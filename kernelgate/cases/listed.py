@@ -5,11 +5,11 @@ import random
 from collections.abc import Callable, Iterator
 
 from kernelgate.cases.planner import INTERPRETED_ELEMENTS, ORDINARY_ELEMENTS, Freedoms, Lack
-from kernelgate.cases.regimes import PLAIN, SIGNED, SIGNED_LARGE, VALUES
+from kernelgate.model.regimes import PLAIN, SIGNED, SIGNED_LARGE, VALUES
+from kernelgate.model.report import Case, Point
 from kernelgate.protocol.replies import Plan
 from kernelgate.protocol.spec import Listed, Spec
-from kernelgate.report import Case, Point
-from kernelgate.text import counted, describe_point
+from kernelgate.render.text import counted, describe_point
 
 FEWEST_LARGE_CASES, FEWEST_CASES, MOST_CASES, FRESH_CASES = 4, 6, 40, 4
 TOTAL_WEIGHT = 2**25  # of the cases in which values vary

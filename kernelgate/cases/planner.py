@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelgate.cases import sizes
-from kernelgate.cases.regimes import CONTIGUOUS, LAYOUTS, PLAIN, UPSTREAM_LAYOUTS, VALUES
+from kernelgate.model.regimes import CONTIGUOUS, LAYOUTS, PLAIN, UPSTREAM_LAYOUTS, VALUES
+from kernelgate.model.report import Case, Point
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.replies import Plan
 from kernelgate.protocol.spec import Spec
-from kernelgate.report import Case, Point
-from kernelgate.text import describe_point
+from kernelgate.render.text import describe_point
 
 MIXED_CASES = 112
 FRESH_CASES = 12

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from kernelgate.cases import sizes
 from kernelgate.cases.planner import Freedoms, Planner
-from kernelgate.cases.regimes import LAYOUTS, OTHER_NUMBERS, REPEATED, UPSTREAM_LAYOUTS
+from kernelgate.model.regimes import LAYOUTS, OTHER_NUMBERS, REPEATED, UPSTREAM_LAYOUTS
+from kernelgate.model.report import Case, Point
 from kernelgate.protocol.spec import Axis, Listed
-from kernelgate.report import Case, Point
 
 MOST_POINTS = 48
 MOST_LITERAL_POINTS = 24

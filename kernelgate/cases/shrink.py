@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import cast
 
-from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
+from kernelgate.model.regimes import CONTIGUOUS, PLAIN
+from kernelgate.model.report import Case
 from kernelgate.protocol.spec import Axis, Spec
-from kernelgate.report import Case
 
 Fails = Callable[[Case], bool]
 _SMALL_SIZES, _LIGHTEST_POINTS = 5, 12

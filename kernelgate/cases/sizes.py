@@ -4,8 +4,8 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from kernelgate.model.report import Point
 from kernelgate.protocol.spec import Axis, Spec
-from kernelgate.report import Point
 
 MAX_CLASSES = 10
 

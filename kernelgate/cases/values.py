@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.cases.regimes import OTHER_NUMBERS, PLAIN, REPEATED, SIGNED, SIGNED_LARGE, pin_of, scale_of
 from kernelgate.devices.tensors import pieces
+from kernelgate.model.regimes import OTHER_NUMBERS, PLAIN, REPEATED, SIGNED, SIGNED_LARGE, pin_of, scale_of
 
 WHOLE_ELEMENTS = 2**22  # a larger tensor is varied a few rows at a time, and in float32 if that holds its values
 

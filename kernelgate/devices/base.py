@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate.aten.dtypes import dtype_name
 from kernelgate.devices.clock import Clock
-from kernelgate.devices.tensors import as_tensor, dtype_name, pieces, to_array
+from kernelgate.devices.tensors import as_tensor, pieces, to_array
+from kernelgate.model.report import Rule
 from kernelgate.protocol.handles import (
     ALIGNMENT,
     DTYPES,
@@ -23,7 +25,6 @@ from kernelgate.protocol.handles import (
     raw_bytes,
 )
 from kernelgate.protocol.machine import Hardware
-from kernelgate.report import Rule
 
 _WRITTEN_ELEMENTS = 2**22  # at a time, which bounds the copy that a strided tensor needs
 

@@ -11,9 +11,9 @@ from kernelgate.devices.base import Device
 from kernelgate.devices.clock import Clock
 from kernelgate.devices.cuda_clocks import CuptiClock, EventClock, cupti_marker
 from kernelgate.devices.cuda_driver import Driver, DriverError
+from kernelgate.model.report import Rule
 from kernelgate.protocol.handles import Buffer, Handle, Values
 from kernelgate.protocol.machine import GPU_SHARE, Hardware
-from kernelgate.report import Rule
 
 LEAST_DEVICE_BYTES = 64 * 2**20  # smaller buffers lie on the host, where the judge can cache them
 _SPARE_BYTES = 512 * 2**20  # that a process may keep, since allocating again after every small case is slow

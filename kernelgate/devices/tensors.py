@@ -6,19 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate.aten.dtypes import dtype_name
 from kernelgate.protocol.calls import Window
 from kernelgate.protocol.handles import DTYPES, raw_bytes
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _COMPARED_ELEMENTS = 2**24
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def is_inexact(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex
 
 
 def as_tensor(array: np.ndarray) -> Tensor:

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-from kernelgate.errors import BadFileError
+from kernelgate.model.errors import BadFileError
 
 MAX_FILES = 2_000
 MAX_UNPACKED_BYTES = 64 * 2**20

@@ -12,9 +12,9 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from kernelgate import devices
+from kernelgate.backends.triton import watch
+from kernelgate.formats import cuda_names, fallbacks
 from kernelgate.formats.sizing import assigned_names
-from kernelgate.runtimes import cuda_names, fallbacks
-from kernelgate.runtimes.triton import watch
 
 _RESIZE = "_kernelgate_resize"
 _GLOBALS = {cuda_names.GLOBAL: cuda_names.StandIns, fallbacks.GLOBAL: fallbacks.caught}

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgate import devices
-from kernelgate.errors import is_out_of_memory
 from kernelgate.formats.canary import machine_fault
-from kernelgate.protocol.faults import ProblemError, ProblemKind
-
-MAX_ERROR_CHARS = 1_500
+from kernelgate.model.errors import is_out_of_memory
+from kernelgate.protocol.faults import MAX_ERROR_CHARS, ProblemError, ProblemKind, source_line
 
 
 @contextlib.contextmanager
@@ -23,17 +21,6 @@ def user_code(root: Path, doing: str) -> Iterator[None]:
         raise
     except BaseException as error:  # uploaded code also calls sys.exit()
         raise describe_error(error, root, doing) from error
-
-
-def source_line(error: BaseException, root: Path) -> tuple[str | None, int | None]:
-    """The innermost line of uploaded code on the way to the error."""
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    if isinstance(error, SyntaxError):
-        places.append((error.filename or "", error.lineno or 1))
-    for file, line in reversed(places):
-        if Path(file).is_relative_to(root):
-            return str(Path(file).relative_to(root)), line
-    return None, None
 
 
 def describe_error(error: BaseException, root: Path, doing: str) -> ProblemError:

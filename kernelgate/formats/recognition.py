@@ -3,7 +3,6 @@
 import ast
 from pathlib import Path
 
-from kernelgate.errors import BadFileError
 from kernelgate.formats import reference as own
 from kernelgate.formats.importing import Importer
 from kernelgate.formats.loading import user_code
@@ -13,8 +12,9 @@ from kernelgate.formats.peers.listing import Reading
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import RULE_SETTINGS, SIZING_FILE, Sizing, assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.model.errors import BadFileError
 from kernelgate.protocol.faults import ProblemError
-from kernelgate.text import NAMED_CUDA
+from kernelgate.render.text import NAMED_CUDA
 
 
 def load_reference(root: Path) -> Reference:

@@ -11,12 +11,12 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from kernelgate.devices.tensors import dtype_name
+from kernelgate.aten.dtypes import dtype_name
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.submission import Target, is_module_class
+from kernelgate.model.report import Label, Level, Point, Precision, Rule
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.spec import Axis, Calling, Spec
-from kernelgate.report import Label, Level, Point, Precision, Rule
 
 MAX_AXES, MAX_LISTED_VALUES, MAX_BENCHMARKS = 32, 10_000, 64
 _FUNCTIONS = ("reference", "make_inputs", "make_module_args", "valid", "check")

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats.peers import documents
+from kernelgate.model.errors import BadFileError, UsageError
 
 SIZING_FILE = "kernelgate.json"
 RULE_SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE")  # any problem takes these

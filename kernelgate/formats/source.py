@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats import archives
 from kernelgate.formats.peers import documents, gathering
 from kernelgate.formats.peers.gathering import REFERENCE_FILE
 from kernelgate.formats.sizing import SIZING_FILE, Sizing
+from kernelgate.model.errors import BadFileError, UsageError
 
-__all__ = ["MAX_NAME_CHARS", "REFERENCE_FILE", "Source"]
+__all__ = ["MAX_NAME_CHARS", "REFERENCE_FILE", "PathLike", "Source"]
+
+PathLike = str | os.PathLike[str]
 
 MAX_NAME_CHARS = 200
 _ARCHIVE_ENDINGS = (".zip", ".tar", ".gz", ".tgz")

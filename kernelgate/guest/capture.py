@@ -6,24 +6,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.aten import nesting
+from kernelgate.backends.triton import watch
 from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.submission import Target
-from kernelgate.guest import inputs, nesting
+from kernelgate.guest import inputs
 from kernelgate.guest.declarations import POSITIONAL, WHICH, Declarations
 from kernelgate.guest.invocation import Invocation
-from kernelgate.guest.paths import Paths
+from kernelgate.model.report import Place
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Site
 from kernelgate.protocol.labels import update_label, upstream_label
 from kernelgate.protocol.replies import Declaration
-from kernelgate.report import Place
-from kernelgate.runtimes.triton import watch
 from kernelgate.sandbox.channel import Channel
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.guards import guarded
 from kernelgate.structural.capture.lowering import plain
+from kernelgate.structural.capture.paths import Paths
 from kernelgate.structural.capture.recorder import Recorder
 from kernelgate.structural.capture.traced import refuse
 from kernelgate.structural.graph import Capture, CaptureGraph
@@ -91,7 +92,7 @@ class CaptureGuest:
 
     def _call_fusion(self, index: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         assert self._declarations is not None
-        names = inputs.parameter_names(self._declarations.declared[index].body, len(args), is_method=False)
+        names = nesting.parameter_names(self._declarations.declared[index].body, len(args), is_method=False)
         named = {WHICH: index, POSITIONAL: len(args), **dict(zip(names, args, strict=True)), **kwargs}
         try:
             arguments = {"dict": [[name, nesting.encode(value, name)] for name, value in named.items()]}

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.model.report import Rule
 from kernelgate.protocol import requests
-from kernelgate.report import Rule
 from kernelgate.sandbox.channel import Channel
 
 TRIES = 7

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.devices.tensors import is_inexact, narrowed, to_array
+from kernelgate.aten.dtypes import is_inexact
+from kernelgate.devices.tensors import narrowed, to_array
+from kernelgate.model.report import Mismatch, Rule
 from kernelgate.numeric import bounds, compare, mismatch
 from kernelgate.numeric.compare import in_pieces
 from kernelgate.numeric.error_map import picture
@@ -18,7 +20,6 @@ from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.expectations import Distance, Expected, Judgement, Screen, Screened, Wrong
 from kernelgate.protocol.handles import Values, values_in, with_values
-from kernelgate.report import Mismatch, Rule
 from kernelgate.sandbox.channel import Channel
 
 # Beyond the coarse bound, rounding may still be the cause: deep models amplify it, and a jump moves single elements.

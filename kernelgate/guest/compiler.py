@@ -19,7 +19,7 @@ class CompilerGuest:
         self._root = root
 
     def load(self, request: requests.LoadForCompiling) -> Compilation:
-        from kernelgate.runtimes.triton.compiler import Compiler
+        from kernelgate.backends.triton.compiler import Compiler
 
         self._compiler = Compiler(self._root, request.target)
         with self._compiler.compiling() as kernels:

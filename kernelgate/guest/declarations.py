@@ -6,17 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kernelgate import fusions
+from kernelgate.backends.triton import watch
+from kernelgate.backends.triton.watch import Watch, watching
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.source import Source
 from kernelgate.formats.submission import Target, load_submission
+from kernelgate.model import fusions
+from kernelgate.model.report import Place
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.replies import Declaration
 from kernelgate.protocol.requests import Named
 from kernelgate.protocol.spec import Loading
-from kernelgate.report import Place
-from kernelgate.runtimes.triton import watch
-from kernelgate.runtimes.triton.watch import Watch, watching
 
 Intercept = Callable[[int, tuple[Any, ...], dict[str, Any]], Any]
 MOST_FUSIONS = 200

@@ -11,18 +11,19 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.aten import nesting
 from kernelgate.aten.meter import Meter
 from kernelgate.cases.listed import ListedPlanner
 from kernelgate.cases.planner import ORDINARY_ELEMENTS, Freedoms, Planner
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import ceilings, footprint, inputs, nesting
+from kernelgate.guest import ceilings, footprint, inputs
 from kernelgate.guest.footprint import Footprint
+from kernelgate.model.report import Point
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.machine import GPU_SHARE
 from kernelgate.protocol.replies import Plan
-from kernelgate.report import Point
-from kernelgate.text import describe_point
+from kernelgate.render.text import describe_point
 
 CALLS_PER_CASE = 8  # the time of a large case, in calls of the reference: its own, and replays in float64
 _QUICK_OPERATIONS = 2**36  # fewer take no device long

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kernelgate.aten import tape, workload
+from kernelgate.aten import nesting, tape, workload
+from kernelgate.aten.dtypes import dtype_name
 from kernelgate.aten.meter import Meter
-from kernelgate.devices.tensors import dtype_name
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import inputs, nesting
+from kernelgate.guest import inputs
+from kernelgate.model.report import Point
 from kernelgate.protocol.labels import STATE, gradient_label
 from kernelgate.protocol.replies import Workload
-from kernelgate.report import Point
 
 # A case is large if one of its tensors, or all of them together, hold more elements.
 LARGE_TENSOR, LARGE_TOTAL = 2**22, 2**26

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from kernelgate.aten import nesting
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import nesting
 from kernelgate.guest.declarations import Declarations
 from kernelgate.guest.placing import Placed
 from kernelgate.guest.reference import ReferenceGuest

@@ -1,7 +1,6 @@
 """Turning a case into the call that both sides get. Runs in the reference's sandbox."""
 
 import contextlib
-import inspect
 import math
 import random
 from collections.abc import Callable, Collection
@@ -13,17 +12,17 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.aten import nesting
 from kernelgate.cases import layouts, values
-from kernelgate.cases.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTREAM
 from kernelgate.devices import tensors
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import nesting
 from kernelgate.guest.modules import build_module
+from kernelgate.model.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTREAM
+from kernelgate.model.report import Case, Point
 from kernelgate.protocol.calls import Call, ModuleSetup, Operand, Variant
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.labels import STATE
-from kernelgate.report import Case, Point
 
 Signature = tuple[torch.Size, torch.dtype]
 
@@ -73,7 +72,7 @@ def _made(
         named = list(result.items())
     else:
         items = result if isinstance(result, tuple | list) else [result]
-        named = list(zip(parameter_names(callee, len(items), reference.spec.is_module), items, strict=True))
+        named = list(zip(nesting.parameter_names(callee, len(items), reference.spec.is_module), items, strict=True))
     try:
         encoded = {key: nesting.encode(item, key, numbers) for key, item in named}
     except TypeError as error:
@@ -81,16 +80,6 @@ def _made(
     keywords = [[key, item] for key, item in encoded.items()] if isinstance(result, dict) else []
     arguments = [[] if keywords else list(encoded.values()), {"dict": keywords}]
     return Made(arguments, {path: leaf for key, item in named for path, leaf in nesting.leaves(item, key)})
-
-
-def parameter_names(function: Any, count: int, is_method: bool) -> list[str]:
-    try:
-        parameters = list(inspect.signature(function).parameters.values())[is_method:]
-    except (TypeError, ValueError):
-        parameters = []
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "inputs")
-    return [*names, *(f"{rest}[{index}]" for index in range(count))][:count]
 
 
 def free_values(reference: Reference, made: dict[str, Tensor]) -> list[str]:

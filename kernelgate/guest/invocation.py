@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.aten import nesting
 from kernelgate.devices import tensors
 from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.submission import STEP, Target
-from kernelgate.guest import nesting
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.placing import GUARD_ELEMENTS, Placed
 from kernelgate.protocol.calls import Call

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.aten import nesting
 from kernelgate.devices import tensors
 from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.submission import Target
-from kernelgate.guest import nesting
 from kernelgate.protocol.calls import Call, ModuleSetup
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.labels import STATE

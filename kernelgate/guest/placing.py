@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.devices.tensors import is_inexact, narrowed, same_bits
+from kernelgate.aten.dtypes import is_inexact
+from kernelgate.devices.tensors import narrowed, same_bits
 from kernelgate.protocol.calls import Operand
 
 GUARD_ELEMENTS = 256  # a multiple of 256 keeps the alignment that allocators give

@@ -11,19 +11,20 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.aten import tape, workload
+from kernelgate.aten import nesting, tape, workload
 from kernelgate.cases.proof_cases import listed_proof_cases, proof_cases
-from kernelgate.cases.regimes import CONTIGUOUS, PLAIN
 from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.loading import describe_error, user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import footprint, inputs, nesting, reuse
+from kernelgate.guest import footprint, inputs, reuse
 from kernelgate.guest.domain import Domain, describe_need
 from kernelgate.guest.invocation import Guard, Invocation, split_leaves
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.slabs import Slabs, require_finite
+from kernelgate.model.regimes import CONTIGUOUS, PLAIN
+from kernelgate.model.report import Case, Rule
 from kernelgate.numeric.oracle import Oracle, not_finite
 from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol import requests
@@ -34,7 +35,6 @@ from kernelgate.protocol.labels import upstream_label
 from kernelgate.protocol.replies import Outcome, Plan, Workload
 from kernelgate.protocol.requests import Tensors
 from kernelgate.protocol.spec import Spec
-from kernelgate.report import Case, Rule
 from kernelgate.sandbox.channel import Channel
 
 Results = tuple[dict[str, Tensor], dict[str, str]]

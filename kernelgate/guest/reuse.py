@@ -10,10 +10,10 @@ from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.guest import inputs
 from kernelgate.guest.invocation import Invocation
+from kernelgate.model.report import Case, Point
 from kernelgate.protocol.calls import Call, ModuleSetup
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.labels import STATE
-from kernelgate.report import Case, Point
 
 _KEEPS_STATE = "a module is called again: the reference's own results depend on its earlier calls"
 

@@ -12,7 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate import devices, fusions
+from kernelgate import devices
+from kernelgate.backends import dynamo
+from kernelgate.backends.triton import native
+from kernelgate.backends.triton.watch import Watch, watching
 from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.loading import user_code
@@ -20,17 +23,15 @@ from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.submission import is_module_class, load_submission
 from kernelgate.guest.invocation import Guard, Invocation, split_leaves
 from kernelgate.guest.modules import Instance
-from kernelgate.guest.paths import Paths, unfollowed
 from kernelgate.guest.placing import Placed
+from kernelgate.model import fusions
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import Activity
 from kernelgate.protocol.labels import STATE
 from kernelgate.protocol.replies import Damage, Entry, Instruction, Laps, Outcome
-from kernelgate.runtimes import dynamo
-from kernelgate.runtimes.triton import native
-from kernelgate.runtimes.triton.watch import Watch, watching
 from kernelgate.sandbox.channel import Channel
+from kernelgate.structural.capture.paths import Paths, unfollowed
 from kernelgate.timing.placement import Padding
 
 PROGRESS_INTERVAL_S = 0.25

@@ -10,13 +10,13 @@ from pathlib import Path
 import torch
 
 from kernelgate import devices
+from kernelgate.backends.dynamo import Compilations
+from kernelgate.backends.triton import native
 from kernelgate.formats.submission import load_submission
 from kernelgate.guest.invocation import Invocation
 from kernelgate.protocol.handles import buffers_in
 from kernelgate.protocol.replies import Sanitized
 from kernelgate.protocol.requests import Sanitize
-from kernelgate.runtimes.dynamo import Compilations
-from kernelgate.runtimes.triton import native
 from kernelgate.sandbox.channel import Channel
 
 # In the scratch folder. The pickle stays inside this sandbox, and is written before any uploaded code runs.

@@ -4,16 +4,16 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from kernelgate.guest.reference import ReferenceGuest
+from kernelgate.model.report import Case
 from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.draft import LIMIT, MOST_CHARS, Draft, WriteDraft
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.requests import Prepare
-from kernelgate.report import Case
-from kernelgate.structural.scaffold.draft import LIMIT, MOST_CHARS, Draft, WriteDraft
-from kernelgate.text import describe_point
+from kernelgate.render.text import describe_point
 
 if TYPE_CHECKING:
-    from kernelgate.structural.scaffold.search import Search
-    from kernelgate.structural.scaffold.survey import Survey
+    from kernelgate.guest.scaffold.search import Search
+    from kernelgate.guest.scaffold.survey import Survey
 
 _ABOUT = (
     "Written by `kernelgate scaffold` from the reference's autograd graph. "
@@ -24,10 +24,10 @@ _ABOUT = (
 class ScaffolderGuest(ReferenceGuest):
     def draft(self, request: WriteDraft) -> Draft:
         # Symbolic tracing takes seconds to import, which every sandbox would otherwise wait for.
-        from kernelgate.structural.scaffold.printing import Printer
-        from kernelgate.structural.scaffold.probes import Bench
-        from kernelgate.structural.scaffold.search import Search
-        from kernelgate.structural.scaffold.survey import Survey
+        from kernelgate.guest.scaffold.printing import Printer
+        from kernelgate.guest.scaffold.probes import Bench
+        from kernelgate.guest.scaffold.search import Search
+        from kernelgate.guest.scaffold.survey import Survey
 
         step = self._returns_a_loss(request.cases)
         bench = Bench(self._reference, step, self._call)

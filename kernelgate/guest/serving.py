@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate import devices
-from kernelgate.errors import is_out_of_memory
 from kernelgate.guest.capture import CaptureGuest
 from kernelgate.guest.ceilings import CeilingGuest
 from kernelgate.guest.comparer import Comparer
@@ -19,6 +18,7 @@ from kernelgate.guest.reference import ReferenceGuest
 from kernelgate.guest.runner import RunnerGuest
 from kernelgate.guest.sanitizer import SanitizerGuest
 from kernelgate.guest.scaffolder import ScaffolderGuest
+from kernelgate.model.errors import is_out_of_memory
 from kernelgate.protocol.faults import Problem, ProblemError, ProblemKind
 from kernelgate.protocol.handles import Buffer
 from kernelgate.protocol.message import Request

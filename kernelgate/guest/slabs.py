@@ -14,14 +14,16 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.tape import Tape
 from kernelgate.cases.layouts import lay_out
-from kernelgate.cases.regimes import CONTIGUOUS
-from kernelgate.devices.tensors import is_inexact, narrowed
-from kernelgate.errors import is_out_of_memory
+from kernelgate.devices.tensors import narrowed
 from kernelgate.guest.footprint import Footprint
 from kernelgate.guest.invocation import Invocation
 from kernelgate.guest.modules import Instance
+from kernelgate.model.errors import is_out_of_memory
+from kernelgate.model.regimes import CONTIGUOUS
+from kernelgate.model.report import Rule
 from kernelgate.numeric import compare
 from kernelgate.numeric.least_noise import least_noise
 from kernelgate.numeric.oracle import Oracle
@@ -31,7 +33,6 @@ from kernelgate.protocol.expectations import Cut, Expectation, Rows
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.labels import is_gradient
 from kernelgate.protocol.requests import ExpectPart, Tensors
-from kernelgate.report import Rule
 
 MOST_CANDIDATES = 12
 # Each run of a slab also pays for the inputs that go into it whole, so it should not be much smaller than they are.

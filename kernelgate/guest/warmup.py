@@ -9,10 +9,10 @@ import torch
 from kernelgate.aten import tape
 from kernelgate.aten.meter import Meter
 from kernelgate.devices.base import poison_empty_tensors
+from kernelgate.model.report import Rule
 from kernelgate.numeric.oracle import Oracle
 from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol.expectations import QUICK_RUNS
-from kernelgate.report import Rule
 
 
 def warm_up(*, interpret: bool, dry_run: bool, on_cpu: bool) -> None:
@@ -21,7 +21,7 @@ def warm_up(*, interpret: bool, dry_run: bool, on_cpu: bool) -> None:
         os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
     if importlib.util.find_spec("triton") is not None:
         if interpret:
-            from kernelgate.runtimes.triton import interpreter
+            from kernelgate.backends.triton import interpreter
 
             interpreter.install()
         else:

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from kernelgate.model.report import Rule
 from kernelgate.numeric.compare import as_working, gap, in_pieces, other_bits
 from kernelgate.numeric.oracle import ULPS, floor, power_below
-from kernelgate.report import Rule
 
 # The rule allows 2 ulps around the truth, and all of the reference's own error beyond half an ulp.
 SCREEN_ULPS = ULPS - 0.5

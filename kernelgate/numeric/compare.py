@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.devices.tensors import as_integers, is_inexact, pieces
+from kernelgate.aten.dtypes import is_inexact
+from kernelgate.devices.tensors import as_integers, pieces
 from kernelgate.numeric.simulation import as_number
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelgate.report import Mismatch
+from kernelgate.model.report import Mismatch
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from kernelgate.report import Rule
+from kernelgate.model.report import Rule
 
 # Eight times the worst single rounding: room for another formula, and for approximate exp, log and division.
 FLOAT32_UNIT = 2.0**-21

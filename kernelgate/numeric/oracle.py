@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.devices.tensors import is_inexact
+from kernelgate.aten.dtypes import is_inexact
+from kernelgate.model.report import Rule
 from kernelgate.numeric.noise import FLOAT32_UNIT, finite, is_double
 from kernelgate.numeric.replay import widen
 from kernelgate.numeric.simulation import Results, Simulation, Weighted, as_number
 from kernelgate.protocol.expectations import RUNS, Expectation, Expected, Ties
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.labels import gradient_label, is_gradient
-from kernelgate.report import Rule
 
 # The allowance is twice the root of the summed squared deviations: for 16 runs, 8 times their root mean square.
 SPREAD_FACTOR = 2.0

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
 from kernelgate.aten.tape import ROUNDING_KINDS, Step, Tape, Use, Value, flat, map_leaves
-from kernelgate.devices.tensors import is_inexact
-from kernelgate.errors import is_out_of_memory
+from kernelgate.model.errors import is_out_of_memory
 from kernelgate.numeric import softmax
 from kernelgate.numeric.noise import TF32_UNIT, Noise, is_double, is_narrow, narrow_unit
 from kernelgate.numeric.rounding import Rounder, with_operands

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import Kind, classify, name_of
 from kernelgate.aten.tape import flat, map_leaves
-from kernelgate.devices.tensors import is_inexact
-from kernelgate.errors import is_out_of_memory
+from kernelgate.model.errors import is_out_of_memory
 from kernelgate.numeric.noise import Noise, finite
 
 

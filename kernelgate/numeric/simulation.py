@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import Kind
 from kernelgate.aten.tape import Tape
-from kernelgate.devices.tensors import is_inexact
-from kernelgate.errors import is_out_of_memory
+from kernelgate.model.errors import is_out_of_memory
+from kernelgate.model.report import Rule
 from kernelgate.numeric.noise import MOST_TERMS, Noise
 from kernelgate.numeric.replay import Nudge, Replay, widen
 from kernelgate.protocol.faults import ProblemError
-from kernelgate.report import Rule
 
 Results = dict[str, Tensor]
 

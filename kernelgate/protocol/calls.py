@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
+from kernelgate.model.report import Place, Text
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.labels import STATE, upstream_label
 from kernelgate.protocol.message import Message
-from kernelgate.report import Place, Text
 
 Mode = Literal["train", "eval", "without dropout"]  # of a module whose weights follow from the seed alone
 

@@ -3,10 +3,10 @@
 import itertools
 from typing import Literal
 
+from kernelgate.model.report import Mismatch, Text
 from kernelgate.protocol.calls import Window
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.message import Message
-from kernelgate.report import Mismatch, Text
 
 # Replays with noise. Each adds to the allowance, so what passes after a few would pass after all.
 RUNS, QUICK_RUNS = 16, 4

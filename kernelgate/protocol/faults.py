@@ -1,9 +1,13 @@
 """What can go wrong in a sandbox, and whose fault it is."""
 
+import traceback
+from pathlib import Path
 from typing import Literal
 
+from kernelgate.model.report import Text
 from kernelgate.protocol.message import Message
-from kernelgate.report import Text
+
+MAX_ERROR_CHARS = 1_500
 
 ProblemKind = Literal[
     # The fault of whoever wrote the code.
@@ -38,3 +42,14 @@ class ProblemError(Exception):
         error = cls(problem.kind, problem.message, problem.file, problem.line)
         error.problem = problem
         return error
+
+
+def source_line(error: BaseException, root: Path) -> tuple[str | None, int | None]:
+    """The innermost line of uploaded code on the way to the error."""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 1))
+    for file, line in reversed(places):
+        if Path(file).is_relative_to(root):
+            return str(Path(file).relative_to(root)), line
+    return None, None

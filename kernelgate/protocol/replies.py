@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from kernelgate.model.report import Case, Clock, CompiledKernel, Place, Point, Text
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.labels import is_output
 from kernelgate.protocol.message import Message, Seconds
-from kernelgate.report import Case, Clock, CompiledKernel, Place, Point, Text
 
 
 class Entry(Message):

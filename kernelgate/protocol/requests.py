@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from kernelgate.model.report import Case, Point, Precision, Rule
 from kernelgate.protocol.calls import Call, Site, Variant, Window
 from kernelgate.protocol.expectations import Cut, Distance, Expectation, Judgement, Rows, Screen, Screened
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.message import Bytes, Message, Request
 from kernelgate.protocol.replies import Compilation, Declaration, Entry, Laps, Outcome, Plan, Sanitized, Workload
 from kernelgate.protocol.spec import Loading, Spec
-from kernelgate.report import Case, Point, Precision, Rule
 
 Tensors = dict[str, Values]
 Named = dict[str, dict[str, np.ndarray]]  # for each registered name of a reference, its files' bytes

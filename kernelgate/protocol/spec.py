@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from kernelgate.model.report import Format, Label, Peer, Point, Resized, Rule, Text
 from kernelgate.protocol.calls import Mode
-from kernelgate.report import Format, Label, Peer, Point, Resized, Rule, Text
 
 
 class Axis(BaseModel):

@@ -7,24 +7,27 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
-from kernelgate.errors import SandboxError
-from kernelgate.formats.source import Source
+from kernelgate.model.errors import SandboxError
+from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.machine import GPU_SHARE, Machine
 from kernelgate.sandbox import memory, toolchain
 from kernelgate.sandbox.policy import Policy
 from kernelgate.sandbox.process import Sandbox
-from kernelgate.settings import MIB, JudgeSettings
 
 START_TIMEOUT_S = 300
 DEFAULT_MEMORY_MB = 8192
 # Collecting garbage while torch is imported takes a quarter of the start, and finds none.
 _MAIN = (
-    "import gc, sys; gc.disable(); sys.path.append(sys.argv.pop()); from kernelgate.sandbox.server import main; main()"
+    "import gc, sys; gc.disable(); sys.path.append(sys.argv.pop()); from kernelgate.guest.server import main; main()"
 )
 # Children inherit the server's memory and variables, so it gets only those that say where software and devices are.
 _PASSED_ON = ("CUDA_VISIBLE_DEVICES", "OPENBLAS_CORETYPE", "PYTHONPATH")
+
+
+class Files(Protocol):
+    def write_to(self, folder: Path) -> None: ...
 
 
 class ForkServer:
@@ -90,7 +93,7 @@ class ForkServer:
         host_mb = memory.available_bytes() // MIB
         return self._settings.memory_mb or min(host_mb, max(DEFAULT_MEMORY_MB, host_mb // 3))
 
-    def spawn(self, guest: str, source: Source | None = None, *, tool: str | None = None) -> Sandbox:
+    def spawn(self, guest: str, source: Files | None = None, *, tool: str | None = None) -> Sandbox:
         machine = self.machine
         namespaces = machine.namespaces and self._settings.sandbox_namespaces
         can_hide = namespaces and machine.private_root

@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from kernelgate.errors import SandboxError
+from kernelgate.model.errors import SandboxError
 from kernelgate.protocol.faults import Activity, Problem, ProblemError
 from kernelgate.protocol.handles import Buffer
 from kernelgate.protocol.message import Bytes, Reply, Request

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelgate.report import Cast, Divergence, Place
+from kernelgate.model.report import Cast, Divergence, Place
 from kernelgate.structural.field import Field
 from kernelgate.structural.identity import Identity, Side
 

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from kernelgate.model.report import Place, Text
 from kernelgate.protocol.calls import Call, Site
 from kernelgate.protocol.message import Message, Request
 from kernelgate.protocol.replies import Instruction
-from kernelgate.report import Place, Text
 
 MAX_STEPS = 200_000
 MAX_ELEMENTS = 2**25  # of all steps together; a matrix product also counts one for every 64 multiplications

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats import archives
 from kernelgate.formats.peers import documents
 from kernelgate.formats.source import MAX_NAME_CHARS
+from kernelgate.model.errors import BadFileError, UsageError
 
 MOST_LEVELS = 8
 _MOST_NAMED = 5

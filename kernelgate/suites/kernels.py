@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats import archives
 from kernelgate.formats.peers.documents import TASK_FILE
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate.records import MOST_KERNELS, ProblemRecord
+from kernelgate.model.errors import BadFileError, UsageError
+from kernelgate.model.records import MOST_KERNELS, ProblemRecord
 from kernelgate.suites.folders import Walk, json_field, log, some_of
 from kernelgate.suites.problems import LEVEL, Problem
 

@@ -13,11 +13,13 @@ from typing import BinaryIO, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from kernelgate.errors import UsageError
-from kernelgate.local import PathLike, shared_judge
-from kernelgate.records import KernelResult, Scorecard
-from kernelgate.report import Progress, Report
-from kernelgate.settings import JudgeSettings, Options, validated
+from kernelgate.formats.source import PathLike
+from kernelgate.judge.options import Options
+from kernelgate.judge.shared import shared_judge
+from kernelgate.model.errors import UsageError
+from kernelgate.model.records import KernelResult, Scorecard
+from kernelgate.model.report import Progress, Report
+from kernelgate.model.settings import JudgeSettings, validated
 from kernelgate.suites import scores
 from kernelgate.suites.folders import log, shown
 from kernelgate.suites.kernels import find_kernels

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats.peers import documents
 from kernelgate.formats.peers.documents import DEFINITION_FILE, TASK_FILE
 from kernelgate.formats.peers.gathering import is_problem
 from kernelgate.formats.sizing import RULE_SETTINGS, assigned_names
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate.records import MOST_PROBLEMS
+from kernelgate.model.errors import BadFileError, UsageError
+from kernelgate.model.records import MOST_PROBLEMS
 from kernelgate.suites.folders import Walk, head, json_field, log, shown, some_of
 
 LEVEL = r"level_?([0-9]{1,9})"

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from kernelgate.records import KernelResult, Outcome, ProblemResult, Score
-from kernelgate.text import counted
+from kernelgate.model.records import KernelResult, Outcome, ProblemResult, Score
+from kernelgate.render.text import counted
 
 THRESHOLDS = (0, 0.5, 0.8, 1, 1.5, 2)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelgate.report import Clock
+from kernelgate.model.report import Clock
 from kernelgate.timing.statistics import median_interval
 
 # Of the time itself, and of the flushes and messages around it, which the judge's clock includes.

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Sequence
 from typing import Literal
 
+from kernelgate.model.report import Precision, Roofline
 from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.replies import Workload
 from kernelgate.protocol.requests import MeasureBandwidths, MeasureProductRate
-from kernelgate.report import Precision, Roofline
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.timing.statistics import median_interval
 

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from kernelgate.report import Speedup
+from kernelgate.model.report import Speedup
 
 CONFIDENCE = 0.95
 FEWEST_PAIRS = 6  # with fewer, not even the extremes make a 95% interval

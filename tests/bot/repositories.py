@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from kernelgate.report import Report
+from kernelgate.model.report import Report
 from tests.support.snippets import DOUBLE, RIGHT
 
 CHECK = '[[check]]\nname = "double"\nreference = "refs/double.py"\nsubmission = "kernels/double.py"\n'

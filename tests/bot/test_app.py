@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 from kernelgate_app.github import settings
 from tests.bot.github import signed
 from tests.bot.repositories import ALSO_RIGHT, CHECK, REFERENCE

@@ -117,7 +117,7 @@ def test_a_right_kernel_must_also_show_that_it_is_not_slower(check, repo, kernel
 def test_help_imports_little():
     code = "import sys, kernelgate_app.cli.check; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "kernelgate.judge", "kernelgate_app.gate"} & set(modules)
+    assert not {"torch", "kernelgate.judge.pipeline", "kernelgate_app.gate"} & set(modules)
 
 
 def test_in_actions_a_report_cannot_command_the_runner(check, repo, github, tmp_path):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats.source import Source
+from kernelgate.model.errors import BadFileError, UsageError
 from kernelgate_app.gate import config, loading, running, trees, wording
 from kernelgate_app.gate.git import Repository
 from kernelgate_app.gate.results import Outcome, Result

@@ -6,16 +6,16 @@ from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
 from kernelgate.aten import tape
-from kernelgate.cases.regimes import VALUES
 from kernelgate.cases.values import vary_values
 from kernelgate.devices.tensors import as_tensor, to_array
+from kernelgate.model.regimes import VALUES
+from kernelgate.model.report import Rule
 from kernelgate.numeric import bounds, compare
 from kernelgate.numeric.least_noise import least_noise
 from kernelgate.numeric.oracle import Oracle
 from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol.expectations import QUICK_RUNS, RUNS
 from kernelgate.protocol.faults import ProblemError
-from kernelgate.report import Rule
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 DTYPES = st.sampled_from([torch.float64, torch.float32, torch.float16, torch.bfloat16])

@@ -13,11 +13,12 @@ from safetensors.numpy import load_file
 
 from kernelgate.formats.source import Source
 from kernelgate.guest.sanitizer import read_log
-from kernelgate.judge import Judge
-from kernelgate.judging.candidate import Tools
-from kernelgate.judging.sanitizing import _is_uploaded
+from kernelgate.judge.candidate import Tools
+from kernelgate.judge.options import Options
+from kernelgate.judge.pipeline import Judge
+from kernelgate.judge.sanitizing import _is_uploaded
+from kernelgate.model.settings import JudgeSettings
 from kernelgate.sandbox.forkserver import ForkServer
-from kernelgate.settings import JudgeSettings, Options
 from tests.support.snippets import DOUBLE, RIGHT, ROOT, assert_passed, the_finding, triton_double
 
 
@@ -112,7 +113,7 @@ def test_compiled_triton_meets_each_autotune_config_in_turn_and_is_then_left_alo
     answers = run_python(f"""
         import pathlib, runpy, torch
         from triton.runtime.autotuner import Autotuner
-        from kernelgate.runtimes.triton import compiler, native, watch
+        from kernelgate.backends.triton import compiler, native, watch
         stock = Autotuner.run
         compiler.Compiler(pathlib.Path({str(path.parent)!r}), "sm_90")  # stands in for the GPU: compiles, runs nothing
         Autotuner.run = stock

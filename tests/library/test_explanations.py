@@ -4,7 +4,7 @@ import pytest
 import safetensors
 import torch
 
-from kernelgate.text import render
+from kernelgate.render.text import render
 from tests.support.snippets import DOUBLE, RIGHT, WRONG, assert_passed, the_finding
 
 GRID = """

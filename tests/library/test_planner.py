@@ -4,10 +4,10 @@ from collections import Counter
 import numpy as np
 
 from kernelgate.cases.planner import ORDINARY_ELEMENTS, Freedoms, Planner
-from kernelgate.cases.regimes import LAYOUTS, VALUES
-from kernelgate.judging.cache import Cache
+from kernelgate.judge.cache import Cache
+from kernelgate.model.regimes import LAYOUTS, VALUES
+from kernelgate.model.report import Rule
 from kernelgate.protocol.spec import Axis, Spec
-from kernelgate.report import Rule
 
 DTYPES = ["float32", "bfloat16"]
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from kernelgate.formats.source import Source
-from kernelgate.judge import Judge, missing_layers
-from kernelgate.settings import JudgeSettings, Options
+from kernelgate.judge.options import Options
+from kernelgate.judge.pipeline import Judge, missing_layers
+from kernelgate.model.settings import JudgeSettings
 from tests.support.servers import descendants, is_running, running, wait_for
 from tests.support.snippets import DOUBLE, EXAMPLES, RIGHT, ROOT, assert_passed, the_finding
 
@@ -268,7 +269,7 @@ def test_a_reference_that_hangs_is_stopped():
 
 
 def test_verify_warns_of_a_missing_layer_and_goes_on(verify, monkeypatch):
-    monkeypatch.setattr("kernelgate.judge.BASELINE", ("landlock", "a-layer-of-the-future"))
+    monkeypatch.setattr("kernelgate.judge.pipeline.BASELINE", ("landlock", "a-layer-of-the-future"))
     report = verify(RIGHT)
     assert_passed(report)
     assert report.warnings == ["uploaded code ran without a-layer-of-the-future, which this machine lacks"]

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 import torch
 
-from kernelgate.errors import UsageError
 from kernelgate.formats.source import Source
-from kernelgate.local import shared_judge
-from kernelgate.scaffolding import scaffold, write_draft
-from kernelgate.settings import JudgeSettings
+from kernelgate.judge.scaffolding import scaffold, write_draft
+from kernelgate.judge.shared import shared_judge
+from kernelgate.model.errors import UsageError
+from kernelgate.model.settings import JudgeSettings
 from tests.support.servers import KERNELGATE
 from tests.support.snippets import CORPUS, EXAMPLES
 

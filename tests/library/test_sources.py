@@ -7,9 +7,9 @@ import zipfile
 import pytest
 
 import kernelgate
-from kernelgate.errors import BadFileError
 from kernelgate.formats import archives
 from kernelgate.formats.source import Source
+from kernelgate.model.errors import BadFileError
 from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding, triton_double
 
 TRITON = "import torch, triton, triton.language as tl\n# café\n" + triton_double(

@@ -3,7 +3,7 @@
 import pytest
 
 import kernelgate
-from kernelgate.text import render
+from kernelgate.render.text import render
 from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding, triton_double
 
 LAUNCH = triton_double(["tl.store(y_ptr + at, 2 * tl.load(x_ptr + at, mask=live), mask=live)"])

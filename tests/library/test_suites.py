@@ -6,12 +6,12 @@ import re
 import pytest
 
 from kernelgate import UsageError, score_suite
-from kernelgate.records import NAME_PATTERN, KernelResult
-from kernelgate.report import Speedup
+from kernelgate.client.remote import reference_names
+from kernelgate.model.records import NAME_PATTERN, KernelResult
+from kernelgate.model.report import Speedup
 from kernelgate.suites import scores
 from kernelgate.suites.kernels import find_kernels
 from kernelgate.suites.problems import find_problems
-from kernelgate.suites.remote import reference_names
 from tests.support.snippets import EXAMPLES, RIGHT, WRONG
 from tests.support.suites import GPU_MODE, KERNELBENCH, OURS, TASK, WORKLOAD, definition, folder_of, solution
 

@@ -7,10 +7,10 @@ import statistics
 
 import pytest
 
-from kernelgate.report import Speedup
-from kernelgate.text import describe_speedup, render
+from kernelgate.judge.paired import timed_seeds
+from kernelgate.model.report import Speedup
+from kernelgate.render.text import describe_speedup, render
 from kernelgate.timing.clocks import Reading, cross_checked
-from kernelgate.timing.paired import timed_seeds
 from kernelgate.timing.statistics import geometric_mean, median_interval, paired_speedup
 from tests.support.snippets import DOUBLE, RIGHT, WRONG, assert_passed, the_finding
 

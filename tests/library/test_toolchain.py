@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 from kernelgate.formats.source import Source
-from kernelgate.judge import Judge
+from kernelgate.judge.options import Options
+from kernelgate.judge.pipeline import Judge
+from kernelgate.model.settings import JudgeSettings
 from kernelgate.sandbox import toolchain
-from kernelgate.settings import JudgeSettings, Options
 from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding
 
 pytestmark = pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++ compiler")

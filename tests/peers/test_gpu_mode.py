@@ -3,10 +3,10 @@
 import pytest
 
 from kernelgate import UsageError
-from kernelgate.errors import BadFileError
 from kernelgate.formats import archives
 from kernelgate.formats.peers.directives import read_directives
 from kernelgate.formats.source import Source
+from kernelgate.model.errors import BadFileError
 from tests.support.snippets import assert_passed, the_finding
 
 TASK = """

@@ -3,7 +3,7 @@
 import pytest
 
 from kernelgate import UsageError
-from kernelgate.scaffolding import scaffold
+from kernelgate.judge.scaffolding import scaffold
 from tests.support.snippets import assert_passed, the_finding
 
 

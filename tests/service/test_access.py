@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from kernelgate import Client, ServiceError
-from kernelgate.report import Coverage, Divergence, Finding, Mismatch, Peer, Report, Rival, Structure
+from kernelgate.model.report import Coverage, Divergence, Finding, Mismatch, Peer, Report, Rival, Structure
 from tests.support.desk import bearer, code
 from tests.support.servers import TOKEN
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernelgate import Report, ServiceError, UsageError
-from kernelgate.report import Finding, Speedup
+from kernelgate.model.report import Finding, Speedup
 from kernelgate_app.agents import endpoint, task
 from kernelgate_app.agents.replies import NoCodeError, code_in
 from kernelgate_app.cli.main import main
@@ -60,7 +60,7 @@ def derive(chat, pauses, write, tmp_path, monkeypatch, capsys):
         write("reference.py", reference)
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("KERNELGATE_MODEL_KEY", KEY)
-        monkeypatch.setattr("kernelgate.scaffolding.scaffold", fixed_scaffold)
+        monkeypatch.setattr("kernelgate.judge.scaffolding.scaffold", fixed_scaffold)
         usual = ["--base-url", chat.url, "--model", "m", "--rounds", str(rounds or len(script) or 1)]
         monkeypatch.setattr(sys, "argv", ["kernelgate", "derive", "reference.py", *usual, *flags])
         with pytest.raises(SystemExit) as ending:

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from kernelgate import ServiceError
-from kernelgate.report import Equivalence
+from kernelgate.model.report import Equivalence
 from kernelgate_app.store import hosting, leaderboards, references, standings
 from tests.support.desk import code
 

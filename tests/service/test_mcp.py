@@ -11,8 +11,8 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
-from kernelgate.records import Leaderboard
-from kernelgate.report import Finding, Progress, Report
+from kernelgate.model.records import Leaderboard
+from kernelgate.model.report import Finding, Progress, Report
 from kernelgate_app.agents import tools
 from kernelgate_app.agents.tools import build_server
 from kernelgate_app.agents.wording import compact

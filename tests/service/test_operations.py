@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import MetaData
 
 from kernelgate.formats import archives
-from kernelgate.records import WorkerRecord
+from kernelgate.model.records import WorkerRecord
 from kernelgate_app import logs
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store import leaderboards, references, users, workers

@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from kernelgate.errors import UsageError
-from kernelgate.report import Environment
+from kernelgate.model.errors import UsageError
+from kernelgate.model.report import Environment
 from kernelgate.sandbox.policy import BASELINE
 from kernelgate_app.config import ServiceSettings
 from kernelgate_worker.__main__ import require_isolation

@@ -7,10 +7,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from kernelgate.errors import UsageError
 from kernelgate.formats.source import Source
-from kernelgate.report import Report, Screening
-from kernelgate.settings import Options
+from kernelgate.judge.options import Options
+from kernelgate.model.errors import UsageError
+from kernelgate.model.report import Report, Screening
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store import jobs, references, results, submissions, users

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelgate import ServiceError, UsageError
-from kernelgate.report import Finding
+from kernelgate.model.report import Finding
 from tests.support.desk import code
 from tests.support.servers import wait_for
 from tests.support.snippets import RIGHT, WRONG

@@ -9,7 +9,7 @@ import uvicorn
 
 from kernelgate import Client
 from kernelgate.formats.source import Source
-from kernelgate.report import Environment, Report, Screening, Speedup
+from kernelgate.model.report import Environment, Report, Screening, Speedup
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.server import create_app
 from kernelgate_app.store import jobs, results

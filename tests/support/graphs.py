@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
-from kernelgate.guest import nesting
-from kernelgate.guest.paths import Paths
-from kernelgate.runtimes.triton import watch
+from kernelgate.aten import nesting
+from kernelgate.backends.triton import watch
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.guards import guarded
+from kernelgate.structural.capture.paths import Paths
 from kernelgate.structural.capture.recorder import Recorder
 from kernelgate.structural.identity import compare_graphs
 

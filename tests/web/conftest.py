@@ -11,7 +11,7 @@ import pytest
 import uvicorn
 
 from kernelgate.formats.source import Source
-from kernelgate.settings import Options
+from kernelgate.judge.options import Options
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.server import create_app
 from kernelgate_app.store import references, results, runs, submissions, suites, users

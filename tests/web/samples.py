@@ -1,6 +1,6 @@
 """Reports with every optional part filled in, whose text is whatever a test passes."""
 
-from kernelgate.report import Report
+from kernelgate.model.report import Report
 
 MARKUP = '"><img src=x onerror=alert(1)><script>alert(2)<\\script>{{7*7}}'
 REFERENCE = b"""import torch

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kernelgate.formats import archives
-from kernelgate.report import Report
+from kernelgate.model.report import Report
 from kernelgate_app.store.models import Submission
 from tests.web import samples
 

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from kernelgate.formats.source import Source
-from kernelgate.report import ErrorMap, Roofline
+from kernelgate.model.report import ErrorMap, Roofline
 from kernelgate_app.web import diffs, listings, phrases
 from kernelgate_app.web.charts import plots
 from kernelgate_app.web.charts.heatmap import heat_map

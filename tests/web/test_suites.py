@@ -3,7 +3,7 @@
 import pytest
 
 from kernelgate import Client
-from kernelgate.report import Peer
+from kernelgate.model.report import Peer
 from tests.support.suites import GPU_MODE, KERNELBENCH, TASK, WORKLOAD, definition, folder_of, solution
 from tests.web import samples
 

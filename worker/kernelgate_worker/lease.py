@@ -7,7 +7,7 @@ from typing import Self
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from kernelgate.report import Progress
+from kernelgate.model.report import Progress
 from kernelgate_app.store import jobs
 from kernelgate_app.store.database import Database
 

@@ -8,7 +8,7 @@ import time
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from kernelgate.records import WorkerRecord
+from kernelgate.model.records import WorkerRecord
 from kernelgate_app.store import workers
 from kernelgate_app.store.database import Database
 

@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from kernelgate.formats.sizing import SIZING_FILE
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate.judge import Judge, replay_command
-from kernelgate.records import WorkerRecord
+from kernelgate.judge.pipeline import Judge, replay_command
+from kernelgate.model.records import WorkerRecord
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store import jobs, references, results, sources, submissions

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelgate.errors import KernelgateError, UsageError
+from kernelgate.model.errors import KernelgateError, UsageError
 
 
 class AnswerFile:

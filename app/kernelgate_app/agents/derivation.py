@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from kernelgate import scaffolding
-from kernelgate.errors import KernelgateError, UsageError
-from kernelgate.report import Progress
+from kernelgate.judge import scaffolding
+from kernelgate.model.errors import KernelgateError, UsageError
+from kernelgate.model.report import Progress
 from kernelgate_app.agents.answer import AnswerFile
 from kernelgate_app.agents.endpoint import Endpoint, PromptRefusedError, Reply
 from kernelgate_app.agents.prompts import prompts

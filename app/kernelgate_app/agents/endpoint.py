@@ -12,9 +12,9 @@ import httpx
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from kernelgate.errors import ServiceError, UsageError
-from kernelgate.report import printable
-from kernelgate.settings import MIB, Timeout
+from kernelgate.model.errors import ServiceError, UsageError
+from kernelgate.model.report import printable
+from kernelgate.model.settings import MIB, Timeout
 from kernelgate_app.agents.wording import clip
 
 PAUSES_S = (2.0, 4.0, 8.0, 16.0, 32.0)  # together they outlast a limit on requests per minute

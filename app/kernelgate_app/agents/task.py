@@ -9,11 +9,12 @@ from pathlib import Path
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from kernelgate import local
-from kernelgate.errors import BadFileError, KernelgateError, UsageError
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate.judge import missing_layers
-from kernelgate.report import Environment, Level, Progress, Report
-from kernelgate.settings import JudgeSettings, Options, validated
+from kernelgate.judge.options import Options
+from kernelgate.judge.pipeline import missing_layers
+from kernelgate.model.errors import BadFileError, KernelgateError, UsageError
+from kernelgate.model.report import Environment, Level, Progress, Report
+from kernelgate.model.settings import JudgeSettings, validated
 
 CANDIDATE_FILE = "candidate.py"
 

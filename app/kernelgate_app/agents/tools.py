@@ -13,14 +13,16 @@ from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 from pydantic import Field
 
-from kernelgate import local, named, scaffolding
-from kernelgate.client import Client
-from kernelgate.errors import KernelgateError, ServiceError, UsageError
+from kernelgate import local
+from kernelgate.client import named
+from kernelgate.client.http import Client
 from kernelgate.formats.source import Source
-from kernelgate.records import Leaderboard, ReferenceRecord, SubmissionRecord
-from kernelgate.report import Level
-from kernelgate.settings import DEFAULT_TIMEOUT_S
-from kernelgate.text import describe_speedup
+from kernelgate.judge import scaffolding
+from kernelgate.model.errors import KernelgateError, ServiceError, UsageError
+from kernelgate.model.records import Leaderboard, ReferenceRecord, SubmissionRecord
+from kernelgate.model.report import Level
+from kernelgate.model.settings import DEFAULT_TIMEOUT_S
+from kernelgate.render.text import describe_speedup
 from kernelgate_app.agents.waiting import OnProgress, in_thread
 from kernelgate_app.agents.wording import SUBMISSION_FORMAT, clip, compact
 

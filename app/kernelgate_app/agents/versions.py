@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kernelgate.report import Report
-from kernelgate.text import MARGIN, describe_speedup
+from kernelgate.model.report import Report
+from kernelgate.render.text import MARGIN, describe_speedup
 from kernelgate_app.agents.wording import clip
 
 _WHY_CHARS = 200

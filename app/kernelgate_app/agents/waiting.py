@@ -9,7 +9,7 @@ from typing import TypeVar
 import anyio
 import anyio.to_thread
 
-from kernelgate.report import Progress
+from kernelgate.model.report import Progress
 
 _LOOK_S = 0.25
 _HEARTBEAT_S = 5.0  # clients give up on a call that stays silent

@@ -1,7 +1,7 @@
 """What every model is told: how to write a submission, and what came of one."""
 
-from kernelgate.report import Report
-from kernelgate.text import render
+from kernelgate.model.report import Report
+from kernelgate.render.text import render
 
 _MESSAGE_CHARS, _LINE_CHARS, _REPORT_CHARS = 1500, 600, 6000
 _LOG_LINES, _LOG_LINE_CHARS = 10, 200

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from kernelgate.records import NewToken, Role, TokenList, TokenRecord, UserList, UserRecord
+from kernelgate.model.records import NewToken, Role, TokenList, TokenRecord, UserList, UserRecord
 from kernelgate_app.api.context import Caller, TheService
 from kernelgate_app.api.parameters import make_router
 from kernelgate_app.store import users

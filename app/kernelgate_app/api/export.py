@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable
 
-from kernelgate.records import SubmissionRecord
+from kernelgate.model.records import SubmissionRecord
 
 MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
 _OWN = "id", "status", "verdict", "reference", "user", "filename", "hardware", "created_at", "finished_at", "rejudge_of"

@@ -15,8 +15,9 @@ from starlette.datastructures import UploadFile
 
 from kernelgate.formats import archives
 from kernelgate.formats.source import MAX_NAME_CHARS, Source
-from kernelgate.records import MOST_IN_BATCH, SubmissionRecord
-from kernelgate.settings import MIB, Options
+from kernelgate.judge.options import Options
+from kernelgate.model.records import MOST_IN_BATCH, SubmissionRecord
+from kernelgate.model.settings import MIB
 from kernelgate_app.api.context import Service
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import quotas, receipts, references, submissions, users

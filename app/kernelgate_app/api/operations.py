@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
-from kernelgate.records import Fleet
+from kernelgate.model.records import Fleet
 from kernelgate_app.api.context import Caller, TheService
 from kernelgate_app.api.parameters import gives, make_router
 from kernelgate_app.errors import RefusedError

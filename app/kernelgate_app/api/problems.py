@@ -12,8 +12,8 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
-from kernelgate.errors import BadFileError, UsageError
-from kernelgate.report import Text
+from kernelgate.model.errors import BadFileError, UsageError
+from kernelgate.model.report import Text
 from kernelgate_app.errors import RefusedError
 
 MEDIA_TYPE = "application/problem+json"

@@ -8,7 +8,7 @@ from fastapi import Form, Query, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from kernelgate.records import Leaderboard, ReferenceList, ReferenceRecord, Rejudging, Selection
+from kernelgate.model.records import Leaderboard, ReferenceList, ReferenceRecord, Rejudging, Selection
 from kernelgate_app.api import intake
 from kernelgate_app.api.admission import ReferenceUpload
 from kernelgate_app.api.context import Caller, Reader, TheService

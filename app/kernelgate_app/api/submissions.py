@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from kernelgate.formats import archives
-from kernelgate.records import SubmissionList, SubmissionRecord
+from kernelgate.model.records import SubmissionList, SubmissionRecord
 from kernelgate_app.api import export
 from kernelgate_app.api.context import Caller, Reader, Service, TheService
 from kernelgate_app.api.parameters import ZIP, gives, make_router

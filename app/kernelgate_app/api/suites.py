@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Query, Response, UploadFile
 
-from kernelgate.records import RunRecord, SubmissionRecord, SuiteLeaderboard, SuiteList, SuiteRecord
+from kernelgate.model.records import RunRecord, SubmissionRecord, SuiteLeaderboard, SuiteList, SuiteRecord
 from kernelgate_app.api import intake
 from kernelgate_app.api.admission import SubmissionUpload
 from kernelgate_app.api.context import Caller, Reader, TheService

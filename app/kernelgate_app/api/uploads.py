@@ -8,9 +8,10 @@ from pydantic import BaseModel, Field
 
 from kernelgate.formats import archives
 from kernelgate.formats.source import Source
-from kernelgate.records import SubmissionList, SubmissionRecord
-from kernelgate.report import Level
-from kernelgate.settings import Options, validated
+from kernelgate.judge.options import Options
+from kernelgate.model.records import SubmissionList, SubmissionRecord
+from kernelgate.model.report import Level
+from kernelgate.model.settings import validated
 from kernelgate_app.api import intake
 from kernelgate_app.api.admission import SubmissionUpload
 from kernelgate_app.api.context import Caller, TheService

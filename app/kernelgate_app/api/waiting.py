@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from kernelgate.records import MOST_IN_BATCH, SubmissionList, SubmissionRecord
+from kernelgate.model.records import MOST_IN_BATCH, SubmissionList, SubmissionRecord
 from kernelgate_app.api.context import Caller, Reader, Service, TheService
 from kernelgate_app.api.parameters import LONGEST_WAIT_S, Wait, gives, make_router
 from kernelgate_app.store import submissions

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernelgate.report import Level
+from kernelgate.model.report import Level
 from kernelgate_app.cli import output
 
 
@@ -37,7 +37,8 @@ def derive(
     Exit status: 0 the file holds a version that passed, 1 none passed, 2 bad usage, a refused request or an unusable
     reference, 3 otherwise.
     """
-    from kernelgate.settings import Options, validated
+    from kernelgate.judge.options import Options
+    from kernelgate.model.settings import validated
     from kernelgate_app.agents.answer import AnswerFile
     from kernelgate_app.agents.derivation import Derivation, UnsavedError
     from kernelgate_app.agents.endpoint import Endpoint, EndpointSettings

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 from kernelgate_app.cli import output
 
 if TYPE_CHECKING:
@@ -45,7 +45,8 @@ def check(
 
     Exit status: 0 all passed, 1 any failed, 2 bad usage, a bad kernelgate.toml or an unusable reference, 3 otherwise.
     """
-    from kernelgate.settings import JudgeSettings, Options, validated
+    from kernelgate.judge.options import Options
+    from kernelgate.model.settings import JudgeSettings, validated
     from kernelgate_app.config import NAME_PATTERN, NAME_RULE
     from kernelgate_app.gate import loading, running
     from kernelgate_app.gate.ci import current_job

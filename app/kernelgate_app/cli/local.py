@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from kernelgate.errors import KernelgateError, UsageError
-from kernelgate.report import Level, Report
+from kernelgate.model.errors import KernelgateError, UsageError
+from kernelgate.model.report import Level, Report
 from kernelgate_app.cli import output
 
 _LAYERS = {
@@ -107,9 +107,9 @@ def _last_output(log: str) -> str:
 
 def doctor() -> None:
     """Show the device, its ceilings, versions and the sandbox's layers. Exits with 1 if no worker could start."""
-    from kernelgate.judge import Judge, missing_layers
-    from kernelgate.judging.sanitizing import find_sanitizer
-    from kernelgate.settings import JudgeSettings, validated
+    from kernelgate.judge.pipeline import Judge, missing_layers
+    from kernelgate.judge.sanitizing import find_sanitizer
+    from kernelgate.model.settings import JudgeSettings, validated
 
     with Judge(validated(JudgeSettings)) as judge:
         environment, (operations, moved) = judge.environment(), judge.ceilings()

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from kernelgate.errors import KernelgateError, ServiceError, UsageError
+from kernelgate.model.errors import KernelgateError, ServiceError, UsageError
 from kernelgate_app.cli import agents, check, local, managing, output, remote, scaffolding, service, starting, suites
 
 app = typer.Typer(

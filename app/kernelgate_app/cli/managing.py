@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from kernelgate.records import Role, Selection, Status
-from kernelgate.report import Verdict
+from kernelgate.model.records import Role, Selection, Status
+from kernelgate.model.report import Verdict
 from kernelgate_app.cli import output
 from kernelgate_app.cli.remote import Hardware, Url, connect
 
 if TYPE_CHECKING:
-    from kernelgate.client import Filters
+    from kernelgate.client.http import Filters
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 Time = Annotated[str | None, typer.Option(metavar="TIME", help="A date or time in ISO 8601; UTC by default.")]
@@ -53,7 +53,7 @@ def submissions(
 
 def cancel(ids: Annotated[list[str], typer.Argument(help="Submissions' ids.")], url: Url = None) -> None:
     """Cancel submissions that are queued or running. Exits with 2 if any could not be."""
-    from kernelgate.errors import ServiceError
+    from kernelgate.model.errors import ServiceError
 
     refused = False
     with connect(url) as client:

@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kernelgate.errors import UsageError
-from kernelgate.records import Leaderboard
-from kernelgate.report import Progress, Report
-from kernelgate.text import render
+from kernelgate.model.errors import UsageError
+from kernelgate.model.records import Leaderboard
+from kernelgate.model.report import Progress, Report
+from kernelgate.render.text import render
 
 PASSED, FAILED, BAD_USAGE, OTHERWISE = 0, 1, 2, 3
 _COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow", "error": "yellow"}

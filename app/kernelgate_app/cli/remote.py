@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelgate.errors import UsageError
 from kernelgate.formats.peers.directives import Directives, read_directives
-from kernelgate.report import Progress
+from kernelgate.model.errors import UsageError
+from kernelgate.model.report import Progress
 from kernelgate_app.cli import output
 
 if TYPE_CHECKING:
-    from kernelgate.client import Client
+    from kernelgate.client.http import Client
 
 _OPENING_BYTES = 2**16
 
@@ -22,7 +22,7 @@ NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the upload 
 
 
 def connect(url: str | None) -> "Client":
-    from kernelgate.client import Client  # httpx would slow down every other command
+    from kernelgate.client.http import Client  # httpx would slow down every other command
 
     return Client(url)
 

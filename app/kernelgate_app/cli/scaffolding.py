@@ -15,7 +15,7 @@ def scaffold(
 
     Exit status: 0 printed, 2 bad usage or a reference that cannot be scaffolded, 3 otherwise.
     """
-    from kernelgate import scaffolding
+    from kernelgate.judge import scaffolding
 
     with output.showing_progress(reference) as progress:
         code = scaffolding.scaffold(reference, progress=progress)

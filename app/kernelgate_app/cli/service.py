@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 
 if TYPE_CHECKING:
     from kernelgate_app.store.database import Database
@@ -23,7 +23,7 @@ def serve(
     data_dir: DataDir = None,
 ) -> None:
     """Run the server and, unless KERNELGATE_BROKER_URL is set, a worker."""
-    from kernelgate.settings import validated
+    from kernelgate.model.settings import validated
     from kernelgate_app import serving
     from kernelgate_app.config import ServiceSettings
 
@@ -74,7 +74,7 @@ def migrate(data_dir: DataDir = None) -> None:
 
 
 def _open(data_dir: Path | None) -> "Database":
-    from kernelgate.settings import validated
+    from kernelgate.model.settings import validated
     from kernelgate_app.config import ServiceSettings
     from kernelgate_app.store.database import open_database
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 
 _REFERENCE = '''"""The specification, in plain PyTorch. Replace the function, its inputs and their domain."""
 

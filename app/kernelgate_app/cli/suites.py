@@ -12,11 +12,11 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
-from kernelgate.errors import UsageError
-from kernelgate.records import RunRecord, Scorecard
-from kernelgate.report import Progress
+from kernelgate.model.errors import UsageError
+from kernelgate.model.records import RunRecord, Scorecard
+from kernelgate.model.report import Progress
+from kernelgate.render.text import counted
 from kernelgate.suites import scores
-from kernelgate.text import counted
 from kernelgate_app.cli import output
 from kernelgate_app.cli.remote import Hardware, NoWait, Url, connect
 

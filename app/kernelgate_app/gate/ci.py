@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 from kernelgate_app.gate import markdown, wording
 from kernelgate_app.gate.forge import GITHUB_HEADERS, Api, Comment, ForgeError, Json
 from kernelgate_app.gate.git import GitError, Repository

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from kernelgate.errors import UsageError
 from kernelgate.formats.archives import MAX_PATH_BYTES
-from kernelgate.report import Level
-from kernelgate.settings import Options, validated
+from kernelgate.judge.options import Options
+from kernelgate.model.errors import UsageError
+from kernelgate.model.report import Level
+from kernelgate.model.settings import validated
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 
 CONFIG_FILE = "kernelgate.toml"

@@ -9,8 +9,8 @@ from typing import Any
 
 import httpx
 
-from kernelgate.errors import KernelgateError
-from kernelgate.report import printable
+from kernelgate.model.errors import KernelgateError
+from kernelgate.model.report import printable
 
 REQUEST_TIMEOUT_S = 20.0
 RATE_LIMIT_PAUSE_S = 60.0  # when the reply names none

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 from kernelgate_app.gate.trees import FILE_MODES, Change, Commit, Entry, Folder
 
 GIT_TIMEOUT_S = 600

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgate.errors import BadFileError
 from kernelgate.formats.source import Source
-from kernelgate.report import Finding, Report
+from kernelgate.model.errors import BadFileError
+from kernelgate.model.report import Finding, Report
 from kernelgate_app.gate import trees
 from kernelgate_app.gate.config import CONFIG_FILE, Check, matches
 from kernelgate_app.gate.results import Result, Spot

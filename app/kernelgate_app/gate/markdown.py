@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from kernelgate.report import Report, printable
-from kernelgate.text import describe_speedup
+from kernelgate.model.report import Report, printable
+from kernelgate.render.text import describe_speedup
 from kernelgate_app.gate import wording
 from kernelgate_app.gate.results import WORST_FIRST, Outcome, Result
 

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from kernelgate import named
-from kernelgate.client import Client
-from kernelgate.errors import BadFileError, KernelgateError, ServiceError, UsageError
+from kernelgate.client import named
+from kernelgate.client.http import Client
 from kernelgate.formats.source import Source
-from kernelgate.judge import missing_layers
-from kernelgate.local import shared_judge
-from kernelgate.report import Progress
-from kernelgate.settings import JudgeSettings, Options
+from kernelgate.judge.options import Options
+from kernelgate.judge.pipeline import missing_layers
+from kernelgate.judge.shared import shared_judge
+from kernelgate.model.errors import BadFileError, KernelgateError, ServiceError, UsageError
+from kernelgate.model.report import Progress
+from kernelgate.model.settings import JudgeSettings
 from kernelgate_app.gate import trees
 from kernelgate_app.gate.loading import Job, not_judged
 from kernelgate_app.gate.results import Result

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from kernelgate.report import Text
+from kernelgate.model.report import Text
 from kernelgate_app.gate import config
 from kernelgate_app.gate.config import CONFIG_FILE, MAX_CONFIG_BYTES, Check, ConfigError, touches
 from kernelgate_app.gate.trees import Change, Tree

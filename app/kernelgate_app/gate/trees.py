@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Protocol
 
-from kernelgate.errors import BadFileError, UsageError
 from kernelgate.formats import archives
 from kernelgate.formats.source import Source
+from kernelgate.model.errors import BadFileError, UsageError
 from kernelgate_app.gate.config import is_within
 
 FILE_MODES = ("100644", "100755")  # git's others are links and submodules

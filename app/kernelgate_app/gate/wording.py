@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from kernelgate.text import describe_speedup, finding_rows, render
+from kernelgate.render.text import describe_speedup, finding_rows, render
 from kernelgate_app.gate.config import CONFIG_FILE
 from kernelgate_app.gate.results import Outcome, Result, Spot
 

@@ -6,9 +6,9 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from kernelgate.errors import BadFileError
-from kernelgate.report import Report
-from kernelgate.settings import Options
+from kernelgate.judge.options import Options
+from kernelgate.model.errors import BadFileError
+from kernelgate.model.report import Report
 from kernelgate_app.broker import Waker
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.gate import loading, selection

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 
 PREFIX = "KERNELGATE_GITHUB_"
 _URL = r"^https?://[^\s()<>?#]+$"

@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError, OperationalError
 from sqlalchemy.orm import Session, sessionmaker
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store.models import Base
 

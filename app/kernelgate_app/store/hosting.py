@@ -5,8 +5,8 @@ from datetime import timedelta
 from sqlalchemy import exists, func, insert, select
 from sqlalchemy.orm import Session, aliased
 
-from kernelgate.records import Disqualification, Rejudging, Selection
-from kernelgate.report import printable
+from kernelgate.model.records import Disqualification, Rejudging, Selection
+from kernelgate.model.report import printable
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import references, runs, standings, submissions, users
 from kernelgate_app.store.models import Best, ReferenceVersion, Submission, User, now

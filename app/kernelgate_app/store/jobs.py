@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Executable, and_, bindparam, func, or_, select, union, update
 from sqlalchemy.orm import Session
 
-from kernelgate.records import QueueRecord
-from kernelgate.report import Progress
+from kernelgate.model.records import QueueRecord
+from kernelgate.model.report import Progress
 from kernelgate_app.store.database import announce_change, clock, insert_on, is_sqlite
 from kernelgate_app.store.models import Document, ReferenceVersion, Submission, Turn, now
 

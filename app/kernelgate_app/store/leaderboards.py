@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Row, Select, func, select
 from sqlalchemy.orm import Session
 
-from kernelgate.records import Leaderboard, LeaderboardEntry
+from kernelgate.model.records import Leaderboard, LeaderboardEntry
 from kernelgate_app.store import standings
 from kernelgate_app.store.models import Best, Milestone, ReferenceVersion, Submission, User
 from kernelgate_app.store.submissions import require_hardware_name, speedup_of

@@ -2,7 +2,7 @@
 
 from sqlalchemy import ColumnElement, true
 
-from kernelgate.report import Finding, Report
+from kernelgate.model.report import Finding, Report
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import users
 from kernelgate_app.store.models import Submission, User

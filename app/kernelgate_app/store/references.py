@@ -8,8 +8,8 @@ from sqlalchemy import bindparam, func, select, tuple_
 from sqlalchemy.orm import Session
 
 from kernelgate.formats.source import MAX_NAME_CHARS, REFERENCE_FILE, Source
-from kernelgate.records import ReferenceRecord
-from kernelgate.report import Screening
+from kernelgate.model.records import ReferenceRecord
+from kernelgate.model.report import Screening
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import sources

@@ -5,7 +5,7 @@ import functools
 from sqlalchemy import Executable
 from sqlalchemy.orm import Session
 
-from kernelgate.report import Report, Screening
+from kernelgate.model.report import Report, Screening
 from kernelgate_app.store import jobs, standings
 from kernelgate_app.store.database import insert_on, is_sqlite
 from kernelgate_app.store.jobs import Claim

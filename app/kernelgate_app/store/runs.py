@@ -7,8 +7,9 @@ from sqlalchemy import ColumnElement, insert, select, update
 from sqlalchemy.orm import Session
 
 from kernelgate.formats.source import Source
-from kernelgate.records import MOST_KERNELS, SubmissionRecord
-from kernelgate.settings import Options, validated
+from kernelgate.judge.options import Options
+from kernelgate.model.records import MOST_KERNELS, SubmissionRecord
+from kernelgate.model.settings import validated
 from kernelgate.suites.folders import shown
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import submissions, suites, users

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Row, case, func, null, select, update
 from sqlalchemy.orm import Session
 
-from kernelgate.records import KernelResult, ProblemResult, RunRecord, Score, SuiteLeaderboard
+from kernelgate.model.records import KernelResult, ProblemResult, RunRecord, Score, SuiteLeaderboard
 from kernelgate.suites import scores
 from kernelgate_app.store import suites
 from kernelgate_app.store.leaderboards import USUAL_ENTRIES

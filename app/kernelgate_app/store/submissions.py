@@ -11,9 +11,9 @@ from sqlalchemy import Row, insert, select, update
 from sqlalchemy.orm import Session, object_session, undefer
 
 from kernelgate.formats.source import MAX_NAME_CHARS, Source
-from kernelgate.records import SubmissionRecord
-from kernelgate.report import Report, Speedup
-from kernelgate.settings import Options
+from kernelgate.judge.options import Options
+from kernelgate.model.records import SubmissionRecord
+from kernelgate.model.report import Report, Speedup
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import privacy, sources, workers

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from kernelgate.formats.sizing import SIZING_FILE
 from kernelgate.formats.source import MAX_NAME_CHARS
-from kernelgate.records import MOST_PROBLEMS, NAME_PATTERN, NAME_RULE, ProblemRecord, SuiteRecord
+from kernelgate.model.records import MOST_PROBLEMS, NAME_PATTERN, NAME_RULE, ProblemRecord, SuiteRecord
 from kernelgate.suites.folders import shown
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import references, sources, users

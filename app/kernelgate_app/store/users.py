@@ -7,7 +7,7 @@ import secrets
 from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
-from kernelgate.records import NewToken, Role, TokenRecord
+from kernelgate.model.records import NewToken, Role, TokenRecord
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store.database import insert_if_new

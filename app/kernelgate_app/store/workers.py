@@ -3,7 +3,7 @@
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from kernelgate.records import WorkerRecord
+from kernelgate.model.records import WorkerRecord
 from kernelgate_app.store.database import clock, insert
 from kernelgate_app.store.models import WorkerPresence
 

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from fastapi import Depends, Request
 from starlette.datastructures import FormData
 
-from kernelgate.records import Role
-from kernelgate.settings import MIB
+from kernelgate.model.records import Role
+from kernelgate.model.settings import MIB
 from kernelgate_app.api.context import Service, TheService
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import users

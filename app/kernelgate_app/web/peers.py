@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kernelgate.errors import BadFileError
 from kernelgate.formats.peers import documents
 from kernelgate.formats.peers.documents import DEFINITION_FILE, TASK_FILE, WORKLOAD_FILE
 from kernelgate.formats.source import REFERENCE_FILE, Source
+from kernelgate.model.errors import BadFileError
 from kernelgate_app.web.outline import Dialect, Outline, outline
 
 _MOST_ROWS, _MOST_POINTS, _MOST_CHARS = 64, 12, 300

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from kernelgate import text
-from kernelgate.cases.regimes import PLAIN
-from kernelgate.report import Finding, Report, Speedup
+from kernelgate.model.regimes import PLAIN
+from kernelgate.model.report import Finding, Report, Speedup
+from kernelgate.render import text
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 _FAULTS = {

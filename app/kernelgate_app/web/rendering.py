@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from kernelgate import text
+from kernelgate.render import text
 from kernelgate.suites import scores
 from kernelgate_app.web import phrases
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from kernelgate import text
 from kernelgate.formats.source import Source
-from kernelgate.report import CaseCount, Finding, Place, Report
+from kernelgate.model.report import CaseCount, Finding, Place, Report
+from kernelgate.render import text
 from kernelgate_app.web.charts.heatmap import HeatMap, heat_map
 from kernelgate_app.web.charts.timings import Distribution, distribution
 from kernelgate_app.web.listings import Listings, listings

@@ -6,7 +6,7 @@ import hashlib
 from markupsafe import Markup
 
 from kernelgate.formats.source import Source
-from kernelgate.report import Report
+from kernelgate.model.report import Report
 from kernelgate_app.web import rendering, reports
 
 

@@ -10,6 +10,8 @@ import safetensors
 import torch
 from torch import Tensor
 
+from kernelgate.aten import nesting
+from kernelgate.aten.nesting import parameter_names
 from kernelgate.formats import reference as own
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents, draws
@@ -18,12 +20,10 @@ from kernelgate.formats.peers.entries import returning, signature_of
 from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
 from kernelgate.formats.peers.probing import Prober
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import nesting
-from kernelgate.guest.inputs import parameter_names
+from kernelgate.model.report import Format, Peer
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.handles import DTYPES
 from kernelgate.protocol.spec import Calling
-from kernelgate.report import Format, Peer
 
 _WORKLOAD = "workload"  # in a point, its line's number
 _MAX_EXPONENT = 64

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 
 _DIRECTIVE = re.compile(r"(?:#|//)!POPCORN\b(.*)")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from kernelgate.errors import BadFileError
+from kernelgate.model.errors import BadFileError
 
 TASK_FILE, DEFINITION_FILE, WORKLOAD_FILE = "task.yml", "definition.json", "workload.jsonl"
 SOLUTION_FILE = "solution.json"

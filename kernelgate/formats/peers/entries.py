@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.backends.triton import watch
 from kernelgate.formats.importing import Importer
 from kernelgate.formats.peers.documents import CompileOptions, Solution
 from kernelgate.formats.sizing import literal
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.spec import Calling
-from kernelgate.runtimes.triton import watch
 from kernelgate.sandbox.toolchain import CUTLASS_DIR
 
 Function = Callable[..., Any]

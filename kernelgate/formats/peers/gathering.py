@@ -5,10 +5,10 @@ import posixpath
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from kernelgate.errors import BadFileError
 from kernelgate.formats import archives
 from kernelgate.formats.peers import documents
 from kernelgate.formats.peers.documents import DEFINITION_FILE, SOLUTION_FILE, TASK_FILE, WORKLOAD_FILE
+from kernelgate.model.errors import BadFileError
 
 REFERENCE_FILE = "reference.py"
 Files = dict[str, bytes]

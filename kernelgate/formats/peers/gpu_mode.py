@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.devices.tensors import dtype_name
+from kernelgate.aten import nesting
+from kernelgate.aten.dtypes import dtype_name
+from kernelgate.aten.nesting import parameter_names
 from kernelgate.formats import reference as own
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents
@@ -17,10 +19,8 @@ from kernelgate.formats.peers.entries import with_output_dtype
 from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
 from kernelgate.formats.peers.probing import Prober
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import nesting
-from kernelgate.guest.inputs import parameter_names
+from kernelgate.model.report import Peer
 from kernelgate.protocol.spec import Calling
-from kernelgate.report import Peer
 
 SEEDS = 100_000  # some problems compute with the seed, and theirs are no larger
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.aten import nesting
+from kernelgate.aten.nesting import parameter_names
 from kernelgate.devices.tensors import pieces
 from kernelgate.formats import reference as own
 from kernelgate.formats.loading import user_code
@@ -19,12 +21,10 @@ from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.submission import is_module_class
-from kernelgate.guest import nesting
-from kernelgate.guest.inputs import parameter_names
+from kernelgate.model.report import Peer
 from kernelgate.protocol.calls import Mode
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.spec import Calling, LongPoint
-from kernelgate.report import Peer
 
 TOLERANCE = 1e-4
 _NOTES: dict[Mode, str] = {

@@ -15,10 +15,10 @@ from kernelgate.formats.peers import reduction
 from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import MAX_BENCHMARKS, OwnRule, Reference
 from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.model.report import Peer, Resized
 from kernelgate.protocol.faults import ProblemError
 from kernelgate.protocol.spec import Calling, Listed
-from kernelgate.report import Peer, Resized
-from kernelgate.text import counted, describe_point
+from kernelgate.render.text import counted, describe_point
 
 _MOST_STEPS = 2_000  # in making the inputs: some problems fill them row by row
 

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from kernelgate.aten import nesting
 from kernelgate.aten.meter import Meter, Shape
 from kernelgate.aten.tape import flat
-from kernelgate.guest import nesting
 
 OPERATIONS_PER_ELEMENT = 512  # of matrix products, for the time that checking one element takes
 MOST_REAL_ELEMENTS = 2**21

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kernelgate.guest.paths import Paths
-from kernelgate.runtimes.triton import launches, watch
+from kernelgate.backends.triton import launches, watch
+from kernelgate.structural.capture.paths import Paths
 from kernelgate.structural.capture.traced import DECLARE, refuse
 
 

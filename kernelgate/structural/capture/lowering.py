@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.aten.dtypes import dtype_name, is_inexact
 from kernelgate.aten.tape import flat, map_leaves
-from kernelgate.devices.tensors import dtype_name, is_inexact
 from kernelgate.structural.capture import indexing, nodes, rules
 from kernelgate.structural.capture.memory import window
 from kernelgate.structural.capture.nodes import Node

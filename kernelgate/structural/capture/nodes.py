@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelgate.report import Place
+from kernelgate.model.report import Place
 from kernelgate.structural.graph import Graph, Op, Step
 
 Shape = tuple[int, ...]

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, return_and_correct_aliasing
 
+from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.tape import map_leaves
-from kernelgate.devices.tensors import is_inexact
+from kernelgate.backends.triton import watch
+from kernelgate.model.report import Place
 from kernelgate.protocol.faults import ProblemError
-from kernelgate.report import Place
-from kernelgate.runtimes.triton import watch
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.decompositions import ATTENTION, decomposition
 from kernelgate.structural.capture.lowering import Operation, plain, tensors_in

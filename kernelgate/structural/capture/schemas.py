@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.devices.tensors import is_inexact
+from kernelgate.aten.dtypes import is_inexact
 
 # They say where and how a result is stored, and not what it is over the reals.
 _STORAGE_OPTIONS = frozenset(("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.runtimes.triton import watch
+from kernelgate.backends.triton import watch
 from kernelgate.structural.capture.memory import Cell
 
 DECLARE = "do that in a plain function, and declare it with @kernelgate.fusion"

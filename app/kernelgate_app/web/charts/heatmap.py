@@ -5,7 +5,7 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from kernelgate.report import ErrorMap
+from kernelgate.model.report import ErrorMap
 from kernelgate_app.web.charts.scales import Tick
 
 # The top of each shade but the last. The two within the allowance are grey, so that colour always means wrong.

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from kernelgate.report import Roofline
+from kernelgate.model.report import Roofline
 from kernelgate_app.web import phrases
 from kernelgate_app.web.charts.scales import Scale, Tick, drawable
 

@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
-from kernelgate.report import Cost, Side, Timing
+from kernelgate.model.report import Cost, Side, Timing
 from kernelgate_app.web.charts.scales import Scale, Tick
 
 SIDE_NAMES: dict[Side, str] = {

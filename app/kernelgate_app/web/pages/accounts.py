@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from kernelgate.records import NewToken, Role
-from kernelgate.settings import validated
+from kernelgate.model.records import NewToken, Role
+from kernelgate.model.settings import validated
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import users
 from kernelgate_app.store.models import Token

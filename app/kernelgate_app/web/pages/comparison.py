@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from starlette.datastructures import UploadFile
 
-from kernelgate import text
 from kernelgate.formats import archives
-from kernelgate.records import SubmissionRecord
-from kernelgate.report import Timing
-from kernelgate.settings import Options
+from kernelgate.judge.options import Options
+from kernelgate.model.records import SubmissionRecord
+from kernelgate.model.report import Timing
+from kernelgate.render import text
 from kernelgate_app.api import intake
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import privacy, submissions, workers

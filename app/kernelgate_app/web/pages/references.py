@@ -8,8 +8,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.records import LeaderboardEntry
-from kernelgate.report import Report, Timing
+from kernelgate.model.records import LeaderboardEntry
+from kernelgate.model.report import Report, Timing
 from kernelgate_app.api.parameters import Version
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import leaderboards, references, sources, submissions, suites

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
 from kernelgate.formats import archives
-from kernelgate.records import SubmissionList
-from kernelgate.settings import validated
+from kernelgate.model.records import SubmissionList
+from kernelgate.model.settings import validated
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import hosting, listing, privacy, sources, submissions, workers
 from kernelgate_app.store.models import Submission

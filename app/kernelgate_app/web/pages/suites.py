@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from kernelgate.records import Outcome
+from kernelgate.model.records import Outcome
 from kernelgate_app.store import leaderboards, runs, scorecards, suites, workers
 from kernelgate_app.web.access import Actor, Reader
 from kernelgate_app.web.responses import page, see

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from fastapi import APIRouter, Response
 from starlette.datastructures import FormData, UploadFile
 
-from kernelgate.errors import KernelgateError
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.settings import Options, validated
+from kernelgate.judge.options import Options
+from kernelgate.model.errors import KernelgateError
+from kernelgate.model.settings import validated
 from kernelgate_app.api import intake
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 from kernelgate_app.errors import RefusedError

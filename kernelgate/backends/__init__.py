@@ -1,0 +1,1 @@
+"""Observers of what a submission launches: Triton, and torch.compile."""

@@ -1,0 +1,140 @@
+"""Compiling Triton kernels for a GPU without one. The wheel ships ptxas and cuobjdump, and a driver is not needed."""
+
+import contextlib
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler.errors import CompilationError
+from triton.runtime import jit
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources
+
+from kernelgate.backends.triton import autotune, watch
+from kernelgate.model.report import CompiledKernel
+from kernelgate.protocol.faults import MAX_ERROR_CHARS, ProblemError
+
+# The most that one block can ask for. Too much is no compile error; it fails at launch.
+SHARED_BYTES = {
+    "sm_80": 166_912,
+    "sm_86": 101_376,
+    "sm_89": 101_376,
+    "sm_90": 232_448,
+    "sm_100": 232_448,
+    "sm_120": 101_376,
+}
+
+
+class _AbsentDriver:
+    def __init__(self, target: str) -> None:
+        self._target = GPUTarget("cuda", int(target.removeprefix("sm_")), 32)
+
+    def get_current_target(self) -> Any:
+        return self._target
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+
+class Compiler:
+    def __init__(self, root: Path, target: str) -> None:
+        self._root, self._target = root, target
+        self._seen: set[str] = set()
+        self._kernels: list[CompiledKernel] = []
+        self._tuning = False
+        self._stock_run = jit.JITFunction.run
+        triton.runtime.driver.set_active(_AbsentDriver(target))
+        jit.JITFunction.run = lambda function, *args, **kwargs: self._launch(function, args, kwargs)
+        Autotuner.run = lambda tuner, *args, **kwargs: self._tune(tuner, args, kwargs)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[list[CompiledKernel]]:
+        self._kernels = []
+        with watch.watching(watch.Watch(self._root, 0)):
+            yield self._kernels
+
+    def _tune(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        configs, dropped = autotune.candidates(tuner, args, kwargs), []
+        self._tuning = True
+        try:
+            for config in configs:
+                try:
+                    autotune.launch_config(tuner, config, args, kwargs)
+                except autotune.DROPPED_BY_THE_TUNER as error:
+                    dropped.append(error)
+        finally:
+            self._tuning = False
+        if len(dropped) == len(configs):
+            watch.current.stop(self._refusal(tuner.base_fn.__name__, dropped[0]))
+
+    def _launch(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = function.fn.__name__
+        try:
+            kernel = self._stock_run(function, *args, **kwargs | {"warmup": True})
+            if kernel.metadata.shared > SHARED_BYTES[self._target]:
+                raise OutOfResources(kernel.metadata.shared, SHARED_BYTES[self._target], "shared memory")
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            if self._tuning and isinstance(error, autotune.DROPPED_BY_THE_TUNER):
+                raise
+            watch.current.stop(self._refusal(name, error))
+        if kernel.hash not in self._seen:
+            self._seen.add(kernel.hash)
+            self._kernels.append(self._describe(name, kernel, function, args, kwargs))
+        return kernel
+
+    def _refusal(self, kernel: str, error: BaseException) -> ProblemError:
+        file, line = watch.current.here()
+        text = str(error)
+        if isinstance(error, RuntimeError) and "PassManager" in text:
+            # The front end accepted the kernel, so this is as a rule a bug of this version of Triton.
+            message = f"Triton {triton.__version__} itself crashes when it compiles {kernel} for {self._target}"
+            return ProblemError("compiler_crash", message, file, line)
+        cause: BaseException | None = error
+        while cause is not None:  # the innermost error says what is wrong, and the innermost uploaded one where
+            if isinstance(cause, CompilationError):
+                file, line = self._place(cause) or (file, line)
+                text = cause.error_message or text
+            else:
+                text = str(cause) or text
+            cause = cause.__cause__
+        message = f"{kernel} does not compile for {self._target}: {text.strip()[:MAX_ERROR_CHARS]}"
+        return ProblemError("compile_error", message, file, line)
+
+    def _place(self, error: Any) -> tuple[str, int] | None:
+        if not error.src or not hasattr(error.node, "lineno"):
+            return None
+        lines = [line.strip() for line in error.src.splitlines()]
+        for path in self._root.rglob("*.py"):
+            theirs = [line.strip() for line in path.read_text(errors="replace").split("\n")]
+            for start in range(len(theirs)):
+                if theirs[start : start + len(lines)] == lines:
+                    return str(path.relative_to(self._root)), start + error.node.lineno
+        return None
+
+    def _describe(self, name: str, kernel: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> CompiledKernel:
+        given = dict(zip(function.arg_names, args, strict=False)) | kwargs
+        dtypes = dict.fromkeys(str(v.dtype).removeprefix("torch.") for v in given.values() if hasattr(v, "data_ptr"))
+        constants = [f"{p.name}={given[p.name]}" for p in function.params if p.is_constexpr and p.name in given]
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+            cubin.write(kernel.asm["cubin"])
+            cubin.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
+            usage = dict(re.findall(r"([A-Z]+):(\d+)", subprocess.check_output(command, text=True)))
+        return CompiledKernel(
+            name=name,
+            variant=" ".join([*dtypes, *constants, f"num_warps={kernel.metadata.num_warps}"]),
+            target=self._target,
+            registers=int(usage["REG"]),
+            spilled_bytes=int(usage["STACK"]),
+            shared_bytes=kernel.metadata.shared,
+        )

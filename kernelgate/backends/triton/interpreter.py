@@ -1,0 +1,156 @@
+"""Triton's interpreter, corrected: our own launcher, and a self-test of the patches that it rests on."""
+
+import contextlib
+import dataclasses
+import inspect
+import itertools
+import operator
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import interpreter
+from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder, interpreter_semantic
+from triton.runtime.jit import TensorWrapper, _normalize_ty
+
+from kernelgate.backends.triton import arithmetic, autotune, libdevice, memoized, memory, syntax, watch
+from kernelgate.protocol.faults import ProblemError, source_line
+
+_GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
+_stock_argument = interpreter._implicit_cvt
+_self_test_failure: str | None = None
+
+
+def _count(handle: Any) -> None:
+    now = watch.current
+    now.work += 1 + (handle.data.size >> 11)
+    if now.work > now.checkpoint:
+        now.check_in()
+
+
+def _argument(value: Any, annotation: str | None) -> Any:
+    """Scalars become typed values, as they do on a GPU."""
+    if isinstance(value, bool | float):
+        dtype = tl.int1 if isinstance(value, bool) else tl.float64 if annotation == "fp64" else tl.float32
+        return tl.tensor(arithmetic.rounded([value], dtype), dtype)
+    if isinstance(value, int) and annotation == "i64":
+        return interpreter_semantic.scalar_constant(value, tl.int64)
+    return _stock_argument(value)
+
+
+def _tensors(name: str, value: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from _tensors(f"{name}[{index}]", item)
+    elif isinstance(value, torch.Tensor):
+        yield name, value
+    elif isinstance(value, TensorWrapper) or isinstance(getattr(value, "base", None), torch.Tensor):
+        yield name, value.base
+
+
+def _grid(grid: Any, arguments: dict[str, Any], kernel: str) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, grid(arguments) if callable(grid) else grid))
+    if not 1 <= len(sizes) <= 3 or any(not 0 <= size <= most for size, most in zip(sizes, _GRID_LIMITS, strict=False)):
+        message = f"the grid of {kernel} is {sizes}; CUDA allows up to {_GRID_LIMITS}"
+        watch.current.stop(watch.current.problem("bad_launch", message))
+    return sizes
+
+
+def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+    if warmup:
+        return
+    now, kernel = watch.current, self.fn.__name__
+    if _self_test_failure is not None:
+        now.stop(ProblemError("interpreter_gap", f"Triton {triton.__version__} is not supported: {_self_test_failure}"))
+    if not hasattr(self, "signature"):
+        self.signature = inspect.signature(self.fn)
+    bound = self.signature.bind(*args, **{key: value for key, value in kwargs.items() if key in self.arg_names})
+    bound.apply_defaults()
+    for hook in self.pre_run_hooks:
+        hook(*args, **kwargs)
+    given = bound.arguments
+    annotations = {name: _normalize_ty(annotation) for name, annotation in self.fn.__annotations__.items()}
+    constants = {name: value for name, value in given.items() if annotations.get(name) == "constexpr"}
+    tensors = dict(pair for name, value in given.items() for pair in _tensors(name, value))
+    sizes = _grid(grid, given, kernel)
+
+    now.note_launch(kernel, [str(tensor.dtype) for tensor in tensors.values()], constants.values())
+    memory.checker = checker = memory.Checker(now, kernel, tensors, sizes)
+    with _faults_inside(kernel), np.errstate(all="ignore"):
+        arguments = {
+            name: _argument(value, annotations.get(name)) for name, value in given.items() if name not in constants
+        }
+        _run_programs(self.rewrite(), arguments | constants, sizes, checker)
+    checker.finish()
+
+
+def _run_programs(body: Any, arguments: dict[str, Any], sizes: tuple[int, ...], checker: memory.Checker) -> None:
+    now, sizes = watch.current, sizes + (1,) * (3 - len(sizes))
+    before = now.work
+    now.check_in()
+    now.stop_if_over(before + checker.last_program)
+    interpreter_builder.set_grid_dim(*sizes)
+    for checker.program, index in enumerate(itertools.product(*map(range, sizes)), 1):
+        interpreter_builder.set_grid_idx(*index)
+        body(**arguments)
+        now.stop_if_over(before + (now.work - before) * checker.last_program / checker.program)
+
+
+@contextlib.contextmanager
+def _faults_inside(kernel: str) -> Iterator[None]:
+    """An exception in a kernel may be the interpreter's fault. The judge asks the real compiler whose it is."""
+    try:
+        yield
+    except CompileTimeAssertionFailure:
+        raise
+    except Exception as error:
+        message = f"Triton's interpreter cannot run {kernel}: {type(error).__name__}: {error}"
+        watch.current.stop(ProblemError("interpreter_gap", message, *source_line(error, watch.current.root)))
+
+
+def _static_assert(condition: Any, msg: str = "") -> None:
+    if not condition:
+        raise CompileTimeAssertionFailure(None, None, f"tl.static_assert failed: {msg}")
+
+
+def install() -> None:
+    """Call once, in the fork server."""
+    global _self_test_failure
+    try:
+        _patch()
+        _self_test()
+    except (Exception, watch.Stop) as error:
+        _self_test_failure = f"the self-test of its interpreter raised {watch.current.fault or error!r}"
+    InterpretedFunction.run = torch.compiler.disable(_launch)  # it would trace the interpreter itself
+
+
+def _patch() -> None:
+    # The stock launcher patches the whole language again for every launch and every call of tl.sum.
+    interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    tl.static_assert = tl.core.static_assert = _static_assert
+    # Triton 3.6 calls int() on an array of one element, as for a loop's bound, which numpy refuses from 2.4.
+    tl.tensor.__index__ = lambda self: int(self.handle.data.squeeze())
+    interpreter._implicit_cvt = lambda value: _argument(value, None)
+    # Overflow checks are only computed, never acted on, unless a kernel is built for debugging.
+    interpreter_builder.options = dataclasses.replace(interpreter_builder.options, sanitize_overflow=False)
+    InterpretedFunction.run = _launch
+    InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
+    TensorHandle.__post_init__ = _count
+    for part in (arithmetic, libdevice, syntax, memory, autotune, memoized):
+        part.install()
+
+
+def _self_test() -> None:
+    from kernelgate.backends.triton.selftest import probe
+
+    x = torch.tensor([1.5, -2.25, 3.140625, 100.5], dtype=torch.bfloat16)
+    result = torch.empty_like(x)
+    probe[(2,)](x, result, 1.001, BLOCK=2)
+    expected = torch.where((x > 0) & (x < 50), (x * x + x).float() * 1.001, x.float().tanh()).bfloat16()
+    if not torch.equal(result, expected):
+        raise ArithmeticError(f"{result.tolist()} is not {expected.tolist()}")

@@ -1,0 +1,40 @@
+"""Seeing the errors that a submission catches. Where one is this machine's fault, production takes another path."""
+
+import ast
+import sys
+
+import torch
+
+from kernelgate.backends.triton import watch
+from kernelgate.formats.loading import describe_error
+from kernelgate.protocol.faults import ProblemError
+
+GLOBAL = "_kernelgate_caught"
+
+
+def caught() -> None:
+    """What rewritten code calls first in each handler."""
+    if torch.compiler.is_compiling() or (error := sys.exception()) is None:
+        return
+    now = watch.current
+    problem = describe_error(error, now.root, "it").problem
+    if problem.kind not in ("needs_gpu", "missing_package"):
+        return
+    if problem.kind == "missing_package" and isinstance(error, ModuleNotFoundError):
+        now.gaps.add(f"its path with {error.name}, which it tried to import and is not installed here")
+    else:
+        message = f"{problem.message.rstrip('.')}; it catches that, and only its fallback could be checked"
+        now.fault = now.fault or ProblemError(problem.kind, message, problem.file, problem.line)
+
+
+def rewrite(tree: ast.Module) -> None:
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.ExceptHandler):
+            node.body.insert(0, ast.copy_location(_notice(), node))
+        elif isinstance(node, ast.With) and any("suppress(" in ast.unparse(item) for item in node.items):
+            handler = ast.ExceptHandler(None, None, [_notice(), ast.Raise()])
+            node.body = [ast.copy_location(ast.Try(node.body, [handler], [], []), node)]
+
+
+def _notice() -> ast.stmt:
+    return ast.Expr(ast.Call(ast.Name(GLOBAL, ast.Load()), [], []))

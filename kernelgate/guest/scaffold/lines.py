@@ -1,0 +1,67 @@
+"""Watching the reference's Python run: which statement is current, and what it calls its tensors."""
+
+import ast
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from importlib.util import decode_source
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+from kernelgate.guest.scaffold.program import Line
+
+MOST_QUOTED_CHARS = 300
+
+
+class LineWatch:
+    def __init__(self, root: Path, on_name: Callable[[torch.Tensor, str], None]) -> None:
+        self._root, self._on_name = f"{root}/", on_name
+
+    def current(self) -> Line | None:
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and not frame.f_code.co_filename.startswith(self._root):
+            frame = frame.f_back
+        if frame is None:
+            return None
+        file = frame.f_code.co_filename
+        number, text = _statements(file).get(frame.f_lineno, (frame.f_lineno, ""))
+        return Line(file.removeprefix(self._root), number, text)
+
+    @contextlib.contextmanager
+    def naming(self, on: bool = True) -> Iterator[None]:
+        """Turn it off around long stretches of library code, which it slows down."""
+        before = sys.gettrace()
+        sys.settrace(self._on_call if on else None)
+        try:
+            yield
+        finally:
+            sys.settrace(before)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        code = frame.f_code
+        # The variable of a comprehension or a lambda is no name for what passes through it.
+        return self._on_line if code.co_filename.startswith(self._root) and code.co_name.isidentifier() else None
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        for name, value in frame.f_locals.items():
+            if isinstance(value, torch.Tensor) and name != "_":
+                self._on_name(value, name)
+        return self._on_line
+
+
+@functools.cache
+def _statements(file: str) -> dict[int, tuple[int, str]]:
+    """For each line, the first line and the text of the innermost statement around it."""
+    source = decode_source(Path(file).read_bytes())
+    lines, found = source.split("\n"), dict[int, tuple[int, str]]()
+    for node in ast.walk(ast.parse(source)):  # parents come first
+        if isinstance(node, ast.stmt):
+            is_one_line = hasattr(node, "body") or node.lineno == node.end_lineno
+            text = lines[node.lineno - 1] if is_one_line else ast.unparse(node)
+            quoted = "".join(char for char in " ".join(text.split()) if char.isprintable())[:MOST_QUOTED_CHARS]
+            found |= dict.fromkeys(range(node.lineno, (node.end_lineno or node.lineno) + 1), (node.lineno, quoted))
+    return found

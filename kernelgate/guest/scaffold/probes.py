@@ -1,0 +1,100 @@
+"""Running printed code beside the reference on real tensors, to see where its bits are right."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernelgate.formats.reference import Reference
+from kernelgate.formats.submission import STEP, Target
+from kernelgate.guest.invocation import Invocation
+from kernelgate.guest.scaffold.samples import Sample
+from kernelgate.model.report import Case
+from kernelgate.numeric.compare import bits_differ
+from kernelgate.protocol.calls import Call, Variant
+
+KEPT_ELEMENTS = 2**15  # larger probes are made again when they are needed
+
+Results = tuple[dict[str, torch.Tensor], dict[str, str]]
+
+
+@dataclass(eq=False)
+class Probe:
+    case: Case
+    sample: Sample
+    strides: dict[str, list[int]]  # by path
+
+    @functools.cached_property
+    def layout_facts(self) -> list[str]:
+        """What is unusual about its layouts, as conditions on the arguments."""
+        facts = []
+        for path, strides in self.strides.items():
+            shape = self.sample.leaves[path].shape
+            if not torch.empty_strided(shape, strides, device="meta").is_contiguous():
+                facts.append(f"not {path}.is_contiguous()")
+            if strides and strides[-1] != 1:
+                facts.append(f"{path}.stride(-1) != 1")
+        return facts
+
+    @functools.cached_property
+    def facts(self) -> list[str]:
+        shapes = {path: tensor.shape for path, tensor in self.sample.tensors.items()}
+        ones = [f"{path}.shape[{at}] == 1" for path, shape in shapes.items() for at, n in enumerate(shape) if n == 1]
+        return self.layout_facts + ones
+
+
+def define(code: str) -> dict[str, Any]:
+    names: dict[str, Any] = {"__name__": __name__}
+    exec(compile(code, "<scaffold>", "exec"), names)
+    return names
+
+
+class Bench:
+    def __init__(self, reference: Reference, step: bool, prepare: Callable[[Case, Variant], Call]) -> None:
+        self._reference, self._step, self._prepare = reference, step, prepare
+        self._kept: dict[Probe, tuple[Call, Results]] = {}
+
+    def probe(self, case: Case, sample: Sample) -> Probe | None:
+        """None where the reference itself refuses the case, as it may a layout."""
+        with contextlib.suppress(Exception):
+            call, due = self._expect(case)
+            probe = Probe(case, sample, {sample.paths[name]: one.strides for name, one in call.operands.items()})
+            sizes = [*(values.size for values in call.tensors().values()), *map(torch.numel, due[0].values())]
+            if sum(sizes) <= KEPT_ELEMENTS:
+                self._kept[probe] = call, due
+            return probe
+        return None
+
+    def target(self, code: str) -> Target:
+        name = STEP if self._step and not self._reference.spec.is_module else "kernel"
+        return Target(define(code)[name], name, self._reference.target.root, self._step)
+
+    def fault(self, target: Target, probe: Probe) -> str | None:
+        """What keeps the code from giving the reference's bits."""
+        call, due = self._kept.get(probe) or self._expect(probe.case)
+        try:
+            given = self._run(target, call)
+        except Exception as error:
+            return f"it raises {type(error).__name__}: {error}"
+        return next(_differences(given, due), None)
+
+    def _expect(self, case: Case) -> tuple[Call, Results]:
+        call = self._prepare(case, Variant(step=self._step))
+        return call, self._run(self._reference.target, call)
+
+    def _run(self, target: Target, call: Call) -> Results:
+        measured, constants = Invocation(target, call, guarded=True).results()
+        return {label: tensor.detach().clone() for label, tensor in measured.items()}, constants
+
+
+def _differences(given: Results, due: Results) -> Iterator[str]:
+    for label, expected in due[0].items():
+        actual = given[0].get(label)
+        if actual is None or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            yield f"{label} has another shape or dtype"
+        elif bits_differ(actual, expected):
+            yield f"{label} differs"
+    yield from (f"{label} differs" for label, constant in due[1].items() if given[1].get(label) != constant)

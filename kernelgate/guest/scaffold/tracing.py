@@ -1,0 +1,184 @@
+"""One trace of the reference and its backward pass, with symbolic sizes."""
+
+import contextlib
+import functools
+import inspect
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from kernelgate.aten import nesting
+from kernelgate.formats.loading import user_code
+from kernelgate.formats.reference import Reference
+from kernelgate.guest.scaffold.backward import differentiate
+from kernelgate.guest.scaffold.body import Body
+from kernelgate.guest.scaffold.names import Names, identifier
+from kernelgate.guest.scaffold.program import Line, Refusal
+from kernelgate.guest.scaffold.recording import Divides, Recorder, Spellings
+from kernelgate.guest.scaffold.samples import SELF, Sample, Walk, is_plain, signature_of
+from kernelgate.guest.scaffold.scalars import SYMBOLIC, Scalars
+from kernelgate.guest.scaffold.simplify import simplify
+from kernelgate.guest.scaffold.sizes import Sizes
+from kernelgate.protocol.faults import source_line
+
+
+@dataclass
+class Tracer:
+    reference: Reference
+    sample: Sample
+    sizes: Sizes
+    names: Names
+    device: str
+    step: bool
+    strides: dict[str, list[int]] = field(default_factory=dict)  # by path, where they are not the sample's
+    symbolic: bool = True  # off: every number is fixed, for operators that cannot be traced otherwise
+
+    def trace(self) -> Body:
+        multiples: dict[str, int] = {}
+        while True:
+            try:
+                return self._attempt(multiples)
+            except Divides:
+                multiples |= self._recorder.multiples
+
+    def _attempt(self, multiples: dict[str, int]) -> Body:
+        root, names = self.reference.target.root, Names(self.names.taken)
+        self._scalars = Scalars(root)
+        self._recorder = recorder = Recorder(root, self._scalars, names)
+        recorder.common_factors = {n: size.common_factor for n, size in self.sizes.free.items() if n not in multiples}
+        self._body = body = Body(self.sample, self.sizes, names, recorder.program, self.step, dict(multiples))
+        self._fakes: dict[str, Tensor] = {}
+        self._symbols = {name: self._symbol(name, value) for name, value in self.sizes.values_at(self.sample).items()}
+        for name, place in self.sizes.named_products.items():
+            self._scalars.name_product(self._product(*place), name)
+        try:
+            with user_code(root, "tracing it"), self._faking():
+                self._run()
+        finally:
+            if recorder.refusal is not None:
+                raise recorder.refusal
+        body.assumptions = self._scalars.assumptions()
+        simplify(body.program)
+        return body
+
+    @contextlib.contextmanager
+    def _faking(self) -> Iterator[None]:
+        mode = FakeTensorMode(shape_env=self._scalars.environment, allow_non_fake_inputs=True, static_shapes=False)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(mode)
+            if self.symbolic:
+                stack.enter_context(enable_python_dispatcher())
+            try:
+                yield
+            except GuardOnDataDependentSymNode as error:
+                file, number = source_line(error, self.reference.target.root)
+                line = Line(file, number, "") if file and number else None
+                raise Refusal("what it does depends on a size that the data decides", line) from None
+
+    def _symbol(self, name: str, value: int) -> Any:
+        size = self.sizes.free[name]
+        if self.symbolic and size.place[1] is None and size.least < 1:
+            self._body.signed.add(name)
+            return self._scalars.number(name, value)
+        factor = self._body.multiples.get(name, 1)
+        if self.symbolic and value > factor:
+            return self._scalars.size(name, value, factor)
+        self._body.fixed[name] = value
+        return value
+
+    def _product(self, path: str, dimension: int | None) -> Any:
+        product = self.sizes.products[path, dimension]
+        return math.prod((self._symbols[name] for name in product.factors), start=product.coefficient)
+
+    def _swap(self, path: str, leaf: Any) -> Any:
+        if type(leaf) is int:
+            return self._product(path, None)
+        if type(leaf) is float and self.symbolic and math.isfinite(leaf):
+            name = self._body.floats[path] = path if path.isidentifier() else self._body.names.fresh(identifier(path))
+            return self._scalars.number(name, leaf)
+        if not isinstance(leaf, Tensor):
+            return leaf
+        shape = [self._product(path, dimension) for dimension in range(leaf.dim())]
+        strides = _symbolic_strides(shape, leaf.shape, self.strides.get(path, leaf.stride()))
+        fake = torch.empty_strided(shape, strides, dtype=leaf.dtype, device=self.device)
+        self._fakes[path] = fake.requires_grad_(leaf.requires_grad)
+        value = self._recorder.program.inputs[path] = self._recorder.declare(fake)
+        value.name = path
+        return fake
+
+    def _run(self) -> None:
+        recorder, program, walk = self._recorder, self._recorder.program, Walk(self._swap)
+        arguments = {name: walk.visit(value, name) for name, value in self.sample.arguments.items()}
+        bound = inspect.BoundArguments(signature_of(self.reference), arguments)
+        args, function = bound.args, self.reference.target.function
+        if self.reference.spec.is_module:
+            function, args = arguments[SELF], args[1:]
+        state = _attributes(walk)
+        spellings = Spellings(recorder, functools.partial(differentiate, recorder))
+        following = self._scalars.following() if self.symbolic else contextlib.nullcontext()
+        with following, recorder:
+            with spellings, self._noting_reads(walk), recorder.lines.naming():
+                result = function(*args, **bound.kwargs)
+            if changed := [path for path, value in _attributes(walk).items() if value is not state.get(path)]:
+                raise Refusal(f"it assigns to {changed[0]}; only writing to a tensor in place can be scaffolded")
+            program.result = recorder.describe(result)
+            program.forward_length = len(program.operations)
+            self._backward(result)
+
+    def _backward(self, result: Any) -> None:
+        recorder, program = self._recorder, self._recorder.program
+        wanted = {path: self._fakes[path] for path in self.sample.differentiable}
+        leaves = [leaf for _, leaf in nesting.leaves(result, "") if isinstance(leaf, Tensor) and leaf.requires_grad]
+        outputs = list({id(leaf): leaf for leaf in leaves}.values())
+        # A reference that updates its parameters has called autograd itself.
+        if not outputs or not wanted or any(tensor._version for tensor in wanted.values()):
+            return
+        upstream = None
+        if not self.step:
+            with torch.utils._python_dispatch._pop_mode_temporarily():
+                upstream = [torch.empty(output.shape, dtype=output.dtype, device=output.device) for output in outputs]
+            program.upstream = {recorder.value(o): recorder.declare(u) for o, u in zip(outputs, upstream, strict=True)}
+        found = differentiate(recorder, torch.autograd.grad, outputs, [*wanted.values()], upstream, allow_unused=True)
+        program.gradients = recorder.describe(dict(zip(wanted, found, strict=True)))
+
+    def _noting_reads(self, walk: Walk) -> contextlib.AbstractContextManager[Any]:
+        """The printed code tests only those attributes of a module that the trace has seen."""
+        self._body.unread = unread = set(walk.attributes.values())
+
+        def read(module: torch.nn.Module, name: str) -> Any:
+            unread.discard(walk.attributes.get((id(module), name), ""))
+            return object.__getattribute__(module, name)
+
+        return mock.patch.object(torch.nn.Module, "__getattribute__", read)
+
+
+def _attributes(walk: Walk) -> dict[str, Any]:
+    return {
+        f"{path}.{name}": value
+        for path, module in walk.modules.items()
+        for table in (vars(module), module._parameters, module._buffers)
+        for name, value in table.items()
+        if isinstance(value, (Tensor, *SYMBOLIC)) or is_plain(value)  # recurrent layers renew their lists of weights
+    }
+
+
+def _symbolic_strides(shape: list[Any], sizes: Any, strides: Any) -> list[Any]:
+    """Strides in the same order, and with gaps in the same places."""
+    symbolic: list[Any] = [0] * len(shape)
+    step: Any = 1
+    dense = 1
+    for dimension in sorted(range(len(shape)), key=lambda at: (strides[at], sizes[at] > 1, -at)):
+        if strides[dimension] or sizes[dimension] < 2:
+            if strides[dimension] != dense and sizes[dimension] > 1:
+                step, dense = 2 * step, strides[dimension]
+            symbolic[dimension] = step
+            step, dense = step * (shape[dimension] if sizes[dimension] else 1), dense * max(sizes[dimension], 1)
+    return symbolic

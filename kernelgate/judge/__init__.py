@@ -1,0 +1,1 @@
+"""Judging one submission. It runs no uploaded code, and imports no torch."""

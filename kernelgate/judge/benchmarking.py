@@ -1,0 +1,269 @@
+"""Timing a submission that has passed, at every benchmark, and deciding how far to believe the times."""
+
+import contextlib
+import random
+import statistics
+from collections.abc import Callable
+
+from kernelgate.formats.source import Source
+from kernelgate.judge.candidate import Candidate, Tools
+from kernelgate.judge.endings import Failed, Skipped, concluding
+from kernelgate.judge.paired import Measurement, PairedTimer, Round
+from kernelgate.judge.runner import Baseline, Runner
+from kernelgate.model.report import (
+    Case,
+    Cost,
+    Finding,
+    Point,
+    Progress,
+    Report,
+    Rival,
+    Roofline,
+    Rule,
+    Side,
+    Speedup,
+    Timing,
+)
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.replies import Workload
+from kernelgate.render.text import describe_point, describe_time
+from kernelgate.timing import roofline
+from kernelgate.timing.clocks import Reading, cross_checked
+from kernelgate.timing.statistics import FEWEST_PAIRS, geometric_mean, paired_speedup
+
+AUDIT_ROUNDS = 15
+WRONG_WHILE_TIMED = "right when checked, wrong while it was timed"
+
+
+class _Untimed(Exception):
+    """The submission passes without a speed-up, for this reason."""
+
+
+def rival_report(report: Report, rival: Source) -> Report:
+    """A rival's graphs are not compared: it only has to be right enough to be worth timing."""
+    assert report.rule is not None
+    level = "bitwise" if report.rule.equivalence == "bitwise" else "numeric"
+    rule = report.rule.model_copy(update={"equivalence": level})
+    return Report(verdict="error", reference=report.reference, submission=rival.name, seed=report.seed, rule=rule)
+
+
+class Benchmarking:
+    """Fills in the submission's report, and raises one of `endings` only for what the submission does."""
+
+    def __init__(self, submission: Candidate, tools: Tools, progress: Callable[[Progress], None]) -> None:
+        self._submission, self._tools, self._progress = submission, tools, progress
+        self._report, self._reference = submission.report, submission.reference
+        self._candidates: dict[Side, Candidate] = {"submission": submission}
+
+    def admit(self, rival: Candidate) -> None:
+        with concluding(rival.report):
+            rival.check()
+        self._candidates["rival"] = rival
+        self._report.rival = Rival(name=rival.source.name, verdict=rival.report.verdict)
+        if rival.report.verdict != "passed" or rival.tally.interpreted:
+            self._dismiss_rival()
+
+    def run(self, *, compiled: bool) -> None:
+        report, points = self._report, self._reference.spec.benchmarks
+        with contextlib.ExitStack() as cleanup, self._submission.saving_evidence():
+            try:
+                self._timer = self._start_timer(cleanup, compiled)
+                timings = [self._time(point, done, len(points)) for done, point in enumerate(points)]
+            except (_Untimed, Skipped) as reason:
+                report.notes.append(f"not timed: {reason}")
+                return
+        for timing in timings:
+            timing.costs = {side: cost for side, cost in timing.costs.items() if side in self._timer.sides}
+        report.timings, report.speedup = timings, _overall(timings, "reference")
+        report.speedup_over_compiled = _overall(timings, "compiled")
+        if report.rival is not None:
+            report.rival.speedup = _overall(timings, "rival")
+
+    def _start_timer(self, cleanup: contextlib.ExitStack, compiled: bool) -> PairedTimer:
+        # All sides get the same calls, so these must suit the most demanding.
+        variants = [candidate.trials.variant for candidate in self._candidates.values()]
+        self._variant = Variant(step=any(v.step for v in variants), vary_state=all(v.vary_state for v in variants))
+        sides: dict[Side, Runner] = {}
+        for side, candidate in self._candidates.items():
+            candidate.trials.variant, sides[side] = self._variant, candidate.runner
+            candidate.runner.pause()
+        baselines: dict[Side, type[Runner]] = {"reference": Baseline, "compiled": Runner}
+        server, limit_s = self._tools.server, self._tools.settings.reference_timeout
+        for side, kind in list(baselines.items())[: 1 + compiled]:
+            runner = kind(server, self._reference.source, limit_s, requests.LoadBaseline(compiled=side == "compiled"))
+            cleanup.callback(runner.close)
+            try:
+                runner.start()
+                sides[side] = runner
+            except ProblemError as error:
+                self._note_dropout(side, error)
+        # A module that was right when it was called again is built once, as production builds it.
+        self._keeps_module = all(any(case.reused for case in each.tally.passed) for each in self._candidates.values())
+        self._rng = random.Random(f"timing {self._report.seed}")
+        return PairedTimer(sides, self._batch, self._reference.comparer, self._rng, keep_module=self._keeps_module)
+
+    def _batch(self, cases: list[Case]) -> list[Call]:
+        return self._reference.ask(requests.PrepareBatch(cases=cases, variant=self._submission.trials.variant))
+
+    def _time(self, point: Point, done: int, total: int) -> Timing:
+        runner, self._is_large = self._submission.runner, point in self._submission.plan.in_slabs
+        module_seed = 1 + self._rng.getrandbits(31) if self._keeps_module else None
+        for candidate in self._candidates.values():
+            candidate.trials.variant = self._variant.model_copy(update={"module_seed": module_seed})
+        # Half of what is left stays in reserve: being slow is not being wrong.
+        allowed_s = (runner.limit_s - runner.spent_s) / 2 / (total - done)
+        step = Progress(stage="timing", done=done, total=total)
+        try:
+            measurement = self._timer.measure(
+                point, allowed_s, self._tools.settings.timing_seconds, lambda: self._progress(step)
+            )
+            self._check_timed()
+            if len(measurement.rounds) < FEWEST_PAIRS:
+                raise _Untimed(f"{describe_point(point)} takes too long for the timeout")
+            timing = self._timing(point, measurement)
+            for side, peak in self._timer.peak_bytes(point).items():
+                timing.costs[side].peak_bytes = peak
+            self._check_timed()
+            timing.roofline = self._roofline(timing)
+        except ProblemError as error:
+            if self._is_large and error.problem.kind in ("timeout", "over_limit"):
+                raise _Untimed(f"at {describe_point(point)}, it {error.problem.message}") from None
+            raise Failed(self._submission.trials.finding(error.problem, Case(point=point, seed=0))) from None
+        except Skipped as reason:
+            raise _Untimed(f"at {describe_point(point)}, {reason}") from None
+        return timing
+
+    def _check_timed(self) -> None:
+        while self._timer.dropped:
+            self._note_dropout(*self._timer.dropped.popitem())
+        for side, suspect in self._timer.take_suspects().items():
+            candidate = self._candidates[side]
+            with contextlib.nullcontext() if side == "submission" else concluding(candidate.report):
+                trial = candidate.trials.assess(*suspect, candidate.trials.rule.precision, is_large=self._is_large)
+                candidate.tally.add(trial)
+                if trial.finding is not None:
+                    raise Failed(trial.finding.model_copy(update={"patterns": [WRONG_WHILE_TIMED]}))
+            if side == "rival" and candidate.report.verdict != "passed":
+                del self._timer.sides[side]
+                self._dismiss_rival()
+
+    def _note_dropout(self, side: Side, error: ProblemError) -> None:
+        if side == "compiled":
+            subject = "its process " if error.problem.ended_process else ""
+            self._report.warnings.append(f"torch.compile of the reference was not timed: {subject}{error}")
+            return
+        if error.problem.kind == "timeout":
+            self._dismiss_rival("it takes too long for the timeout")
+            return
+        with concluding((rival := self._candidates["rival"]).report):
+            raise Failed(rival.trials.finding(error.problem, None))
+        self._dismiss_rival()
+
+    def _dismiss_rival(self, otherwise: str = "it ran in Triton's interpreter, which is never timed") -> None:
+        rival = self._candidates.pop("rival")
+        rival.runner.close()
+        reasons = [*(finding.message for finding in rival.report.findings), rival.report.reason]
+        reason = (reasons[0] or otherwise).replace("--entry MODULE", "--against-entry MODULE")
+        self._report.rival = Rival(name=rival.source.name, verdict=rival.report.verdict, reason=reason)
+
+    def _timing(self, point: Point, measurement: Measurement) -> Timing:
+        self._are_believed = True
+        seconds = {side: self._seconds(side, measurement.rounds, point) for side in self._timer.sides}
+        costs = {side: self._cost(side, point, measurement, seconds[side]) for side in seconds}
+        speedups = {side: paired_speedup(seconds[side], seconds["submission"]) for side in seconds}
+        for side in costs.keys() - {"submission"}:
+            costs[side].speedup = speedups[side]
+        return Timing(
+            point=point,
+            reference_median_ms=costs["reference"].median_ms,
+            submission_median_ms=costs["submission"].median_ms,
+            speedup=speedups["reference"],
+            rounds=len(measurement.rounds),
+            calls_per_round=measurement.calls,
+            costs=costs,
+            clock=measurement.rounds[-1]["submission"].clock if self._are_believed else "judge",
+        )
+
+    def _seconds(self, side: Side, rounds: list[Round], point: Point) -> list[float]:
+        def readings(side: Side) -> list[Reading]:
+            return [Reading(batches[side].judged_s, batches[side].claimed_s) for batches in rounds]
+
+        if not self._tools.on_gpu:
+            return [reading.judged for reading in readings(side)]
+        seconds, is_believed = cross_checked(readings(side), readings("reference"), rounds[-1][side].clock)
+        if not is_believed:
+            self._are_believed &= side != "submission"
+            self._report.warnings.append(
+                f"at {describe_point(point)}, the {side}'s own clock shows less time than the judge's clock, "
+                "so the clock's coarser times stand"
+            )
+        return seconds
+
+    def _cost(self, side: Side, point: Point, measurement: Measurement, seconds: list[float]) -> Cost:
+        cost = Cost(median_ms=1000 * statistics.median(seconds), rounds_ms=[float(f"{1000 * s:.4g}") for s in seconds])
+        batches = [batches[side] for batches in measurement.rounds]
+        if all(batch.backward_s for batch in batches):
+            share = statistics.median(batch.backward_s / batch.claimed_s for batch in batches)
+            cost.forward_ms, cost.backward_ms = (1 - share) * cost.median_ms, share * cost.median_ms
+        # A candidate met the point when it was checked, but is tuned for it only now.
+        checked_s = self._candidates[side].tally.first_call_s.get(repr(point), 0) if side in self._candidates else 0
+        cost.first_call_ms = 1000 * max(checked_s, measurement.first[side].judged_s)
+        return cost
+
+    def _roofline(self, timing: Timing) -> Roofline | None:
+        case = Case(point=timing.point, seed=0)
+        if (work := self._reference.cached(requests.CountWork(case=case, variant=self._variant))) is None:
+            return None
+        if (
+            self._tools.on_gpu
+            and work.in_float32
+            and (note := _describe_tf32(work, self._submission.trials.rule)) not in self._report.notes
+        ):
+            self._report.notes.append(note)
+        try:
+            found = self._tools.ceilings.roofline(
+                work, self._submission.trials.rule.precision, timing.submission_median_ms
+            )
+        except ProblemError as error:
+            self._report.warnings.append(f"the device's ceilings could not be measured: {error}")
+            return None
+        if found.share > roofline.SUSPECT_SHARE:
+            self._audit(timing, found)
+        return found
+
+    def _audit(self, timing: Timing, found: Roofline) -> None:
+        """A time far below the floor comes from a better algorithm, or from work outside the timed span."""
+        rounds = [self._timer.round(timing.point, 1) for _ in range(AUDIT_ROUNDS)]
+        self._check_timed()
+        handling_s = [batches["reference"].whole_s - batches["reference"].judged_s for batches in rounds]
+        whole_s = [batches["submission"].whole_s for batches in rounds]
+        result = roofline.audit(found.floor_ms / 1000, timing.reference_median_ms / 1000, handling_s, whole_s)
+        fact = (
+            f"at {describe_point(timing.point)} it took {describe_time(timing.submission_median_ms)}, and the "
+            f"reference's work takes this device at least {describe_time(found.floor_ms)}"
+        )
+        if result == "hidden" and not self._reference.spec.is_module:  # a module may be slow to build
+            extra_ms = 1000 * (statistics.median(whole_s) - statistics.median(handling_s))
+            message = f"{fact}; it spends {describe_time(extra_ms)} for each call outside the timed span"
+            raise Failed(Finding(kind="below_floor", message=message, case=Case(point=timing.point, seed=0)))
+        if result == "shortcut":
+            self._report.notes.append(f"{fact}; timed from inputs to results, it does do less work")
+        elif result == "hidden" or roofline.is_below_memory_floor(found):
+            raise _Untimed(f"{fact}; that is too short to read its inputs and write its results")
+        else:
+            self._report.warnings.append(f"{fact}; the time stands only if it needs fewer operations")
+
+
+def _describe_tf32(work: Workload, rule: Rule) -> str:
+    def setting(kind: str) -> str:
+        is_on = rule.precision != "full" or (rule.tf32_convolutions and kind == "convolutions")
+        return f"float32 {kind} with TF32 {'on' if is_on else 'off'}"
+
+    return f"the baseline ran {', and '.join(map(setting, work.in_float32))}"
+
+
+def _overall(timings: list[Timing], side: Side) -> Speedup | None:
+    speedups = [speedup for timing in timings if side in timing.costs and (speedup := timing.costs[side].speedup)]
+    return geometric_mean(speedups) if speedups else None

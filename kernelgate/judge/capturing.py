@@ -1,0 +1,86 @@
+"""The judge's handle on a process that captures graphs."""
+
+import numpy as np
+
+from kernelgate.formats.source import Source
+from kernelgate.judge.endings import NotJudged, Undecided
+from kernelgate.judge.options import Resolver
+from kernelgate.judge.runner import Runner
+from kernelgate.model.errors import KernelgateError
+from kernelgate.model.fusions import REFERENCE_NAME
+from kernelgate.model.regimes import PLAIN
+from kernelgate.model.report import Fusion
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.message import Reply, Request
+from kernelgate.protocol.replies import Declaration
+from kernelgate.structural.graph import Capture, CaptureGraph, TooLargeError
+
+MOST_NAMED = 64
+
+
+class Capturer(Runner):
+    """The code has passed the numeric check, so whatever goes wrong here leaves the verdict open."""
+
+    guest = "capture"
+    _subject = "it"
+
+    def open(self) -> list[Declaration]:
+        self._spawn()
+        declarations: list[Declaration] = self.ask(self._load)
+        return declarations
+
+    def bind(self, declarations: list[Declaration], resolve: Resolver) -> tuple[list[Fusion], requests.Named]:
+        """The fusions for the report, and the files of the references that they name."""
+        sources: dict[str, Source] = {}
+        for declared in declarations:
+            if declared.is_named and declared.reference not in sources:
+                sources[declared.reference] = _resolved(declared, resolve, len(sources))
+        named = {
+            name: {path: np.frombuffer(data, np.uint8) for path, data in source.files.items()}
+            for name, source in sources.items()
+        }
+        self.ask(requests.BindFusions(named=named))
+        titles = [sources[d.reference].name if d.is_named else d.reference for d in declarations]
+        return [
+            Fusion(name=d.name, reference=t, place=d.place) for d, t in zip(declarations, titles, strict=True)
+        ], named
+
+    def capture(self, call: Call, step: bool, values: str = PLAIN) -> Capture:
+        return self.ask(CaptureGraph(call=call, step=step, values=values))
+
+    def ask(self, request: Request[Reply]) -> Reply:
+        try:
+            return super().ask(request)
+        except ProblemError as error:
+            raise self._ending(error.problem) from None
+
+    def _ending(self, problem: Problem) -> Exception:
+        if problem.kind == "too_large":
+            return TooLargeError()
+        if problem.kind == "internal":
+            return NotJudged("service", f"the capturing process {problem}")
+        why = f"its process {problem}" if problem.ended_process else str(problem)
+        kind = RaisedWhenTraced if problem.kind == "raised" else Undecided
+        return kind(f"{self._subject} cannot be captured as a graph: {why}")
+
+
+class ReferenceCapturer(Capturer):
+    _subject = "the reference"
+
+
+class RaisedWhenTraced(Undecided):
+    pass
+
+
+def _resolved(declared: Declaration, resolve: Resolver, count: int) -> Source:
+    where = f" ({declared.place})" if declared.place else ""
+    if count >= MOST_NAMED or not REFERENCE_NAME.fullmatch(declared.reference):
+        raise Undecided(f"its fusions name more than {MOST_NAMED} references, or one by a name that none can have")
+    try:
+        return resolve(declared.reference)
+    except KernelgateError as error:
+        raise Undecided(
+            f"the fusion {declared.name}{where} names {declared.reference}, which was not found: {error}"
+        ) from None

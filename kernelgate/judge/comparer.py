@@ -1,0 +1,58 @@
+"""The judge's handle on the comparer. It runs no uploaded code, so one process serves job after job."""
+
+import math
+
+from kernelgate.judge.endings import NotJudged, Undecided
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.expectations import Distance
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.handles import Values, buffers_in
+from kernelgate.protocol.message import Reply, Request
+from kernelgate.protocol.requests import Tensors
+from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.sandbox.process import Sandbox
+
+MOST_SECONDS = 600.0  # for one request
+
+
+class Comparer:
+    def __init__(self, server: ForkServer) -> None:
+        self._server = server
+        self._sandbox: Sandbox | None = None
+
+    def ask(self, request: Request[Reply]) -> Reply:
+        if self._sandbox is None or not self._sandbox.is_waiting:
+            self.close()
+            self._sandbox = self._server.spawn("comparer")
+        try:
+            return self._sandbox.ask(request, MOST_SECONDS)
+        except ProblemError as error:
+            self.close()
+            if error.problem.kind == "over_limit":
+                raise Undecided(f"comparing needs more than KERNELGATE_MEMORY_MB={self._server.memory_mb}") from None
+            raise NotJudged("service", f"the comparing process {error}") from None
+        except BaseException:  # such as a cancelled job: the answer would be taken for the next request's
+            self.close()
+            raise
+
+    def distance(self, actual: Tensors, native: Tensors, *, how_far: bool = False) -> Distance:
+        """A tensor that is missing, or has another shape or dtype, differs without bound."""
+        alike = {label: due for label, due in native.items() if have_one_form(actual.get(label), due)}
+        given = {label: actual[label] for label in alike}
+        found = self.ask(requests.MeasureDistance(actual=given, native=alike, how_far=how_far))
+        unlike = [label for label in native if label not in alike]
+        return Distance(other_bits=unlike + found.other_bits, worst=math.inf) if unlike else found
+
+    def lend(self, call: Call, *, to_host: bool = False) -> Call:
+        """A GPU's buffers cannot be sealed, so each process that runs a kernel gets copies of its own."""
+        is_open = self._server.on_gpu and any(buffer.on_device for buffer in buffers_in(call))
+        return self.ask(requests.Copy(call=call, to_host=to_host)) if is_open else call
+
+    def close(self) -> None:
+        if self._sandbox is not None:
+            self._sandbox.close()
+
+
+def have_one_form(values: Values | None, other: Values) -> bool:
+    return values is not None and (values.shape, values.dtype) == (other.shape, other.dtype)

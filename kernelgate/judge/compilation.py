@@ -1,0 +1,62 @@
+"""Asking Triton's real compiler about kernels that so far ran only in the interpreter."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from kernelgate.formats.source import Source
+from kernelgate.judge.endings import Failed
+from kernelgate.model.report import Case, CompiledKernel, Finding
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Call
+from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.message import Request
+from kernelgate.protocol.replies import Compilation
+from kernelgate.protocol.spec import Loading
+from kernelgate.render.text import describe_point
+from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.sandbox.process import Sandbox
+
+MOST_SECONDS = 120.0
+MOST_KERNELS = 200
+
+
+@dataclass
+class CompileCheck:
+    server: Callable[[], ForkServer]
+    source: Source
+    loading: Loading
+    target: str
+    kernels: list[CompiledKernel] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    gap: str | None = None
+
+    def run(self, calls: Iterable[tuple[Case, Call]]) -> None:
+        """Raises `Failed` for a kernel that does not compile. Any other trouble is only a gap in the report."""
+        if self.target == "none":
+            self.gap = "whether its Triton kernels compile for a GPU (KERNELGATE_TRITON_TARGET is none)"
+            return
+        sandbox = self.server().spawn("compiler", self.source)
+        deadline = time.monotonic() + MOST_SECONDS
+        try:
+            self._ask(sandbox, None, requests.LoadForCompiling(loading=self.loading, target=self.target), deadline)
+            for case, call in calls:
+                if self.gap is None:
+                    self._ask(sandbox, case, requests.Compile(call=call), deadline)
+        finally:
+            sandbox.close()
+
+    def _ask(self, sandbox: Sandbox, case: Case | None, request: Request[Compilation], deadline: float) -> None:
+        try:
+            compiled = sandbox.ask(request, deadline - time.monotonic())
+            self.kernels = [*self.kernels, *compiled.kernels][:MOST_KERNELS]
+        except ProblemError as error:
+            problem = error.problem
+            if problem.kind == "compile_error":
+                raise Failed(Finding(case=case, **problem.model_dump(exclude={"ended_process"}))) from None
+            if problem.kind == "compiler_crash":
+                where = f" at {describe_point(case.point)}" if case else ""
+                self.warnings.append(f"{problem}{where}; with this version it would not run on a GPU there")
+            else:
+                subject = "the compiling process " if problem.ended_process else ""
+                self.gap = f"whether all of its Triton kernels compile for {self.target}: {subject}{problem}"

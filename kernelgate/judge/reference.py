@@ -1,0 +1,136 @@
+"""The judge's handle on a reference. Its sandbox starts only when the cache lacks an answer."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+from kernelgate.formats.source import Source
+from kernelgate.judge.cache import Cache
+from kernelgate.judge.comparer import Comparer
+from kernelgate.judge.endings import Failed, NotJudged, OverLimit, Skipped, Undecided
+from kernelgate.model.report import Case, Finding, Point, Precision
+from kernelgate.model.settings import MIB, JudgeSettings
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.expectations import QUICK_RUNS, Expectation
+from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.message import Reply, Request
+from kernelgate.protocol.replies import Outcome, Plan
+from kernelgate.protocol.spec import Spec
+from kernelgate.render.text import describe_case
+from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.sandbox.process import Sandbox
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What reference work needs, and a judge keeps from one job to the next."""
+
+    server: ForkServer
+    comparer: Comparer
+    cache: Cache
+    settings: JudgeSettings
+
+
+class ReferenceHandle:
+    def __init__(self, source: Source, workshop: Workshop) -> None:
+        self.source, self.workshop, self.comparer = source, workshop, workshop.comparer
+        self._server, self._settings = workshop.server, workshop.settings
+        self._sandbox: Sandbox | None = None
+        self._large: list[Point] = []
+        self._spent_s: defaultdict[str, float] = defaultdict(float)  # on each large case, and on all the rest
+
+    @property
+    def spec(self) -> Spec:
+        return self.remembered("spec", lambda: self._start()[1])
+
+    def at_sizes(self, literals: dict[str, str]) -> "ReferenceHandle":
+        return ReferenceHandle(self.source.at_sizes(literals), self.workshop)
+
+    def plan(self, seed: int) -> Plan:
+        plan = self.cached(requests.PlanCases(seed=seed))
+        self._large = plan.in_slabs
+        return plan
+
+    def call(self, case: Case, variant: Variant) -> Call:
+        return self.comparer.lend(self.cached(requests.Prepare(case=case.but(turn=0), variant=variant)))
+
+    def expectation(self, case: Case, variant: Variant, precision: Precision, runs: int = QUICK_RUNS) -> Expectation:
+        return self.cached(requests.Expect(case=as_expected(case), variant=variant, precision=precision, runs=runs))
+
+    def native(self, case: Case, variant: Variant, precision: Precision, *, is_large: bool) -> Outcome:
+        """The reference's own results. Raises `Skipped` for a case that it cannot judge."""
+        if is_large:
+            return self.cached(requests.RunNatively(case=as_expected(case), variant=variant))
+        expectation = self.expectation(case, variant, precision)
+        return Outcome.model_construct(tensors=expectation.natives, constants=expectation.constants)
+
+    def cached(self, request: Request[Reply]) -> Reply:
+        return self.remembered((type(request), request.model_dump_json()), lambda: self.ask(request))
+
+    def remembered(self, key: object, compute: Callable[[], Reply]) -> Reply:
+        key, cache = (self.source.digest, key), self.workshop.cache
+        if (answer := cache.get(key)) is None:
+            try:
+                answer = compute()
+            except Skipped as skipped:
+                answer = type(skipped)(*skipped.args)  # without the traceback, which holds tensors
+            cache.put(key, answer)
+        if isinstance(answer, Skipped):
+            raise type(answer)(*answer.args)
+        return cast(Reply, answer)
+
+    def ask(self, request: Request[Reply]) -> Reply:
+        sandbox = self._sandbox if self._sandbox is not None and self._sandbox.alive else self._start()[0]
+        case = request.cases[0] if isinstance(request, requests.PrepareBatch) else getattr(request, "case", None)
+        account = repr(as_expected(case)) if case is not None and case.point in self._large else ""
+        started = time.monotonic()
+        try:
+            return sandbox.ask(request, self._settings.reference_timeout - self._spent_s[account])
+        except ProblemError as error:
+            raise self._ending(request, error.problem, case) from None
+        finally:
+            self._spent_s[account] += time.monotonic() - started
+
+    def close(self) -> None:
+        if self._sandbox is not None:
+            self._sandbox.close()
+
+    def _start(self) -> tuple[Sandbox, Spec]:
+        self.close()
+        self._sandbox = self._server.spawn("reference", self.source)
+        limits = {"memory_bytes": self._server.memory_mb * MIB, "seconds": self._settings.reference_timeout}
+        return self._sandbox, self.ask(requests.LoadReference.model_validate(limits))
+
+    def _ending(self, request: Request[Any], problem: Problem, case: Case | None) -> Exception:
+        if problem.kind == "skipped":
+            return Skipped(problem.message)
+        if problem.kind == "over_limit":
+            lack = f"the reference needs more than this worker's {self._server.memory_mb} MiB (KERNELGATE_MEMORY_MB)"
+            need = case and self.ask(requests.DescribeNeed(point=case.point))
+            return Undecided(lack) if case is None else OverLimit(f"{lack}; {need}" if need else lack)
+        if problem.kind == "no_entry_point":
+            return Failed(Finding(kind=problem.kind, message=problem.message))
+        where = f", with {describe_case(case)}" if case else ""
+        if isinstance(request, requests.Check) and problem.kind == "raised":
+            return Undecided(f"on the submission's outputs, the reference's {problem}{where}")
+        if problem.kind == "timeout":
+            limit = f"{self._settings.reference_timeout:g} s (KERNELGATE_REFERENCE_TIMEOUT)"
+            if case is not None and case.point in self._large:
+                return Undecided(f"this worker takes more than {limit} to judge one large case{where}")
+            return NotJudged("reference", f"it ran for more than {limit}{where}")
+        return blame_reference(problem, where)
+
+
+def as_expected(case: Case) -> Case:
+    """Without what only changes how the submission is called."""
+    return case.but(turn=0, reused=False)
+
+
+def blame_reference(problem: Problem, where: str = "") -> NotJudged:
+    subject = "its process " if problem.ended_process else ""
+    if problem.kind == "internal":
+        return NotJudged("service", f"the reference's process {problem}{where}")
+    return NotJudged("reference", f"{subject}{problem}{where}")

@@ -1,0 +1,165 @@
+"""Whether a reference can judge anything. The work is cached, and is what its submissions need anyway."""
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from kernelgate.cases import sizes
+from kernelgate.judge.comparer import have_one_form
+from kernelgate.judge.endings import NotJudged, OverLimit, Skipped, Undecided
+from kernelgate.judge.reference import ReferenceHandle
+from kernelgate.judge.values import Results
+from kernelgate.model.regimes import CONTIGUOUS, PLAIN
+from kernelgate.model.report import Case, Progress
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.expectations import Expectation
+from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.replies import Outcome, Plan
+from kernelgate.render.text import describe_case, describe_point
+
+FEWEST_CASES = 20
+LOOSE_SHARE = 0.1
+_PROBES = 8
+
+
+def screen(reference: ReferenceHandle, seed: int, progress: Callable[[Progress], None]) -> list[str]:
+    """The warnings. An unusable reference raises `NotJudged`, and one that this worker cannot afford `Undecided`."""
+    return reference.remembered(("screening", seed), lambda: _screen(reference, reference.plan(seed), progress))
+
+
+def needed_cases(plan: Plan) -> int:
+    """A domain with no small point has few cases, all large."""
+    return max(1, min(FEWEST_CASES, len(plan.cases) // 4))
+
+
+def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress], None]) -> list[str]:
+    cases = plan.cases or plan.large[:FEWEST_CASES]
+    if not cases:
+        raise Undecided(f"none of its points fits this worker; {[*plan.not_checked, *plan.unaffordable_benchmarks][0]}")
+    small = [case for case in cases if case.point not in plan.in_slabs]
+    tried = small or cases[:1]  # a large case is not kept, so preparing it would only be done twice
+    usable: list[Case] = []
+    skipped: Counter[str] = Counter()
+    for done, case in enumerate(tried):
+        progress(Progress(stage="preparing the reference", done=done, total=len(tried)))
+        try:
+            reference.call(case, Variant())
+            _native(reference, case, plan)
+            if not small or _expectation(reference, case).informative:
+                usable.append(case)
+            else:
+                skipped["rounding drowns the results"] += 1
+        except OverLimit as reason:
+            if not usable:
+                raise Undecided(f"at {describe_point(case.point)}, {reason}") from None
+            skipped[str(reason)] += 1
+        except Skipped as reason:
+            skipped[str(reason)] += 1
+    if len(usable) < min(needed_cases(plan), len(tried)):
+        reasons = "; ".join(f"in {count}, {reason}" for reason, count in skipped.most_common())
+        raise NotJudged("reference", f"only {len(usable)} of {len(tried)} cases are usable ({reasons})")
+
+    plain = [case for case in usable if (case.values, case.layout) == (PLAIN, CONTIGUOUS)] or usable
+    probes = sorted(plain, key=lambda case: -sizes.volume(reference.spec, case.point))[:_PROBES]
+    for case in probes:
+        _require_repeatable(reference, case, plan)
+    return [
+        *_unmet_choices(reference, tried, usable),
+        *_vacuities(reference, probes, plan),
+        *_loose_tensors(reference, plain if small else []),
+    ]
+
+
+def _expectation(reference: ReferenceHandle, case: Case) -> Expectation:
+    return reference.expectation(case, Variant(), reference.spec.rule.precision)
+
+
+def _native(reference: ReferenceHandle, case: Case, plan: Plan) -> Outcome:
+    return reference.native(case, Variant(), reference.spec.rule.precision, is_large=case.point in plan.in_slabs)
+
+
+def _rerun(reference: ReferenceHandle, case: Case, reseed: int, replace: str | None = None) -> Outcome:
+    return reference.ask(requests.Rerun(case=case.but(turn=0), variant=Variant(), reseed=reseed, replace=replace))
+
+
+def _require_repeatable(reference: ReferenceHandle, case: Case, plan: Plan) -> None:
+    """Under other seeds. Small differences, as from atomics, are allowed unless bits are asked for."""
+    is_large, spec = case.point in plan.in_slabs, reference.spec
+    for reseed in (1,) if is_large else (1, 2):
+        with contextlib.suppress(Skipped):
+            native, outcome = _native(reference, case, plan), _rerun(reference, case, reseed)
+            labels = [
+                label for label in _differing(reference, native, outcome) if not (spec.has_check and is_output(label))
+            ]
+            due = {label: native.tensors[label] for label in labels if label in native.tensors}
+            unlike = [
+                label
+                for label in labels
+                if label not in due or not have_one_form(outcome.tensors.get(label), due[label])
+            ]
+            if labels and not unlike:
+                results = Results(reference, case, Variant(), spec.rule, outcome.tensors, due)
+                unlike = [wrong.mismatch.tensor] if (wrong := results.assess(is_large=is_large).wrong) else []
+            if unlike:
+                raise NotJudged(
+                    "reference",
+                    f"it is random, and so fails against itself: {unlike[0]} differs between two calls with "
+                    f"{describe_case(case)}; pass masks and noise in as inputs",
+                )
+
+
+def _differing(reference: ReferenceHandle, native: Outcome, outcome: Outcome) -> list[str]:
+    constants = [label for label, due in native.constants.items() if outcome.constants.get(label) != due]
+    return sorted(reference.comparer.distance(outcome.tensors, native.tensors).other_bits + constants)
+
+
+def _unmet_choices(reference: ReferenceHandle, cases: list[Case], usable: list[Case]) -> list[str]:
+    warnings = []
+    for axis in reference.spec.axes:
+        if not axis.is_size:
+            unmet = {str(case.point[axis.name]) for case in cases} - {str(case.point[axis.name]) for case in usable}
+            warnings += [f"no case with {axis.name}={label} is usable, so it is not checked" for label in sorted(unmet)]
+    return warnings
+
+
+def _loose_tensors(reference: ReferenceHandle, plain: list[Case]) -> list[str]:
+    """A tensor whose allowance is always a good part of its values is hardly checked at all."""
+    tightest: dict[str, float] = {}
+    for case in plain:
+        for label, due in _expectation(reference, case).tensors.items():
+            if due.looseness is not None:
+                tightest[label] = min(due.looseness, tightest.get(label, math.inf))
+    return [
+        f"{label} is checked only loosely: its allowance is over {LOOSE_SHARE:.0%} of its values in every plain case"
+        for label, share in tightest.items()
+        if share > LOOSE_SHARE and not (reference.spec.has_check and is_output(label))
+    ]
+
+
+def _vacuities(reference: ReferenceHandle, probes: list[Case], plan: Plan) -> list[str]:
+    """Results that no input moves, and inputs that move no result. Either lets a wrong kernel pass."""
+    labels: set[str] = set()
+    redrawn: set[str] = set()
+    moved: set[str] = set()
+    influential: set[str] = set()
+    for case in probes:
+        call, native = reference.call(case, Variant()), _native(reference, case, plan)
+        labels |= native.outputs.keys()
+        for name in call.operands:
+            if (name in influential and labels <= moved) or name in call.scratch:
+                continue
+            with contextlib.suppress(Skipped):  # raised when the new draw equals the old
+                changed = set(_differing(reference, native, _rerun(reference, case, 1, replace=name)))
+                redrawn.add(name)
+                moved |= changed
+                influential |= {name} if changed else set()
+    constant = sorted(labels - moved) if redrawn else []
+    return [
+        *(
+            f"the reference's {label} is constant: it stayed the same when the inputs were drawn anew"
+            for label in constant
+        ),
+        *(f"the reference ignores its input {name}" for name in sorted(redrawn - influential) if moved),
+    ]

@@ -1,0 +1,197 @@
+"""Holding results to the rule, once their shapes and dtypes are right. docs/large.md describes large cases."""
+
+from dataclasses import dataclass, field
+
+from kernelgate.judge.endings import Undecided
+from kernelgate.judge.reference import ReferenceHandle, as_expected
+from kernelgate.model.regimes import PLAIN
+from kernelgate.model.report import Case, Rule
+from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Variant, Window
+from kernelgate.protocol.expectations import QUICK_RUNS, RUNS, Cut, Judgement, Rows, Screen, Screened, Wrong
+from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.requests import Tensors
+from kernelgate.render.text import describe_point
+
+CLOSE_RATIO = 0.5
+PART_RUNS = (1, 2, QUICK_RUNS, RUNS)
+ZOOM_SHARE = 16  # of a slab: the rows around its worst element, which get all runs first
+_AS_WRONG = 0.1  # a slab that is this far from the reference, against the failing one, is named with it
+
+
+@dataclass
+class Assessment:
+    other_bits: list[str] = field(default_factory=list)  # the tensors whose bits differ from the reference's
+    ratio: float = 0.0
+    wrong: Wrong | None = None
+    informative: bool = True
+    patterns: list[str] = field(default_factory=list)
+    coarse: list[str] = field(default_factory=list)  # the tensors that the rule could not be applied to
+
+
+@dataclass
+class Results:
+    """One case's results. `native` holds the reference's own, without those that are excused."""
+
+    reference: ReferenceHandle
+    case: Case
+    variant: Variant
+    rule: Rule
+    actual: Tensors
+    native: Tensors
+
+    def __post_init__(self) -> None:
+        self._ask, self.case = self.reference.comparer.ask, as_expected(self.case)
+        self._unjudged = [label for label in self.native if self.reference.spec.has_check and is_output(label)]
+        self._found = Assessment()
+
+    def assess(self, *, is_large: bool) -> Assessment:
+        found = self._found
+        if is_large:
+            self._in_slabs()
+        else:
+            self._whole()
+        judged = [label for label in found.other_bits if label not in self._unjudged]
+        if judged and found.wrong is None and self.rule.equivalence == "bitwise":
+            found.wrong = self._ask(requests.CompareBits(**self._sides(judged[:1]))).wrong
+        return found
+
+    def _sides(self, labels: list[str]) -> dict[str, Tensors]:
+        return {
+            name: {label: side[label] for label in labels}
+            for name, side in (("actual", self.actual), ("native", self.native))
+        }
+
+    def _whole(self) -> None:
+        """The quick allowance is never the larger, so only what comes close to it needs the thorough one."""
+        for runs in (QUICK_RUNS, RUNS):
+            expectation = self.reference.expectation(self.case, self.variant, self.rule.precision, runs)
+            due = expectation.model_copy(
+                update={"tensors": {label: expectation.tensors[label] for label in self.native}}
+            )
+            actual = {label: self.actual[label] for label in self.native}
+            judgement = self._ask(requests.Compare(actual=actual, expectation=due, unjudged=self._unjudged))
+            if judgement.ratio <= CLOSE_RATIO:
+                break
+        found = self._found
+        found.other_bits, found.ratio, found.wrong = judgement.other_bits, judgement.ratio, judgement.wrong
+        found.informative = expectation.informative
+
+    def _in_slabs(self) -> None:
+        found = self._found
+        found.other_bits = self.reference.comparer.distance(self.actual, self.native).other_bits
+        labels = [label for label in found.other_bits if label not in self._unjudged]
+        if not labels or self.rule.equivalence == "bitwise":
+            return
+        self._cut = cut = self.reference.cached(requests.FindCut(case=self.case, variant=self.variant))
+        tolerated = min(self.rule.rtol, 1) / 2  # it is a share of the truth, which is not known here
+        relative = {label: cut.least_noise.get(label, 0) + tolerated for label in labels}
+        self._screen = Screen(relative=relative, absolute=self.rule.atol)
+        screened = self._ask(requests.ScreenSlabs(**self._sides(labels), cut=cut, screen=self._screen))
+        near = [slab.ratio for slabs in screened.values() for slab in slabs if slab.ratio <= 1]
+        found.ratio = max(near, default=0.0)
+        suspects = [label for label in labels if any(slab.ratio > 1 for slab in screened[label])]
+
+        left = [label for label in suspects if label not in (*cut.results, *cut.summed)]
+        left += self._by_slab({label: screened[label] for label in suspects if label in cut.results})
+        if (summed := [label for label in suspects if label in cut.summed]) and found.wrong is None:
+            left += self._settle(summed, cut, None)
+        if left and found.wrong is None:
+            left = self._settle(left, None, None)
+        if left and found.wrong is None:
+            self._coarsely(left)
+
+    def _by_slab(self, screened: dict[str, list[Screened]]) -> list[str]:
+        """The furthest slabs first. Returns the results that turn out not to be made of their slabs'."""
+        slabs, doubted = self._cut.slabs, []
+        for at in sorted(
+            range(len(slabs)), key=lambda at: -max((s[at].distance for s in screened.values()), default=0)
+        ):
+            if labels := [label for label in screened if screened[label][at].ratio > 1 and label not in doubted]:
+                doubted += self._settle(labels, self._cut, slabs[at])
+            if (wrong := self._found.wrong) is not None:
+                self._found.patterns += self._where(wrong, screened[wrong.mismatch.tensor], at)
+                break
+        return doubted
+
+    def _settle(
+        self, labels: list[str], cut: Cut | None, rows: Rows | None, steps: tuple[int, ...] = PART_RUNS
+    ) -> list[str]:
+        """Adds runs until every element is within its allowance, or all are made. Returns the labels left open."""
+        found, of_case = self._found, {"case": self.case, "variant": self.variant, "precision": self.rule.precision}
+        for runs in steps:
+            part = requests.ExpectPart.model_validate(
+                of_case | {"runs": runs, "labels": labels, "cut": cut, "rows": rows}
+            )
+            if (expectation := self.reference.ask(part)) is None:
+                return labels
+            windows = {label: self._window(label, rows) for label in labels} if rows else {}
+            judgement = self._ask(
+                requests.ComparePart(
+                    **self._sides(labels),
+                    windows=windows,
+                    screen=self._screen,
+                    expectation=expectation,
+                    explain=runs == RUNS,
+                )
+            )
+            if not (judgement.wrong or judgement.doubted):
+                found.ratio, found.informative = (
+                    max(found.ratio, judgement.ratio),
+                    found.informative and expectation.informative,
+                )
+                return []
+            if rows and runs == PART_RUNS[1] and self._fails_closely(judgement, rows):
+                return []
+        found.ratio, found.wrong = max(found.ratio, judgement.ratio), judgement.wrong
+        if judgement.wrong is not None and rows is not None:
+            judgement.wrong.picture, judgement.wrong.shape_patterns = None, []  # of a few rows, they would mislead
+            self._counted_in = windows[judgement.wrong.mismatch.tensor]
+        return judgement.doubted
+
+    def _fails_closely(self, judgement: Judgement, rows: Rows) -> bool:
+        """All runs on a few rows cost far less than on a slab, and most faults show there."""
+        if (
+            judgement.wrong is None
+            or (count := max(2, (rows.stop - rows.start) // ZOOM_SHARE)) >= rows.stop - rows.start
+        ):
+            return False
+        label, index = judgement.wrong.mismatch.tensor, judgement.wrong.mismatch.index
+        dim = self._cut.results[label]
+        start = min(index[dim] * self._cut.rows // self.native[label].shape[dim], rows.stop - count)
+        self._settle([label], self._cut, Rows(start=start, stop=start + count), (RUNS,))
+        return self._found.wrong is not None
+
+    def _window(self, label: str, rows: Rows) -> Window:
+        return self._cut.window(self._cut.results[label], self.native[label].shape, rows)
+
+    def _where(self, wrong: Wrong, screened: list[Screened], failing: int) -> list[str]:
+        least, label, near = _AS_WRONG * screened[failing].distance, wrong.mismatch.tensor, self._counted_in
+        alike = [
+            rows
+            for rows, slab in zip(self._cut.slabs, screened, strict=True)
+            if slab.distance >= least and slab.ratio > 1
+        ]
+        span = self._window(label, Rows(start=alike[0].start, stop=alike[-1].stop))
+        return [
+            f"about as wrong in {len(alike)} of {len(screened)} slabs, within indices {span.start} to {span.stop - 1} "
+            f"of dimension {span.dim}; wrong elements were counted in {near.start} to {near.stop - 1}"
+        ]
+
+    def _coarsely(self, labels: list[str]) -> None:
+        """Where plain values give a gross error, rounding is not the cause. Varied ones can be ill conditioned."""
+        judgement = self._ask(requests.CompareCoarsely(**self._sides(labels), rule=self.rule))
+        if not judgement.doubted:
+            self._found.coarse = labels
+        elif judgement.wrong is not None and self.case.values == PLAIN:
+            self._found.ratio, self._found.wrong = judgement.ratio, judgement.wrong
+            self._found.patterns.append(
+                "by the coarse bound: the result cannot be cut into slabs, or replayed whole here"
+            )
+        else:
+            need = self.reference.ask(requests.DescribeNeed(point=self.case.point, whole=True))
+            raise Undecided(
+                f"at {describe_point(self.case.point)}, {judgement.doubted[0]} is {judgement.ratio:.3g} times the "
+                "coarse bound away from the reference's, and cannot be cut into slabs; "
+                f"{need or 'replaying it whole ran out of memory'}"
+            )

@@ -1,0 +1,1 @@
+"""Reports, records, settings and errors: data alone."""
