@@ -39,6 +39,7 @@ class ReferenceHandle:
         self.source, self.workshop, self.comparer = source, workshop, workshop.comparer
         self._server, self._settings = workshop.server, workshop.settings
         self._sandbox: Sandbox | None = None
+        self._expected: tuple[requests.Expect, Expectation] | None = None
         self._large: list[Point] = []
         self._spent_s: defaultdict[str, float] = defaultdict(float)  # on each large case, and on all the rest
 
@@ -58,7 +59,12 @@ class ReferenceHandle:
         return self.comparer.lend(self.cached(requests.Prepare(case=case.but(turn=0), variant=variant)))
 
     def expectation(self, case: Case, variant: Variant, precision: Precision, runs: int = QUICK_RUNS) -> Expectation:
-        return self.cached(requests.Expect(case=as_expected(case), variant=variant, precision=precision, runs=runs))
+        """The last one is kept even if the cache refuses it, since a trial asks for it twice."""
+        request = requests.Expect(case=as_expected(case), variant=variant, precision=precision, runs=runs)
+        if self._expected is None or self._expected[0] != request:
+            self._expected = None
+            self._expected = request, self.cached(request)
+        return self._expected[1]
 
     def native(self, case: Case, variant: Variant, precision: Precision, *, is_large: bool) -> Outcome:
         """The reference's own results. Raises `Skipped` for a case that it cannot judge."""

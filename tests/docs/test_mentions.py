@@ -65,8 +65,8 @@ def test_commands_and_flags_exist(page):
 
 
 def test_makes_targets_exist():
-    mentioned = {found[1] for page in PAGES for text in snippets(page) if (found := re.match(r"make (\w+)", text))}
-    assert "demo" in mentioned and mentioned <= set(re.findall(r"^(\w+):", read("Makefile"), re.MULTILINE))
+    mentioned = {found[1] for page in PAGES for text in snippets(page) if (found := re.match(r"make ([\w-]+)", text))}
+    assert "demo" in mentioned and mentioned <= set(re.findall(r"^([\w-]+):", read("Makefile"), re.MULTILINE))
 
 
 @pytest.mark.parametrize("page", PAGES)
