@@ -11,20 +11,22 @@ from kernelgate.protocol.replies import Plan
 from kernelgate.protocol.spec import Listed, Spec
 from kernelgate.render.text import counted, describe_point
 
-FEWEST_LARGE_CASES, FEWEST_CASES, MOST_CASES, FRESH_CASES = 4, 6, 40, 4
+FEWEST_LARGE_CASES, FEWEST_CASES, MOST_CASES, FRESH_CASES = 5, 7, 40, 4
 TOTAL_WEIGHT = 2**25  # of the cases in which values vary
 MOST_OTHER_POINTS = 64
 
 # The most telling first, for the points that are too heavy to meet them all.
-_FIRST = [PLAIN, SIGNED, SIGNED_LARGE, "small", "huge", "shifted"]
+_FIRST = [PLAIN, SIGNED, SIGNED_LARGE, "small", "ties", "huge", "shifted"]
 _REGIMES = [*_FIRST, *(regime for regime in VALUES if regime not in _FIRST)]
 
 
 class ListedPlanner:
-    def __init__(self, spec: Spec, is_large: Callable[[Point], bool], seed: int) -> None:
+    def __init__(self, spec: Spec, is_large: Callable[[Point], bool], seed: int, *, is_fast: bool) -> None:
+        """A fast device has the time for every regime, however large the point."""
         self._spec, self._rng, self._turns = spec, random.Random(seed), itertools.count()
         self._light = [each for each in spec.listed if each.weight <= ORDINARY_ELEMENTS] or spec.listed[:1]
-        self._fewest = FEWEST_LARGE_CASES if is_large(self._light[0].point) else FEWEST_CASES
+        self._all_large = is_large(self._light[0].point)
+        self._fewest = len(_REGIMES) if is_fast else FEWEST_LARGE_CASES if self._all_large else FEWEST_CASES
 
     def suite(self, free: Freedoms, lack: Lack) -> Plan:
         spec, plan = self._spec, Plan(cases=[])
@@ -37,6 +39,9 @@ class ListedPlanner:
             return plan
         count = min(MOST_CASES if len(free.values) > 1 else len(_REGIMES) + 3, self._count(TOTAL_WEIGHT))
         plan.cases = list(itertools.islice(self._varied(free), max(count, self._fewest)))
+        if free.values and (unmet := _REGIMES[len(plan.cases) :]):
+            names = ", ".join(VALUES[regime] for regime in unmet)
+            plan.not_checked.append(f"these values, for lack of time at these sizes: {names}")
         # With a benchmark that cannot be checked nothing is timed, so the other heavy ones are not worth their time.
         affordable = [each for each in spec.listed if each not in too_heavy]
         fitting = [each for each in affordable if not benchmarks or each.weight <= INTERPRETED_ELEMENTS]
@@ -51,7 +56,7 @@ class ListedPlanner:
         for each in (each for each in fitting if each.point in spec.benchmarks):
             second = self._case(each, SIGNED if free.values else PLAIN)
             pair = [self._case(each, PLAIN).but(turn=0), second.but(turn=1)]
-            is_met = self._fewest == FEWEST_LARGE_CASES and each == self._light[0]
+            is_met = self._all_large and each == self._light[0]
             plan.benchmarks += plan.cases[:2] if is_met else pair
         plan.beyond_interpreting = [each.point for each in spec.listed if each.weight > INTERPRETED_ELEMENTS]
         return plan
@@ -82,5 +87,9 @@ def _needs(spec: Spec, points: list[Listed], lack: Lack) -> str:
     others = f" and {counted(len(points) - 1, 'larger point')}" if len(points) > 1 else ""
     where = describe_point(points[0].point) + others
     is_reduced = spec.peer is not None and spec.peer.reduced
-    advice = "its sizes could be reduced no further" if is_reduced else "--reduce-sizes keeps to sizes that fit"
+    advice = (
+        "its sizes could be reduced no further"
+        if is_reduced
+        else "--reduce-sizes keeps to sizes that fit, and --set picks others"
+    )
     return f"{where}: {'for the largest, ' if others else ''}{lack(points[-1].point)}; {advice}"

@@ -40,7 +40,9 @@ class Domain:
         return Planner(self._reference.spec, self.is_valid, self.elements, seed)
 
     def any_planner(self, seed: int) -> Planner | ListedPlanner:
-        return ListedPlanner(self._reference.spec, self.is_large, seed) if self._weights else self.planner(seed)
+        if not self._weights:
+            return self.planner(seed)
+        return ListedPlanner(self._reference.spec, self.is_large, seed, is_fast=devices.current().is_gpu)
 
     def plan(self, seed: int) -> Plan:
         listed = self._reference.spec.listed

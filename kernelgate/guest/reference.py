@@ -201,7 +201,7 @@ class ReferenceGuest:
                 native.tensors,
                 sizes,
                 self._domain.memory_bytes,
-                request.case.seed,
+                request.case,
                 self._invoke,
                 self._record,
             )

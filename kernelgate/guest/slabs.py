@@ -22,10 +22,11 @@ from kernelgate.guest.footprint import Footprint
 from kernelgate.guest.invocation import Invocation
 from kernelgate.guest.modules import Instance
 from kernelgate.model.errors import is_out_of_memory
-from kernelgate.model.regimes import CONTIGUOUS
-from kernelgate.model.report import Rule
+from kernelgate.model.regimes import AS_RANDOM, CONTIGUOUS
+from kernelgate.model.report import Case, Rule
 from kernelgate.numeric import compare
 from kernelgate.numeric.least_noise import least_noise
+from kernelgate.numeric.noise import MOST_RANDOM_TERMS, MOST_TERMS
 from kernelgate.numeric.oracle import Oracle
 from kernelgate.numeric.simulation import Simulation, Weighted, as_number
 from kernelgate.protocol.calls import Call, Operand
@@ -48,12 +49,13 @@ class Slabs:
     native: Tensors
     footprint: Footprint
     memory_bytes: int
-    seed: int
+    case: Case
     invoke: Callable[[Call, Instance | None], Invocation]
     record: Callable[[Call, Instance | None, list[float]], Tape]
 
     def __post_init__(self) -> None:
         self._device = devices.current()
+        self._most_terms = MOST_RANDOM_TERMS if self.case.values in AS_RANDOM else MOST_TERMS
         self._instance: Instance | None = None
         self._last: tuple[object, Oracle] | None = None
 
@@ -71,7 +73,9 @@ class Slabs:
                 break
         if best.results:
             with _if_it_can():
-                best.least_noise = least_noise(self.record(self._part(best, best.slabs[0]), self._instance, []))
+                best.least_noise = least_noise(
+                    self.record(self._part(best, best.slabs[0]), self._instance, []), self._most_terms
+                )
         return best
 
     def expect(self, request: ExpectPart, rule: Rule) -> Expectation | None:
@@ -90,7 +94,9 @@ class Slabs:
         cut, rows, labels = request.cut, request.rows, request.labels
 
         def simulation(part: Call) -> Simulation:
-            return Simulation(functools.partial(self.record, part, self._instance), rule, self.seed)
+            return Simulation(
+                functools.partial(self.record, part, self._instance), rule, self.case.seed, self._most_terms
+            )
 
         if cut is None:
             whole = Weighted([(1.0, functools.partial(simulation, self.call))], labels, ())

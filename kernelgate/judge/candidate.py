@@ -166,7 +166,8 @@ class Candidate:
         report.coverage.not_checked += self.reference.spec.not_checked
         report.coverage.not_checked += [compile_check.gap] if compile_check.gap else []
         report.coverage.counts = count_cases(self.reference.spec, self.trials.endings.values())
-        report.notes += [*sorted(tally.notes), *tally.large_points()]
+        report.notes += sorted(tally.notes)
+        report.notes += tally.large_points() if report.equivalence.numeric == "holds" else []
         report.warnings += compile_check.warnings
         report.equivalence.bitwise = "differs" if tally.bits_differ else "not_checked"
         report.environment = self.tools.environment(self.runner.isolation)

@@ -18,6 +18,7 @@ MOST_SECONDS = 30.0
 MOST_SCOUTS = 40
 CLEAR_RATIO = 10.0
 ROOMY_ELEMENTS, MOST_ROOMIER = 256, 3
+LONE_AMONG = 64
 _CONFIRMATIONS = 3
 QUICK_LOAD_S = 2.0  # a submission that builds an extension is not started again
 _LOOSER: dict[Precision, list[Precision]] = {"full": ["tf32", "input"], "tf32": ["input"], "input": []}
@@ -214,6 +215,9 @@ class Explainer:
     def _of_precision(self, case: Case) -> Iterator[str]:
         if self._kind != "wrong_value" or self._trials.rule.equivalence == "bitwise":
             return
+        first = self._first.finding and self._first.finding.mismatch
+        if first and first.wrong_elements == 1 and first.elements >= LONE_AMONG and self._first.ratio >= CLEAR_RATIO:
+            return  # low precision does not single out one element
         for precision in _LOOSER[self._trials.rule.precision]:
             if not self._passes(case, precision):
                 continue

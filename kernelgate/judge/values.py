@@ -174,8 +174,9 @@ class Results:
         ]
         span = self._window(label, Rows(start=alike[0].start, stop=alike[-1].stop))
         return [
-            f"about as wrong in {len(alike)} of {len(screened)} slabs, within indices {span.start} to {span.stop - 1} "
-            f"of dimension {span.dim}; wrong elements were counted in {near.start} to {near.stop - 1}"
+            f"{len(alike)} of {len(screened)} slabs have errors of about this size, between indices {span.start} and "
+            f"{span.stop - 1} of dimension {span.dim}",
+            f"wrong elements were counted only from index {near.start} to {near.stop - 1} of that dimension",
         ]
 
     def _coarsely(self, labels: list[str]) -> None:

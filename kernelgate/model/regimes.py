@@ -28,6 +28,9 @@ VALUES = {
     "cancel": "values that cancel",
 }
 
+# Those that leave a random draw as varied as it was.
+AS_RANDOM = (PLAIN, SIGNED, SIGNED_LARGE, "tiny", "small", "large", "huge", "positive", "negative")
+
 LAYOUTS = {
     CONTIGUOUS: "contiguous",
     "transposed": "transposed",

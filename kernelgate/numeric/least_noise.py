@@ -7,7 +7,7 @@ import torch
 
 from kernelgate.aten.operations import PLAIN_PRODUCTS, Kind, name_of
 from kernelgate.aten.tape import Step, Tape, Use, Value, map_leaves
-from kernelgate.numeric.noise import FLOAT32_UNIT, FLOAT64_UNIT, MOST_TERMS, is_double
+from kernelgate.numeric.noise import FLOAT32_UNIT, FLOAT64_UNIT, is_double
 from kernelgate.numeric.rounding import terms_of
 
 # The rule allows 8 times the root mean square of 16 runs. That is below a quarter of one step's noise only if all
@@ -22,13 +22,13 @@ class _Share(NamedTuple):
     since: int  # the step that adds it
 
 
-def least_noise(tape: Tape) -> dict[str, float]:
+def least_noise(tape: Tape, most_terms: int) -> dict[str, float]:
     """For each result, a share of its elements' values that the rule allows at least."""
     shares: dict[Value, _Share] = {}
     made: dict[Value, int] = {}
     last_write = -1
     for at, step in enumerate(tape.steps):
-        found = [_Share(_own_share(step), at)]
+        found = [_Share(_own_share(step, most_terms), at)]
         for use in step.uses if _keeps_shares(step) else ():
             # An operand that is older than this noise cannot hold it too, and so cancel it.
             others = [max(made.get(other.value, -1), last_write) for other in step.uses if other is not use]
@@ -46,15 +46,15 @@ def _keeps_shares(step: Step) -> bool:
     return is_view or (name_of(step.op) in _KEEP_SHARES and step.kwargs.get("rounding_mode") is None)
 
 
-def _own_share(step: Step) -> float:
+def _own_share(step: Step, most_terms: int) -> float:
     if len(step.results) != 1 or (result := step.results[0]) is None or not result.dtype.is_floating_point:
         return 0.0
     unit, name = FLOAT64_UNIT if is_double(result.dtype) else FLOAT32_UNIT, name_of(step.op)
     if step.kind in (Kind.SUM, Kind.PRODUCT) and name in _SUMS:
         args = map_leaves(Use, lambda use: _without_values(use.value), step.args)
-        return unit * math.sqrt(min(terms_of(step.op, args, _without_values(result)), MOST_TERMS))
+        return unit * math.sqrt(min(terms_of(step.op, args, _without_values(result)), most_terms))
     if step.kind is Kind.SOFTMAX and name in ("_softmax", "_safe_softmax") and result.shape:
-        return unit * math.sqrt(min(result.shape[step.args[1]], MOST_TERMS))
+        return unit * math.sqrt(min(result.shape[step.args[1]], most_terms))
     return unit if step.kind is Kind.POINTWISE else 0.0
 
 

@@ -16,6 +16,8 @@ FLOAT64_UNIT = 2.0**-50
 TF32_UNIT = 2.0**-10  # TF32 truncates
 # A longer sum is allowed no more than one of this many terms: 0.2%. Or a kernel could leave out whole blocks of it.
 MOST_TERMS = 2**18
+# Only terms that are alike make rounding errors pile up. Others' errors cancel, and stay within 0.012% in any order.
+MOST_RANDOM_TERMS = 2**10
 _POOL_SIZE = 2**18
 
 
@@ -50,12 +52,15 @@ def finite(amplitude: Tensor) -> Tensor:
 class Noise:
     """One noisy run's source of errors. `gain` amplifies them all."""
 
-    def __init__(self, input_dtypes: Sequence[torch.dtype], rule: Rule, seed: int, gain: float = 1) -> None:
+    def __init__(
+        self, input_dtypes: Sequence[torch.dtype], rule: Rule, seed: int, gain: float, most_terms: int
+    ) -> None:
         self._rng, precision = random.Random(seed), rule.precision
         self.gain = gain
         self._has_double = any(map(is_double, input_dtypes))
         narrow = sorted(filter(is_narrow, input_dtypes), key=narrow_unit, reverse=True)
         self.half = next((dtype for dtype in narrow if dtype.itemsize == 2), None)
+        self.most_terms = MOST_TERMS if narrow else most_terms  # tensor cores truncate, which piles up too
         self.inside = narrow[0] if narrow and precision == "input" else None  # the dtype that any step may use
         self.tf32, self.tf32_convolutions = precision != "full", rule.tf32_convolutions
         if precision == "input" and not all(map(is_double, input_dtypes)):
@@ -95,6 +100,6 @@ class Noise:
         if self.inside:
             unit += narrow_unit(self.inside) / 4  # what adding one term at a time reaches
         result = self.shifted(
-            result, torch.add(mass.abs(), result.abs(), alpha=math.sqrt(min(terms, MOST_TERMS))).mul_(unit)
+            result, torch.add(mass.abs(), result.abs(), alpha=math.sqrt(min(terms, self.most_terms))).mul_(unit)
         )
         return self.shaken(result, self.inside) if self.inside else result

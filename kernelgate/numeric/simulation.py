@@ -26,14 +26,16 @@ def as_number(tensor: Tensor) -> Tensor:
 class Simulation:
     """`record` takes the floats that stand in for those which the reference reads into Python."""
 
-    def __init__(self, record: Callable[[list[float]], Tape], rule: Rule, seed: int) -> None:
-        self._record, self._rule, self._seed = record, rule, seed
+    def __init__(
+        self, record: Callable[[list[float]], Tape], rule: Rule, seed: int, most_terms: int = MOST_TERMS
+    ) -> None:
+        self._record, self._rule, self._seed, self._most_terms = record, rule, seed, most_terms
         self.tape = record([])
         self._reads_scalars = any(step.kind is Kind.SCALAR for step in self.tape.steps)
         self.truth = {label: as_number(tensor) for label, tensor in self._run(lambda: None).items()}
 
     def noise(self, run: int, gain: float) -> Noise:
-        return Noise(self.tape.input_dtypes, self._rule, self._seed * 64 + run, gain)
+        return Noise(self.tape.input_dtypes, self._rule, self._seed * 64 + run, gain, self._most_terms)
 
     def results(self, run: int, gain: float = 1.0, nudge: Nudge | None = None) -> Results:
         try:
@@ -77,7 +79,8 @@ class Weighted:
         totals = self._total(lambda simulation: simulation.results(run, gain, nudge))
         if not (self._terms and gain):
             return totals
-        noise, growth = self._first.noise(-1 - run, gain), math.sqrt(min(self._terms, MOST_TERMS))
+        noise = self._first.noise(-1 - run, gain)
+        growth = math.sqrt(min(self._terms, noise.most_terms))
         dtypes = {label: value.dtype for label, value in self.tape.results.items()}
         return {label: noise.scaled(total, growth * noise.unit(dtypes[label])) for label, total in totals.items()}
 

@@ -12,6 +12,7 @@ from kernelgate.model.regimes import VALUES
 from kernelgate.model.report import Rule
 from kernelgate.numeric import bounds, compare
 from kernelgate.numeric.least_noise import least_noise
+from kernelgate.numeric.noise import MOST_TERMS
 from kernelgate.numeric.oracle import Oracle
 from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol.expectations import QUICK_RUNS, RUNS
@@ -126,7 +127,7 @@ def test_the_screen_is_never_looser_than_the_rule(problem, name, sign):
         due = Oracle(simulation, compute(), Rule()).expect(RUNS).tensors["output"]
     except ProblemError:
         reject()
-    share = least_noise(simulation.tape).get("output", 0.0)
+    share = least_noise(simulation.tape, MOST_TERMS).get("output", 0.0)
     furthest = native
     for size in (0.6 * torch.finfo(native.dtype).eps, 1.4 * torch.finfo(native.dtype).eps, 0.99 * share):
         moved = (native.double() * (1 + sign * size)).to(native.dtype)

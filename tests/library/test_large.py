@@ -53,11 +53,12 @@ def test_results_near_zero_fail_the_screen_and_pass_the_rule(verify):
 def test_one_element_that_is_a_thousandth_off_fails_at_its_index(verify, index):
     finding = the_finding(verify(kernel(TEXTBOOK, f"y[{index}] *= 1.001"), SOFTMAX))
     assert (finding.kind, tuple(finding.mismatch.index), finding.mismatch.wrong_elements) == ("wrong_value", index, 1)
+    assert not any("PRECISION" in pattern for pattern in finding.patterns)
 
 
 def test_rows_that_are_never_written_are_located(verify):
     finding = the_finding(verify(kernel(TEXTBOOK, "y[3500:] = torch.empty_like(y[3500:])"), SOFTMAX))
-    first, last = map(int, re.search(r"within indices (\d+) to (\d+) of dimension 0", finding.patterns[0]).groups())
+    first, last = map(int, re.search(r"between indices (\d+) and (\d+) of dimension 0", finding.patterns[0]).groups())
     assert 2000 < first <= 3500 and last == ROWS - 1
     assert any("never written" in pattern for pattern in finding.patterns)
 
@@ -117,6 +118,13 @@ def test_a_mean_and_its_gradients_are_put_together_from_slabs(verify, monkeypatc
 )
 def test_a_fault_in_a_mean_or_a_gradient_fails(verify, fault, tensor):
     assert the_finding(verify(STEP.format(fault), LOSS)).mismatch.tensor == tensor
+
+
+def test_a_long_sum_may_be_added_in_any_order_and_may_not_leave_out_a_block(verify):
+    reference = problem("x.square().mean()")
+    in_chains = "torch.from_numpy(x.square().cpu().numpy().reshape(-1, 1 + 15 * (x.numel() > 99)).cumsum(0)[-1])"
+    assert_passed(verify(kernel(f"{in_chains}.sum().to(x.device) / x.numel()"), reference))
+    assert the_finding(verify(kernel("x.square().mean()", "y = x[:-2].square().sum() / x.numel()"), reference))
 
 
 UNCUT, UNCUT_RIGHT = problem("x - x.mean(0) - x.mean(1, True)"), "x - (x.mean(0) + x.mean(1, True))"

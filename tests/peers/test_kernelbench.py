@@ -337,3 +337,23 @@ def test_graphs_are_compared_at_the_problems_point(verify):
 def test_a_scaffold_is_refused(write):
     with pytest.raises(UsageError, match="KernelBench's format"):
         scaffold(write("relu.py", RELU))
+
+
+ARGMAX = """
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.argmax(1)
+
+rows, cols = 2**20, 5
+
+def get_inputs():
+    return [torch.rand(rows, cols)]
+"""
+
+
+def test_a_large_problem_meets_ties_and_lists_the_values_that_it_does_not_meet(verify):
+    last = "class ModelNew(Model):\n    def forward(self, x):\n        return cols - 1 - x.flip(1).argmax(1)"
+    the_finding(verify(last, ARGMAX))
+    report = verify("class ModelNew(Model):\n    pass", ARGMAX)
+    assert_passed(report)
+    assert any("for lack of time" in gap and "zeros" in gap for gap in report.coverage.not_checked)
