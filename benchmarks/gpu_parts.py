@@ -16,10 +16,11 @@ from typing import Any
 from corpus import CORPUS, is_right
 
 import kernelgate
-from kernelgate.judge.pipeline import Judge, missing_layers
+from kernelgate.judge.pipeline import Judge
 from kernelgate.judge.shared import shared_judge
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.render.text import render
+from kernelgate.sandbox.policy import missing_layers
 
 ROOT = Path(__file__).parent.parent
 os.environ.setdefault("KERNELGATE_TIMING_SECONDS", "2")

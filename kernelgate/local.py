@@ -6,9 +6,11 @@ from typing import Literal
 
 from kernelgate.client.named import resolver
 from kernelgate.formats.source import PathLike, Source
+from kernelgate.judge.endings import NotJudged
 from kernelgate.judge.options import Options
-from kernelgate.judge.pipeline import refusal
+from kernelgate.judge.results import bad_file, refusal
 from kernelgate.judge.shared import shared_judge
+from kernelgate.model.codes import Reason
 from kernelgate.model.errors import BadFileError, UsageError
 from kernelgate.model.report import Level, Progress, Report
 from kernelgate.model.settings import JudgeSettings, validated
@@ -57,11 +59,11 @@ def verify(
     try:
         specification = Source.of_reference(reference, set, reduce_sizes)
     except BadFileError as error:
-        return refusal(*names, error, of_reference=True)
+        return refusal(*names, NotJudged(Reason.BAD_REFERENCE, str(error)))
     try:
         source = Source.from_path(submission)
     except BadFileError as error:
-        return refusal(*names, error, of_reference=False)
+        return refusal(*names, bad_file(error))
     with shared_judge(settings) as judge:
         return judge.verify(specification, source, options, progress or (lambda _: None))
 

@@ -5,8 +5,9 @@ import random
 from collections.abc import Callable, Iterator
 
 from kernelgate.cases.planner import INTERPRETED_ELEMENTS, ORDINARY_ELEMENTS, Freedoms, Lack
+from kernelgate.model.codes import Unchecked
 from kernelgate.model.regimes import PLAIN, SIGNED, SIGNED_LARGE, VALUES
-from kernelgate.model.report import Case, Point
+from kernelgate.model.report import Case, Gap, Point
 from kernelgate.protocol.replies import Plan
 from kernelgate.protocol.spec import Listed, Spec
 from kernelgate.render.text import counted, describe_point
@@ -34,23 +35,25 @@ class ListedPlanner:
         if benchmarks := [each for each in too_heavy if each.point in spec.benchmarks]:
             plan.unaffordable_benchmarks.append(_needs(spec, benchmarks, lack))
         if tests := [each for each in too_heavy if each not in benchmarks]:
-            plan.not_checked.append(_needs(spec, tests, lack))
+            plan.gaps.append(Gap.of(Unchecked.OVER_MEMORY, _needs(spec, tests, lack)))
         if self._light[0] in too_heavy:
             return plan
         count = min(MOST_CASES if len(free.values) > 1 else len(_REGIMES) + 3, self._count(TOTAL_WEIGHT))
         plan.cases = list(itertools.islice(self._varied(free), max(count, self._fewest)))
         if free.values and (unmet := _REGIMES[len(plan.cases) :]):
             names = ", ".join(VALUES[regime] for regime in unmet)
-            plan.not_checked.append(f"these values, for lack of time at these sizes: {names}")
+            plan.gaps.append(Gap.of(Unchecked.SPARED_VALUES, f"these values, for lack of time at these sizes: {names}"))
         # With a benchmark that cannot be checked nothing is timed, so the other heavy ones are not worth their time.
         affordable = [each for each in spec.listed if each not in too_heavy]
         fitting = [each for each in affordable if not benchmarks or each.weight <= INTERPRETED_ELEMENTS]
         if spared := [each for each in affordable if each not in fitting]:
-            plan.not_checked.append(f"{counted(len(spared), 'large point')}, from {describe_point(spared[0].point)} up")
+            text = f"{counted(len(spared), 'large point')}, from {describe_point(spared[0].point)} up"
+            plan.gaps.append(Gap.of(Unchecked.SPARED_POINTS, text))
         met = [case.point for case in plan.cases]
         others = [each for each in fitting if each.point not in spec.benchmarks and each.point not in met]
         if len(others) > MOST_OTHER_POINTS:
-            plan.not_checked.append(f"{counted(len(others) - MOST_OTHER_POINTS, 'more point')} of the problem's list")
+            text = f"{counted(len(others) - MOST_OTHER_POINTS, 'more point')} of the problem's list"
+            plan.gaps.append(Gap.of(Unchecked.SPARED_POINTS, text))
             others = sorted(self._rng.sample(others, MOST_OTHER_POINTS), key=lambda each: each.weight)
         plan.large = [self._case(each, SIGNED if free.values else PLAIN) for each in others]
         for each in (each for each in fitting if each.point in spec.benchmarks):

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelgate.cases import sizes
+from kernelgate.model.codes import Reason, Unchecked
 from kernelgate.model.regimes import CONTIGUOUS, LAYOUTS, PLAIN, UPSTREAM_LAYOUTS, VALUES
-from kernelgate.model.report import Case, Point
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.report import Case, Gap, Point
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.replies import Plan
 from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import describe_point
@@ -78,7 +79,8 @@ class Planner:
                 plan.cases.append(self._case(self._fit(point, self._is_ordinary, index // 2), values=regime))
             if not self._is_ordinary(point):
                 plan.large.append(self._case(self._fit(point, lambda point: not lack(point), len(plan.large))))
-                plan.not_checked += [f"{describe_point(point)}: {need}"] if (need := lack(point)) else []
+                if need := lack(point):
+                    plan.gaps.append(Gap.of(Unchecked.OVER_MEMORY, f"{describe_point(point)}: {need}"))
         plan.large += [case for case in plan.cases if not self._is_ordinary(case.point)]
         plan.large = [case for case in plan.large if not lack(case.point)]
         plan.cases = [case for case in plan.cases if self._is_ordinary(case.point)]
@@ -113,7 +115,7 @@ class Planner:
         for _ in range(10 * _ATTEMPTS):
             if self.is_valid(point := self._draw()):
                 return point
-        raise ProblemError("bad_setting", f"valid() refused all of {10 * _ATTEMPTS} points drawn from DOMAIN")
+        raise FaultError(Reason.BAD_SETTING, f"valid() refused all of {10 * _ATTEMPTS} points drawn from DOMAIN")
 
     def _fit(self, point: Point, fits: Callable[[Point], bool], spare: int) -> Point:
         fitted = point

@@ -7,7 +7,8 @@ import torch
 
 from kernelgate.backends.triton import watch
 from kernelgate.formats.loading import describe_error
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.codes import Reason
+from kernelgate.protocol.faults import FaultError
 
 GLOBAL = "_kernelgate_caught"
 
@@ -17,14 +18,14 @@ def caught() -> None:
     if torch.compiler.is_compiling() or (error := sys.exception()) is None:
         return
     now = watch.current
-    problem = describe_error(error, now.root, "it").problem
-    if problem.kind not in ("needs_gpu", "missing_package"):
+    fault = describe_error(error, now.root, "it").fault
+    if fault.kind not in (Reason.NEEDS_GPU, Reason.MISSING_PACKAGE):
         return
-    if problem.kind == "missing_package" and isinstance(error, ModuleNotFoundError):
+    if fault.kind == Reason.MISSING_PACKAGE and isinstance(error, ModuleNotFoundError):
         now.gaps.add(f"its path with {error.name}, which it tried to import and is not installed here")
     else:
-        message = f"{problem.message.rstrip('.')}; it catches that, and only its fallback could be checked"
-        now.fault = now.fault or ProblemError(problem.kind, message, problem.file, problem.line)
+        message = f"{fault.message.rstrip('.')}; it catches that, and only its fallback could be checked"
+        now.fault = now.fault or FaultError(fault.kind, message, fault.file, fault.line)
 
 
 def rewrite(tree: ast.Module) -> None:

@@ -1,4 +1,4 @@
-"""Turning what uploaded code raises into a problem with a source line."""
+"""Turning what uploaded code raises into a fault with a source line."""
 
 import contextlib
 import re
@@ -9,38 +9,40 @@ from pathlib import Path
 
 from kernelgate import devices
 from kernelgate.formats.canary import machine_fault
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import is_out_of_memory
-from kernelgate.protocol.faults import MAX_ERROR_CHARS, ProblemError, ProblemKind, source_line
+from kernelgate.protocol.faults import MAX_ERROR_CHARS, FaultError, FaultKind, source_line
 
 
 @contextlib.contextmanager
 def user_code(root: Path, doing: str) -> Iterator[None]:
     try:
         yield
-    except ProblemError:
+    except FaultError:
         raise
     except BaseException as error:  # uploaded code also calls sys.exit()
         raise describe_error(error, root, doing) from error
 
 
-def describe_error(error: BaseException, root: Path, doing: str) -> ProblemError:
+def describe_error(error: BaseException, root: Path, doing: str) -> FaultError:
     file, line = source_line(error, root)
     text = str(error).replace(f"{root}/", "").strip()
     if len(text) > MAX_ERROR_CHARS:
         text = f"{text[: MAX_ERROR_CHARS // 2]} [...] {text[-MAX_ERROR_CHARS // 2 :]}"
     raised = f"{doing} raised {type(error).__name__}{': ' if text else ''}{text}"
-    kind: ProblemKind = "raised"
+    kind: FaultKind = FindingKind.RAISED
     if isinstance(error, SyntaxError):
-        kind, raised = "syntax_error", f"the file does not parse: {error.msg}"
+        kind, raised = FindingKind.SYNTAX_ERROR, f"the file does not parse: {error.msg}"
     elif package := _missing_package(error, root):
-        kind, raised = "missing_package", f"it imports {package}, which is neither installed here nor uploaded with it"
+        kind = Reason.MISSING_PACKAGE
+        raised = f"it imports {package}, which is neither installed here nor uploaded with it"
     elif lack := machine_fault(error):
-        kind, raised = "missing_package", lack
+        kind, raised = Reason.MISSING_PACKAGE, lack
     elif _wanted_a_gpu(error, root):
-        kind, raised = "needs_gpu", f"it needs a GPU, and this check ran on a CPU: {raised}"
+        kind, raised = Reason.NEEDS_GPU, f"it needs a GPU, and this check ran on a CPU: {raised}"
     elif is_out_of_memory(error):
-        kind = "over_limit"
-    return ProblemError(kind, raised, file, line)
+        kind = FindingKind.OVER_LIMIT
+    return FaultError(kind, raised, file, line)
 
 
 def _missing_package(error: BaseException, root: Path) -> str | None:

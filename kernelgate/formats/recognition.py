@@ -12,8 +12,9 @@ from kernelgate.formats.peers.listing import Reading
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import RULE_SETTINGS, SIZING_FILE, Sizing, assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.model.codes import Reason
 from kernelgate.model.errors import BadFileError
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.render.text import NAMED_CUDA
 
 
@@ -23,7 +24,7 @@ def load_reference(root: Path) -> Reference:
     try:
         reference = _read(root, importer)
     except BadFileError as error:
-        raise ProblemError("bad_setting", str(error)) from None
+        raise FaultError(Reason.BAD_SETTING, str(error)) from None
     reference.spec.notes += [f"the reference {NAMED_CUDA}"] if importer.named_cuda else []
     return reference
 
@@ -44,7 +45,8 @@ def _read(root: Path, importer: Importer) -> Reference:
     if {"Model", "get_inputs"} <= defined and not {"reference", "DOMAIN"} & defined:
         return kernelbench.read(reading, tree)
     if "ref_kernel" in defined and "reference" not in defined:
-        raise ProblemError("bad_setting", f"it is a part of a GPU MODE problem; give the folder with its {TASK_FILE}")
+        message = f"it is a part of a GPU MODE problem; give the folder with its {TASK_FILE}"
+        raise FaultError(Reason.BAD_SETTING, message)
     names = reading.import_problem(values)
     own.refuse_misspellings(tree, names)
     reference = own.from_names(root, names | rule)

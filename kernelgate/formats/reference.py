@@ -14,8 +14,9 @@ import torch
 from kernelgate.aten.dtypes import dtype_name
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.submission import Target, is_module_class
-from kernelgate.model.report import Label, Level, Point, Precision, Rule
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.codes import Reason, Unchecked
+from kernelgate.model.report import Gap, Label, Level, Point, Precision, Rule
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Axis, Calling, Spec
 
 MAX_AXES, MAX_LISTED_VALUES, MAX_BENCHMARKS = 32, 10_000, 64
@@ -80,13 +81,14 @@ def from_names(root: Path, names: dict[str, Any]) -> Reference:
         labelled=labelled,
     )
     if fixed := [path for path in reference.fixed_values if path not in reference.may_overwrite]:
-        spec.not_checked.append(f"values of {', '.join(fixed[:20])} other than those that the reference makes")
+        text = f"values of {', '.join(fixed[:20])} other than those that the reference makes"
+        spec.gaps.append(Gap.of(Unchecked.FIXED_VALUES, text))
     return reference
 
 
 def require(condition: object, message: str) -> None:
     if not condition:
-        raise ProblemError("bad_setting", message)
+        raise FaultError(Reason.BAD_SETTING, message)
 
 
 def refuse_misspellings(tree: ast.Module, names: dict[str, Any]) -> None:
@@ -98,7 +100,7 @@ def refuse_misspellings(tree: ast.Module, names: dict[str, Any]) -> None:
         for name in (getattr(target, "id", None) or getattr(target, "name", "") for target in targets):
             if name not in used and (close := difflib.get_close_matches(name.lower(), absent, 1, 0.8)):
                 message = f"`{name}` is not a setting; did you mean `{absent[close[0]]}`?"
-                raise ProblemError("bad_setting", message, REFERENCE_FILE, statement.lineno)
+                raise FaultError(Reason.BAD_SETTING, message, REFERENCE_FILE, statement.lineno)
 
 
 def _label(name: str, value: Any, labelled: dict[str, Any]) -> Label:

@@ -14,7 +14,8 @@ import torch
 from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents, entries
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.codes import FindingKind
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Calling, Loading
 
 STEP = "forward_backward"
@@ -71,13 +72,14 @@ def load_submission(root: Path, loading: Loading) -> Target:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         accepted = f"`{names[0]}`" if wanted or calling.format else f"`kernel(*inputs)` or `{STEP}(*inputs)`"
         hint = f"; it defines {', '.join(own[:10])}, and --entry MODULE:NAME picks one" if own else ""
-        raise ProblemError("no_entry_point", f"it does not define {accepted}{hint}")
+        raise FaultError(FindingKind.NO_ENTRY_POINT, f"it does not define {accepted}{hint}")
     function = getattr(module, name)
     if hasattr(function, "arg_names") and hasattr(function, "run"):
-        raise ProblemError("no_entry_point", f"`{name}` is a Triton kernel; it must be the function that launches one")
+        message = f"`{name}` is a Triton kernel; it must be the function that launches one"
+        raise FaultError(FindingKind.NO_ENTRY_POINT, message)
     if is_module_class(function) != wants_module:
         wanted_kind = "an nn.Module class" if wants_module else "a function"
-        raise ProblemError("no_entry_point", f"`{name}` must be {wanted_kind}, as the reference is")
+        raise FaultError(FindingKind.NO_ENTRY_POINT, f"`{name}` must be {wanted_kind}, as the reference is")
     if calling.format is not None:
         function = function if wants_module else entries.adapted(function, name, calling, solution)
     step = calling.format is None and (hasattr(function, STEP) if wants_module else name == STEP)
@@ -107,7 +109,7 @@ def _import(root: Path, module_name: str, importer: Importer, calling: Calling, 
         return importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         if f"{module_name}.".startswith(f"{error.name}."):
-            raise ProblemError("no_entry_point", f"it holds no module {module_name}") from None
+            raise FaultError(FindingKind.NO_ENTRY_POINT, f"it holds no module {module_name}") from None
         raise
 
 
@@ -116,6 +118,6 @@ def _default_module(folder: Path, is_package: bool) -> str:
     chosen = [name for name in ENTRY_FILES if name in present] or (["__init__.py"] if is_package else present)
     if not chosen or (len(chosen) > 1 and chosen[0] not in ENTRY_FILES):
         message = f"it has no {' or '.join(ENTRY_FILES)} at its top; name the entry point with --entry MODULE:NAME"
-        raise ProblemError("no_entry_point", message)
+        raise FaultError(FindingKind.NO_ENTRY_POINT, message)
     stem = chosen[0].removesuffix(".py")
     return f"{folder.name}.{stem}".removesuffix(".__init__") if is_package else stem

@@ -12,8 +12,9 @@ from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.source import Source
 from kernelgate.formats.submission import Target, load_submission
 from kernelgate.model import fusions
+from kernelgate.model.codes import Reason
 from kernelgate.model.report import Place
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.replies import Declaration
 from kernelgate.protocol.requests import Named
 from kernelgate.protocol.spec import Loading
@@ -44,7 +45,7 @@ class Declarations:
         if self.intercept is not None or index >= MOST_FUSIONS:
             late = "a fusion must be declared when its file is imported, at the top level"
             why = late if self.intercept else f"it declares more than {MOST_FUSIONS} fusions"
-            now.stop(now.problem("not_capturable", why))
+            now.stop(now.fault_here(Reason.NOT_CAPTURABLE, why))
         self.declared.append(declared)
         file, line = now.here()
         is_named = isinstance(declared.reference, str)
@@ -68,10 +69,10 @@ class Declarations:
             Source(name, {path: data.tobytes() for path, data in files.items()}).write_to(folder)
             try:
                 reference = load_reference(folder)
-            except ProblemError as error:
-                raise ProblemError("not_capturable", f"the fusion reference {name} is unusable: {error}") from None
+            except FaultError as error:
+                raise FaultError(Reason.NOT_CAPTURABLE, f"the fusion reference {name} is unusable: {error}") from None
             if reference.spec.is_module:
-                raise ProblemError("not_capturable", f"the fusion reference {name} is a module, not a function")
+                raise FaultError(Reason.NOT_CAPTURABLE, f"the fusion reference {name} is a module, not a function")
             self._named[name] = reference.target.function
 
     def reference(self, index: int) -> Callable[..., Any]:

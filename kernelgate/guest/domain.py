@@ -19,8 +19,9 @@ from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.guest import ceilings, footprint, inputs
 from kernelgate.guest.footprint import Footprint
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Point
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.machine import GPU_SHARE
 from kernelgate.protocol.replies import Plan
 from kernelgate.render.text import describe_point
@@ -88,8 +89,8 @@ class Domain:
         if (key := json.dumps(point)) not in self._elements:
             try:
                 self._elements[key] = [leaf.numel() for leaf in self._made(point, lightly=True).tensors.values()]
-            except ProblemError as error:
-                if error.problem.kind != "over_limit":
+            except FaultError as error:
+                if error.fault.kind != FindingKind.OVER_LIMIT:
                     raise
                 self._elements[key] = [self.memory_bytes // 4]  # at least what did not fit
         return self._elements[key]
@@ -111,7 +112,7 @@ class Domain:
     def _made(self, point: Point, *, lightly: bool) -> inputs.Made:
         """`lightly` takes no memory, where `make_inputs` allows that."""
         if lightly:
-            with contextlib.suppress(ProblemError), torch.device("meta"), Meter():
+            with contextlib.suppress(FaultError), torch.device("meta"), Meter():
                 return inputs.make_inputs(self._reference, point, 0)
         with _naming(point):
             return inputs.make_inputs(self._reference, point, 0)
@@ -156,7 +157,7 @@ class Domain:
                     continue
                 close = difflib.get_close_matches(path, names, 1)
                 hint = f"did you mean {close[0]!r}?" if close else f"the inputs are {', '.join(names[:-1])}"
-                raise ProblemError("bad_setting", f"{setting} names {path!r}, which is not an input; {hint}")
+                raise FaultError(Reason.BAD_SETTING, f"{setting} names {path!r}, which is not an input; {hint}")
 
 
 def describe_need(needed_bytes: int) -> str:
@@ -170,6 +171,6 @@ def describe_need(needed_bytes: int) -> str:
 def _naming(point: Point) -> Iterator[None]:
     try:
         yield
-    except ProblemError as error:
-        error.problem.message += f", at {describe_point(point)}"
+    except FaultError as error:
+        error.fault.message += f", at {describe_point(point)}"
         raise

@@ -18,10 +18,11 @@ from kernelgate.devices import tensors
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.guest.modules import build_module
+from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTREAM
 from kernelgate.model.report import Case, Point
 from kernelgate.protocol.calls import Call, ModuleSetup, Operand, Variant
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.labels import STATE
 
 Signature = tuple[torch.Size, torch.dtype]
@@ -76,7 +77,7 @@ def _made(
     try:
         encoded = {key: nesting.encode(item, key, numbers) for key, item in named}
     except TypeError as error:
-        raise ProblemError("bad_setting", f"in what `{name}` returns, {error}") from None
+        raise FaultError(Reason.BAD_SETTING, f"in what `{name}` returns, {error}") from None
     keywords = [[key, item] for key, item in encoded.items()] if isinstance(result, dict) else []
     arguments = [[] if keywords else list(encoded.values()), {"dict": keywords}]
     return Made(arguments, {path: leaf for key, item in named for path, leaf in nesting.leaves(item, key)})
@@ -109,7 +110,7 @@ def build_call(reference: Reference, case: Case, variant: Variant, *, is_large: 
     given = made.tensors
     for name, tensor in given.items():
         if why := tensors.unfit(tensor):
-            raise ProblemError("bad_setting", f"in what `make_inputs` returns, {name} {why}")
+            raise FaultError(Reason.BAD_SETTING, f"in what `make_inputs` returns, {name} {why}")
     free = free_values(reference, given)
     varied = values.vary_values({name: given[name].detach() for name in free}, case.values, case.values_of)
     if case.values == REPEATED:
@@ -123,7 +124,7 @@ def build_call(reference: Reference, case: Case, variant: Variant, *, is_large: 
 def _drawn(reference: Reference, case: Case, is_large: bool) -> Made:
     """Small inputs are drawn on the CPU, so that a seed means the same values on every machine."""
     if is_large and (device := devices.current()).is_gpu:
-        with contextlib.suppress(ProblemError), torch.device(device.name):  # its own generator may be the CPU's
+        with contextlib.suppress(FaultError), torch.device(device.name):  # its own generator may be the CPU's
             return make_inputs(reference, case.point, case.seed)
     made = make_inputs(reference, case.point, case.seed)
     if case.values != OTHER_NUMBERS:

@@ -14,8 +14,9 @@ from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.submission import STEP, Target
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.placing import GUARD_ELEMENTS, Placed
+from kernelgate.model.codes import FindingKind
 from kernelgate.protocol.calls import Call
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.labels import STATE, gradient_label, update_label, upstream_label
 from kernelgate.protocol.replies import Damage
 
@@ -78,10 +79,11 @@ class Invocation:
         if self._module is not None:
             names += [STATE + name for name, tensor in self._module.named_parameters() if tensor.requires_grad]
         if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], tuple | list)):
-            raise ProblemError("bad_output", f"{STEP} must return (loss, grads), where grads is a tuple or list")
+            message = f"{STEP} must return (loss, grads), where grads is a tuple or list"
+            raise FaultError(FindingKind.BAD_OUTPUT, message)
         if len(result[1]) != len(names):
             message = f"{STEP} returned {len(result[1])} gradients, and {len(names)} are due: {', '.join(names)}"
-            raise ProblemError("bad_output", message)
+            raise FaultError(FindingKind.BAD_OUTPUT, message)
         gradients = {name: grad for name, grad in zip(names, result[1], strict=True) if name in self._differentiated}
         # A tied parameter has several names, and `named_parameters` gives the first.
         by_tensor = {id(self.inputs[name]): grad for name, grad in gradients.items()}
@@ -100,7 +102,7 @@ class Invocation:
                 message = (
                     f"{name} does not require grad, but the reference's does; wrap kernels in an autograd.Function"
                 )
-                raise ProblemError("not_differentiable", message)
+                raise FaultError(FindingKind.NOT_DIFFERENTIABLE, message)
         gradients = torch.autograd.grad(
             [outputs[name] for name in self.call.upstream],
             [self.inputs[name] for name in self._differentiated],
@@ -145,8 +147,8 @@ class Guard:
         spoilt = self.changed(but=call.written + call.scratch)
         why = "which the reference leaves intact and MAY_OVERWRITE does not name"
         return [
-            *(Damage(kind="out_of_bounds", message=f"it wrote to memory next to {name}") for name in beside),
-            *(Damage(kind="input_changed", message=f"it changed {name}, {why}") for name in spoilt),
+            *(Damage(kind=FindingKind.OUT_OF_BOUNDS, message=f"it wrote to memory next to {name}") for name in beside),
+            *(Damage(kind=FindingKind.INPUT_CHANGED, message=f"it changed {name}, {why}") for name in spoilt),
         ]
 
 
@@ -158,9 +160,9 @@ def split_leaves(leaves: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, s
             leaf = leaf.item()
         if isinstance(leaf, Tensor):
             if why := tensors.unfit(leaf):
-                raise ProblemError("bad_output", f"{label} {why}")
+                raise FaultError(FindingKind.BAD_OUTPUT, f"{label} {why}")
             if leaf.device.type != device and leaf.dim():
-                raise ProblemError("bad_output", f"{label} is on {leaf.device.type}, not on {device}")
+                raise FaultError(FindingKind.BAD_OUTPUT, f"{label} is on {leaf.device.type}, not on {device}")
             measured[label] = leaf
         elif type(leaf) is float:
             measured[label] = torch.tensor(leaf, dtype=torch.float64)
@@ -168,5 +170,5 @@ def split_leaves(leaves: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, s
             constants[label] = repr(leaf)
         else:
             kinds = "a tensor, number, string, None or a nesting of them"
-            raise ProblemError("bad_output", f"{label} is a {type(leaf).__name__}, not {kinds}")
+            raise FaultError(FindingKind.BAD_OUTPUT, f"{label} is a {type(leaf).__name__}, not {kinds}")
     return measured, constants

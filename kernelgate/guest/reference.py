@@ -23,6 +23,7 @@ from kernelgate.guest.domain import Domain, describe_need
 from kernelgate.guest.invocation import Guard, Invocation, split_leaves
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.slabs import Slabs, require_finite
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, Rule
 from kernelgate.numeric.oracle import Oracle, not_finite
@@ -30,7 +31,7 @@ from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Variant
 from kernelgate.protocol.expectations import Cut, Expectation
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.labels import upstream_label
 from kernelgate.protocol.replies import Outcome, Plan, Workload
 from kernelgate.protocol.requests import Tensors
@@ -155,7 +156,7 @@ class ReferenceGuest:
             ).operands[name]
             new, old = (self._device.open(operand.values) for operand in (other, call.operands[name]))
             if new.shape != old.shape or same_bits(new, old):
-                raise ProblemError("skipped", "the input has no other values")
+                raise FaultError(Reason.UNUSABLE_CASE, "the input has no other values")
             del new, old
             call = call.model_copy(update={"operands": call.operands | {name: other}})
             case = case.but(values="redrawn")  # inputs from two draws may not fit together
@@ -168,7 +169,7 @@ class ReferenceGuest:
         try:
             self._reference.check(arguments, self._refilled(expected, request.outputs))
         except AssertionError as error:
-            return str(describe_error(error, self._root, "`check`").problem)
+            return str(describe_error(error, self._root, "`check`").fault)
         except Exception as error:
             raise describe_error(error, self._root, "`check`") from error
         return None
@@ -182,9 +183,9 @@ class ReferenceGuest:
         try:
             return self._reference.own_rule(request.case.point, arguments, expected, actual)
         except Exception as error:
-            if (described := describe_error(error, self._root, "the rule")).problem.kind == "over_limit":
+            if (described := describe_error(error, self._root, "the rule")).fault.kind == FindingKind.OVER_LIMIT:
                 raise described from error
-            return described.problem.message
+            return described.fault.message
 
     def _rule(self, request: requests.Expect | requests.ExpectPart) -> Rule:
         return self._reference.spec.rule.model_copy(update={"precision": request.precision})
@@ -228,13 +229,13 @@ class ReferenceGuest:
         if self._reference.check is not None:
             with self._reference_code(request.case):
                 if complaint := self.check(requests.Check(case=request.case, variant=request.variant, outputs=natives)):
-                    raise ProblemError("raised", f"it fails against itself: {complaint}")
+                    raise FaultError(FindingKind.RAISED, f"it fails against itself: {complaint}")
 
     def _prepared(self, case: Case, variant: Variant) -> _Prepared:
         if self._last is None or (self._last.case, self._last.variant) != (case, variant):
             self._last = None
             if case.point not in self._reference.spec.benchmarks and not self._domain.is_valid(case.point):
-                raise ProblemError("skipped", "valid() excludes the point")
+                raise FaultError(Reason.UNUSABLE_CASE, "valid() excludes the point")
             call = inputs.build_call(self._reference, case, variant, is_large=self._domain.is_large(case.point))
             with self._reference_code(case):
                 self._last = _Prepared(case, variant, call, self._complete(call, case, variant))
@@ -262,7 +263,7 @@ class ReferenceGuest:
             call.written = sorted({*call.written, *buffers})
         outputs = split_leaves(leaves)[0]
         if variant.step and (list(leaves) != ["output"] or outputs["output"].numel() != 1):
-            raise ProblemError("no_entry_point", "forward_backward needs a reference that returns one scalar")
+            raise FaultError(FindingKind.NO_ENTRY_POINT, "forward_backward needs a reference that returns one scalar")
         wanted = [name for name, tensor in invocation.inputs.items() if tensor.requires_grad]
         signatures = {name: (t.shape, t.dtype) for name, t in outputs.items() if t.requires_grad}
         # A reference that updates its parameters is a whole training step, and has called autograd itself.
@@ -297,7 +298,7 @@ class ReferenceGuest:
         rule = self._reference.spec.rule
         if recorded.escape and rule.equivalence != "bitwise" and not (rule.atol or rule.rtol or self._reference.check):
             message = f"it computes outside PyTorch, through {recorded.escape}, where rounding cannot be simulated"
-            raise ProblemError("bad_setting", f"{message}; use torch operations, or set TOLERANCE")
+            raise FaultError(Reason.BAD_SETTING, f"{message}; use torch operations, or set TOLERANCE")
         return recorded
 
     def _require_meant(self, native: dict[str, Tensor], case: Case, variant: Variant) -> None:
@@ -309,7 +310,7 @@ class ReferenceGuest:
         with self._reference_code(case):
             usual = self._run_natively(self._prepared(plain, variant).call, plain)[0]
         if any(label not in usual or not torch.equal(m, not_finite(usual[label])) for label, m in masks.items()):
-            raise ProblemError("skipped", "the reference is not finite")
+            raise FaultError(Reason.UNUSABLE_CASE, "the reference is not finite")
 
     @contextlib.contextmanager
     def _reference_code(self, case: Case) -> Iterator[None]:
@@ -317,7 +318,7 @@ class ReferenceGuest:
         try:
             with user_code(self._root, "`reference`"):
                 yield
-        except ProblemError as error:
-            if error.problem.kind == "raised" and case.values != PLAIN:
-                raise ProblemError("skipped", "the reference raises") from error
+        except FaultError as error:
+            if error.fault.kind == FindingKind.RAISED and case.values != PLAIN:
+                raise FaultError(Reason.UNUSABLE_CASE, "the reference raises") from error
             raise

@@ -10,9 +10,10 @@ from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.guest import inputs
 from kernelgate.guest.invocation import Invocation
+from kernelgate.model.codes import Reason
 from kernelgate.model.report import Case, Point
 from kernelgate.protocol.calls import Call, ModuleSetup
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.labels import STATE
 
 _KEEPS_STATE = "a module is called again: the reference's own results depend on its earlier calls"
@@ -27,7 +28,7 @@ def with_earlier_calls(reference: Reference, call: Call, case: Case, call_as_mad
 
     calls = []
     for point in _smaller_points(reference, case.point):
-        with contextlib.suppress(ProblemError):
+        with contextlib.suppress(FaultError):
             if _is_built_alike(reference, point, case.point):
                 calls.append(earlier(point, 101))
                 break
@@ -35,10 +36,10 @@ def with_earlier_calls(reference: Reference, call: Call, case: Case, call_as_mad
     try:
         with user_code(reference.target.root, "`reference`"):
             is_same = _are_equal(_last_results(reference, [call]), _last_results(reference, [*calls, call]))
-    except ProblemError:
+    except FaultError:
         is_same = False
     if not is_same:
-        raise ProblemError("skipped", _KEEPS_STATE)
+        raise FaultError(Reason.UNUSABLE_CASE, _KEEPS_STATE)
     return call.model_copy(update={"earlier": calls})
 
 

@@ -25,6 +25,7 @@ from kernelgate.guest.invocation import Guard, Invocation, split_leaves
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.placing import Placed
 from kernelgate.model import fusions
+from kernelgate.model.codes import FindingKind
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import Activity
@@ -231,7 +232,7 @@ def _kept(results: dict[str, Tensor], invocation: Invocation) -> Returned:
 
 def _overwritten(returned: Returned, culprit: str) -> list[Damage]:
     return [
-        Damage(kind="output_changed", message=f"{label} changed after it was returned, during {culprit}")
+        Damage(kind=FindingKind.OUTPUT_CHANGED, message=f"{label} changed after it was returned, during {culprit}")
         for label, (tensor, before) in returned.items()
         if not before.matches(tensor)
     ]

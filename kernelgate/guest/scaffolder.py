@@ -4,10 +4,11 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from kernelgate.guest.reference import ReferenceGuest
+from kernelgate.model.codes import FindingKind
 from kernelgate.model.report import Case
 from kernelgate.protocol.calls import Call, Variant
 from kernelgate.protocol.draft import LIMIT, MOST_CHARS, Draft, WriteDraft
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.requests import Prepare
 from kernelgate.render.text import describe_point
 
@@ -42,7 +43,7 @@ class ScaffolderGuest(ReferenceGuest):
         limit = "; it covers {} <= {}".format(*search.largest) if search.largest else ""
         code = printer.file(search.branches, [_ABOUT, *notes], limit)
         if len(code) > MOST_CHARS:
-            raise ProblemError("raised", f"its scaffold would have more than {MOST_CHARS} characters")
+            raise FaultError(FindingKind.RAISED, f"its scaffold would have more than {MOST_CHARS} characters")
         return Draft(code=code, largest=dict([search.largest] if search.largest else []), benchmarks=benchmarks)
 
     def _call(self, case: Case, variant: Variant) -> Call:
@@ -50,7 +51,7 @@ class ScaffolderGuest(ReferenceGuest):
 
     def _returns_a_loss(self, cases: list[Case]) -> bool:
         for case in cases:
-            with contextlib.suppress(ProblemError):
+            with contextlib.suppress(FaultError):
                 call = self._call(case, Variant())
                 if {name: operand.values.shape for name, operand in call.upstream.items()} != {"output": ()}:
                     return False

@@ -18,8 +18,9 @@ from kernelgate.guest.reference import ReferenceGuest
 from kernelgate.guest.runner import RunnerGuest
 from kernelgate.guest.sanitizer import SanitizerGuest
 from kernelgate.guest.scaffolder import ScaffolderGuest
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import is_out_of_memory
-from kernelgate.protocol.faults import Problem, ProblemError, ProblemKind
+from kernelgate.protocol.faults import Fault, FaultError, FaultKind
 from kernelgate.protocol.handles import Buffer
 from kernelgate.protocol.message import Request
 from kernelgate.sandbox.channel import Channel, ChannelClosedError
@@ -73,24 +74,24 @@ def _answer(guest: object, known: Handlers, message: dict[str, Any]) -> dict[str
     try:
         kind, method = known[message["request"]]
         return {"result": method(guest, kind.model_validate(message["fields"]))}
-    except ProblemError as error:
-        problem = error.problem
+    except FaultError as error:
+        fault = error.fault
     except Exception as error:
         if is_out_of_memory(error):
-            problem = Problem(kind="over_limit", message="ran out of memory")
+            fault = Fault(kind=FindingKind.OVER_LIMIT, message="ran out of memory")
         else:
             traceback.print_exc()
-            problem = Problem(kind="internal", message=f"met a fault in kernelgate: {error!r}")
+            fault = Fault(kind=Reason.SERVICE_FAULT, message=f"met a fault in kernelgate: {error!r}")
     finally:
         if not isinstance(guest, RunnerGuest):  # which keeps what it has, as production does between calls
             with contextlib.suppress(RuntimeError):
                 devices.current().release_memory()
-    return {"problem": _after_gpu_fault(problem, fault) if (fault := devices.current().fault()) else problem}
+    return {"fault": _after_gpu_fault(fault, why) if (why := devices.current().fault()) else fault}
 
 
-def _after_gpu_fault(problem: Problem, fault: str) -> Problem:
+def _after_gpu_fault(fault: Fault, why: str) -> Fault:
     """Every later call would fail too, so the process ends. Such a fault is never a way to decline a case."""
-    if problem.kind == "skipped":
-        return problem.model_copy(update={"ended_process": True})
-    kind: ProblemKind = "out_of_bounds" if "illegal memory access" in fault else "crashed"
-    return Problem(kind=kind, message=f"was stopped by the GPU: {fault}", ended_process=True)
+    if fault.kind == Reason.UNUSABLE_CASE:
+        return fault.model_copy(update={"ended_process": True})
+    kind: FaultKind = FindingKind.OUT_OF_BOUNDS if "illegal memory access" in why else FindingKind.CRASHED
+    return Fault(kind=kind, message=f"was stopped by the GPU: {why}", ended_process=True)

@@ -21,6 +21,7 @@ from kernelgate.devices.tensors import narrowed
 from kernelgate.guest.footprint import Footprint
 from kernelgate.guest.invocation import Invocation
 from kernelgate.guest.modules import Instance
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import is_out_of_memory
 from kernelgate.model.regimes import AS_RANDOM, CONTIGUOUS
 from kernelgate.model.report import Case, Rule
@@ -31,7 +32,7 @@ from kernelgate.numeric.oracle import Oracle
 from kernelgate.numeric.simulation import Simulation, Weighted, as_number
 from kernelgate.protocol.calls import Call, Operand
 from kernelgate.protocol.expectations import Cut, Expectation, Rows
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.labels import is_gradient
 from kernelgate.protocol.requests import ExpectPart, Tensors
 
@@ -190,7 +191,7 @@ def require_finite(native: Tensors, *, are_masks_meant: bool) -> None:
             if not math.isfinite(abs((piece := compare.as_working(piece)).sum())):
                 missing, has_nan = missing + int((~piece.isfinite()).sum()), has_nan or bool(piece.isnan().any())
         if missing and (not are_masks_meant or missing == tensor.numel() or (has_nan and is_gradient(label))):
-            raise ProblemError("skipped", "the reference is not finite")
+            raise FaultError(Reason.UNUSABLE_CASE, "the reference is not finite")
 
 
 def _candidates(operands: dict[str, Operand]) -> list[tuple[int, dict[str, int]]]:
@@ -237,9 +238,9 @@ def _if_it_can(*, unless_skipped: bool = False) -> Iterator[None]:
     """A reference may refuse other sizes in any way, and a slab may still be too large."""
     try:
         yield
-    except ProblemError as error:
-        is_passing = error.problem.kind in ("raised", "bad_output", "over_limit")
-        if not (is_passing or (error.problem.kind == "skipped" and not unless_skipped)):
+    except FaultError as error:
+        is_passing = error.fault.kind in (FindingKind.RAISED, FindingKind.BAD_OUTPUT, FindingKind.OVER_LIMIT)
+        if not (is_passing or (error.fault.kind == Reason.UNUSABLE_CASE and not unless_skipped)):
             raise
     except Exception as error:
         if unless_skipped and not is_out_of_memory(error):

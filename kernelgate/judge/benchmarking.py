@@ -1,37 +1,37 @@
 """Timing a submission that has passed, at every benchmark, and deciding how far to believe the times."""
 
 import contextlib
+import functools
 import random
 import statistics
 from collections.abc import Callable
 
-from kernelgate.formats.source import Source
-from kernelgate.judge.candidate import Candidate, Tools
-from kernelgate.judge.endings import Failed, Skipped, concluding
+from kernelgate.judge.candidate import Candidate
+from kernelgate.judge.endings import Failed, Skipped
 from kernelgate.judge.paired import Measurement, PairedTimer, Round
+from kernelgate.judge.results import Result, result_of
 from kernelgate.judge.runner import Baseline, Runner
+from kernelgate.model.codes import FindingKind
 from kernelgate.model.report import (
     Case,
     Cost,
     Finding,
     Point,
     Progress,
-    Report,
     Rival,
     Roofline,
     Rule,
     Side,
-    Speedup,
     Timing,
 )
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Variant
-from kernelgate.protocol.faults import ProblemError
-from kernelgate.protocol.replies import Workload
+from kernelgate.protocol.faults import FaultError
+from kernelgate.protocol.replies import Outcome, Workload
 from kernelgate.render.text import describe_point, describe_time
 from kernelgate.timing import roofline
 from kernelgate.timing.clocks import Reading, cross_checked
-from kernelgate.timing.statistics import FEWEST_PAIRS, geometric_mean, paired_speedup
+from kernelgate.timing.statistics import FEWEST_PAIRS, paired_speedup
 
 AUDIT_ROUNDS = 15
 WRONG_WHILE_TIMED = "right when checked, wrong while it was timed"
@@ -41,45 +41,36 @@ class _Untimed(Exception):
     """The submission passes without a speed-up, for this reason."""
 
 
-def rival_report(report: Report, rival: Source) -> Report:
-    """A rival's graphs are not compared: it only has to be right enough to be worth timing."""
-    assert report.rule is not None
-    level = "bitwise" if report.rule.equivalence == "bitwise" else "numeric"
-    rule = report.rule.model_copy(update={"equivalence": level})
-    return Report(verdict="error", reference=report.reference, submission=rival.name, seed=report.seed, rule=rule)
-
-
 class Benchmarking:
-    """Fills in the submission's report, and raises one of `endings` only for what the submission does."""
-
-    def __init__(self, submission: Candidate, tools: Tools, progress: Callable[[Progress], None]) -> None:
-        self._submission, self._tools, self._progress = submission, tools, progress
-        self._report, self._reference = submission.report, submission.reference
+    def __init__(self, submission: Candidate, progress: Callable[[Progress], None]) -> None:
+        self._submission, self._progress = submission, progress
+        self._tools, self._reference = submission.tools, submission.reference
         self._candidates: dict[Side, Candidate] = {"submission": submission}
+        self._rival: Rival | None = None
+        self._notes: list[str] = []
+        self._warnings: list[str] = []
 
-    def admit(self, rival: Candidate) -> None:
-        with concluding(rival.report):
-            rival.check()
-        self._candidates["rival"] = rival
-        self._report.rival = Rival(name=rival.source.name, verdict=rival.report.verdict)
-        if rival.report.verdict != "passed" or rival.tally.interpreted:
-            self._dismiss_rival()
+    def admit(self, name: str, checked: Result, rival: Candidate | None = None) -> None:
+        self._rival = Rival(name=name, verdict="passed")
+        self._candidates |= {"rival": rival} if rival else {}
+        if rival is None or checked.ending or rival.tally.interpreted:
+            self._dismiss_rival(checked, "it ran in Triton's interpreter, which is never timed")
 
-    def run(self, *, compiled: bool) -> None:
-        report, points = self._report, self._reference.spec.benchmarks
-        with contextlib.ExitStack() as cleanup, self._submission.saving_evidence():
+    def run(self) -> Result:
+        """Only what the submission does can end the job."""
+        return result_of(self._time_all).then(Result(rival=self._rival, notes=self._notes, warnings=self._warnings))
+
+    def _time_all(self) -> Result:
+        points = self._reference.spec.benchmarks
+        with contextlib.ExitStack() as cleanup:
             try:
-                self._timer = self._start_timer(cleanup, compiled)
+                self._timer = self._start_timer(cleanup, self._submission.options.compiled_baseline)
                 timings = [self._time(point, done, len(points)) for done, point in enumerate(points)]
             except (_Untimed, Skipped) as reason:
-                report.notes.append(f"not timed: {reason}")
-                return
+                return Result(notes=[f"not timed: {reason}"])
         for timing in timings:
             timing.costs = {side: cost for side, cost in timing.costs.items() if side in self._timer.sides}
-        report.timings, report.speedup = timings, _overall(timings, "reference")
-        report.speedup_over_compiled = _overall(timings, "compiled")
-        if report.rival is not None:
-            report.rival.speedup = _overall(timings, "rival")
+        return Result(timings=timings)
 
     def _start_timer(self, cleanup: contextlib.ExitStack, compiled: bool) -> PairedTimer:
         # All sides get the same calls, so these must suit the most demanding.
@@ -97,11 +88,11 @@ class Benchmarking:
             try:
                 runner.start()
                 sides[side] = runner
-            except ProblemError as error:
+            except FaultError as error:
                 self._note_dropout(side, error)
         # A module that was right when it was called again is built once, as production builds it.
         self._keeps_module = all(any(case.reused for case in each.tally.passed) for each in self._candidates.values())
-        self._rng = random.Random(f"timing {self._report.seed}")
+        self._rng = random.Random(f"timing {self._submission.seed}")
         return PairedTimer(sides, self._batch, self._reference.comparer, self._rng, keep_module=self._keeps_module)
 
     def _batch(self, cases: list[Case]) -> list[Call]:
@@ -127,10 +118,10 @@ class Benchmarking:
                 timing.costs[side].peak_bytes = peak
             self._check_timed()
             timing.roofline = self._roofline(timing)
-        except ProblemError as error:
-            if self._is_large and error.problem.kind in ("timeout", "over_limit"):
-                raise _Untimed(f"at {describe_point(point)}, it {error.problem.message}") from None
-            raise Failed(self._submission.trials.finding(error.problem, Case(point=point, seed=0))) from None
+        except FaultError as error:
+            if self._is_large and error.fault.is_a_limit:
+                raise _Untimed(f"at {describe_point(point)}, it {error.fault.message}") from None
+            raise Failed(self._submission.trials.finding(error.fault, Case(point=point, seed=0))) from None
         except Skipped as reason:
             raise _Untimed(f"at {describe_point(point)}, {reason}") from None
         return timing
@@ -139,34 +130,34 @@ class Benchmarking:
         while self._timer.dropped:
             self._note_dropout(*self._timer.dropped.popitem())
         for side, suspect in self._timer.take_suspects().items():
-            candidate = self._candidates[side]
-            with contextlib.nullcontext() if side == "submission" else concluding(candidate.report):
-                trial = candidate.trials.assess(*suspect, candidate.trials.rule.precision, is_large=self._is_large)
-                candidate.tally.add(trial)
-                if trial.finding is not None:
-                    raise Failed(trial.finding.model_copy(update={"patterns": [WRONG_WHILE_TIMED]}))
-            if side == "rival" and candidate.report.verdict != "passed":
+            if side == "submission":
+                self._assess(self._submission, *suspect)
+            elif (found := result_of(functools.partial(self._assess, self._candidates[side], *suspect))).ending:
                 del self._timer.sides[side]
-                self._dismiss_rival()
+                self._dismiss_rival(found)
 
-    def _note_dropout(self, side: Side, error: ProblemError) -> None:
+    def _assess(self, candidate: Candidate, case: Case, outcome: Outcome) -> None:
+        trial = candidate.trials.assess(case, outcome, candidate.rule.precision, is_large=self._is_large)
+        candidate.tally.add(trial)
+        if trial.finding is not None:
+            raise Failed(trial.finding.model_copy(update={"patterns": [WRONG_WHILE_TIMED]}))
+
+    def _note_dropout(self, side: Side, error: FaultError) -> None:
         if side == "compiled":
-            subject = "its process " if error.problem.ended_process else ""
-            self._report.warnings.append(f"torch.compile of the reference was not timed: {subject}{error}")
-            return
-        if error.problem.kind == "timeout":
-            self._dismiss_rival("it takes too long for the timeout")
-            return
-        with concluding((rival := self._candidates["rival"]).report):
-            raise Failed(rival.trials.finding(error.problem, None))
-        self._dismiss_rival()
+            self._warnings.append(f"torch.compile of the reference was not timed: {error.fault.sentence}")
+        elif error.fault.kind == FindingKind.TIMEOUT:
+            self._dismiss_rival(Result(), "it takes too long for the timeout")
+        else:
+            trials = self._candidates["rival"].trials
+            self._dismiss_rival(result_of(lambda: Result(ending=Failed(trials.finding(error.fault, None)).ending)))
 
-    def _dismiss_rival(self, otherwise: str = "it ran in Triton's interpreter, which is never timed") -> None:
-        rival = self._candidates.pop("rival")
-        rival.runner.close()
-        reasons = [*(finding.message for finding in rival.report.findings), rival.report.reason]
-        reason = (reasons[0] or otherwise).replace("--entry MODULE", "--against-entry MODULE")
-        self._report.rival = Rival(name=rival.source.name, verdict=rival.report.verdict, reason=reason)
+    def _dismiss_rival(self, found: Result, otherwise: str = "") -> None:
+        assert self._rival is not None
+        if rival := self._candidates.pop("rival", None):
+            rival.runner.close()
+        why = found.finding.message if found.finding else found.ending and found.ending.reason
+        reason = (why or otherwise).replace("--entry MODULE", "--against-entry MODULE")
+        self._rival = Rival(name=self._rival.name, verdict=found.verdict, reason=reason)
 
     def _timing(self, point: Point, measurement: Measurement) -> Timing:
         self._are_believed = True
@@ -195,7 +186,7 @@ class Benchmarking:
         seconds, is_believed = cross_checked(readings(side), readings("reference"), rounds[-1][side].clock)
         if not is_believed:
             self._are_believed &= side != "submission"
-            self._report.warnings.append(
+            self._warnings.append(
                 f"at {describe_point(point)}, the {side}'s own clock shows less time than the judge's clock, "
                 "so the clock's coarser times stand"
             )
@@ -216,18 +207,12 @@ class Benchmarking:
         case = Case(point=timing.point, seed=0)
         if (work := self._reference.cached(requests.CountWork(case=case, variant=self._variant))) is None:
             return None
-        if (
-            self._tools.on_gpu
-            and work.in_float32
-            and (note := _describe_tf32(work, self._submission.trials.rule)) not in self._report.notes
-        ):
-            self._report.notes.append(note)
+        if self._tools.on_gpu and work.in_float32:
+            self._notes.append(_describe_tf32(work, self._submission.rule))
         try:
-            found = self._tools.ceilings.roofline(
-                work, self._submission.trials.rule.precision, timing.submission_median_ms
-            )
-        except ProblemError as error:
-            self._report.warnings.append(f"the device's ceilings could not be measured: {error}")
+            found = self._tools.ceilings.roofline(work, self._submission.rule.precision, timing.submission_median_ms)
+        except FaultError as error:
+            self._warnings.append(f"the device's ceilings could not be measured: {error}")
             return None
         if found.share > roofline.SUSPECT_SHARE:
             self._audit(timing, found)
@@ -247,13 +232,13 @@ class Benchmarking:
         if result == "hidden" and not self._reference.spec.is_module:  # a module may be slow to build
             extra_ms = 1000 * (statistics.median(whole_s) - statistics.median(handling_s))
             message = f"{fact}; it spends {describe_time(extra_ms)} for each call outside the timed span"
-            raise Failed(Finding(kind="below_floor", message=message, case=Case(point=timing.point, seed=0)))
+            raise Failed(Finding(kind=FindingKind.BELOW_FLOOR, message=message, case=Case(point=timing.point, seed=0)))
         if result == "shortcut":
-            self._report.notes.append(f"{fact}; timed from inputs to results, it does do less work")
+            self._notes.append(f"{fact}; timed from inputs to results, it does do less work")
         elif result == "hidden" or roofline.is_below_memory_floor(found):
             raise _Untimed(f"{fact}; that is too short to read its inputs and write its results")
         else:
-            self._report.warnings.append(f"{fact}; the time stands only if it needs fewer operations")
+            self._warnings.append(f"{fact}; the time stands only if it needs fewer operations")
 
 
 def _describe_tf32(work: Workload, rule: Rule) -> str:
@@ -262,8 +247,3 @@ def _describe_tf32(work: Workload, rule: Rule) -> str:
         return f"float32 {kind} with TF32 {'on' if is_on else 'off'}"
 
     return f"the baseline ran {', and '.join(map(setting, work.in_float32))}"
-
-
-def _overall(timings: list[Timing], side: Side) -> Speedup | None:
-    speedups = [speedup for timing in timings if side in timing.costs and (speedup := timing.costs[side].speedup)]
-    return geometric_mean(speedups) if speedups else None

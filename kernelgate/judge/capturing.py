@@ -5,14 +5,16 @@ import numpy as np
 from kernelgate.formats.source import Source
 from kernelgate.judge.endings import NotJudged, Undecided
 from kernelgate.judge.options import Resolver
+from kernelgate.judge.reference import ReferenceHandle
 from kernelgate.judge.runner import Runner
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import KernelgateError
 from kernelgate.model.fusions import REFERENCE_NAME
 from kernelgate.model.regimes import PLAIN
 from kernelgate.model.report import Fusion
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
-from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.replies import Declaration
 from kernelgate.structural.graph import Capture, CaptureGraph, TooLargeError
@@ -53,21 +55,24 @@ class Capturer(Runner):
     def ask(self, request: Request[Reply]) -> Reply:
         try:
             return super().ask(request)
-        except ProblemError as error:
-            raise self._ending(error.problem) from None
+        except FaultError as error:
+            raise self._ending(error.fault) from None
 
-    def _ending(self, problem: Problem) -> Exception:
-        if problem.kind == "too_large":
+    def _ending(self, fault: Fault) -> Exception:
+        if fault.kind == Reason.TOO_LARGE:
             return TooLargeError()
-        if problem.kind == "internal":
-            return NotJudged("service", f"the capturing process {problem}")
-        why = f"its process {problem}" if problem.ended_process else str(problem)
-        kind = RaisedWhenTraced if problem.kind == "raised" else Undecided
-        return kind(f"{self._subject} cannot be captured as a graph: {why}")
+        if fault.kind == Reason.SERVICE_FAULT:
+            return NotJudged(Reason.SERVICE_FAULT, f"the capturing process {fault}")
+        kind = RaisedWhenTraced if fault.kind == FindingKind.RAISED else Undecided
+        return kind(Reason.NOT_CAPTURABLE, f"{self._subject} cannot be captured as a graph: {fault.sentence}")
 
 
 class ReferenceCapturer(Capturer):
     _subject = "the reference"
+
+    def __init__(self, reference: ReferenceHandle) -> None:
+        server, limit_s = reference.workshop.server, reference.workshop.settings.reference_timeout
+        super().__init__(server, reference.source, limit_s, requests.LoadForCapture(loading=None))
 
 
 class RaisedWhenTraced(Undecided):
@@ -77,10 +82,10 @@ class RaisedWhenTraced(Undecided):
 def _resolved(declared: Declaration, resolve: Resolver, count: int) -> Source:
     where = f" ({declared.place})" if declared.place else ""
     if count >= MOST_NAMED or not REFERENCE_NAME.fullmatch(declared.reference):
-        raise Undecided(f"its fusions name more than {MOST_NAMED} references, or one by a name that none can have")
+        why = f"its fusions name more than {MOST_NAMED} references, or one by a name that none can have"
+        raise Undecided(Reason.FUSION_NOT_TESTED, why)
     try:
         return resolve(declared.reference)
     except KernelgateError as error:
-        raise Undecided(
-            f"the fusion {declared.name}{where} names {declared.reference}, which was not found: {error}"
-        ) from None
+        why = f"the fusion {declared.name}{where} names {declared.reference}, which was not found: {error}"
+        raise Undecided(Reason.FUSION_NOT_TESTED, why) from None

@@ -3,10 +3,11 @@
 import math
 
 from kernelgate.judge.endings import NotJudged, Undecided
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.expectations import Distance
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.handles import Values, buffers_in
 from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.requests import Tensors
@@ -27,11 +28,12 @@ class Comparer:
             self._sandbox = self._server.spawn("comparer")
         try:
             return self._sandbox.ask(request, MOST_SECONDS)
-        except ProblemError as error:
+        except FaultError as error:
             self.close()
-            if error.problem.kind == "over_limit":
-                raise Undecided(f"comparing needs more than KERNELGATE_MEMORY_MB={self._server.memory_mb}") from None
-            raise NotJudged("service", f"the comparing process {error}") from None
+            if error.fault.kind == FindingKind.OVER_LIMIT:
+                lack = f"comparing needs more than KERNELGATE_MEMORY_MB={self._server.memory_mb}"
+                raise Undecided(Reason.NEEDS_MEMORY, lack) from None
+            raise NotJudged(Reason.SERVICE_FAULT, f"the comparing process {error}") from None
         except BaseException:  # such as a cancelled job: the answer would be taken for the next request's
             self.close()
             raise

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.endings import Failed
-from kernelgate.model.report import Case, CompiledKernel, Finding
+from kernelgate.model.codes import FindingKind, Reason, Unchecked
+from kernelgate.model.report import Case, CompiledKernel, Finding, Gap
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.message import Request
 from kernelgate.protocol.replies import Compilation
 from kernelgate.protocol.spec import Loading
@@ -29,19 +30,19 @@ class CompileCheck:
     target: str
     kernels: list[CompiledKernel] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    gap: str | None = None
+    gaps: list[Gap] = field(default_factory=list)
 
     def run(self, calls: Iterable[tuple[Case, Call]]) -> None:
         """Raises `Failed` for a kernel that does not compile. Any other trouble is only a gap in the report."""
         if self.target == "none":
-            self.gap = "whether its Triton kernels compile for a GPU (KERNELGATE_TRITON_TARGET is none)"
+            self._leave_open("whether its Triton kernels compile for a GPU (KERNELGATE_TRITON_TARGET is none)")
             return
         sandbox = self.server().spawn("compiler", self.source)
         deadline = time.monotonic() + MOST_SECONDS
         try:
             self._ask(sandbox, None, requests.LoadForCompiling(loading=self.loading, target=self.target), deadline)
             for case, call in calls:
-                if self.gap is None:
+                if not self.gaps:
                     self._ask(sandbox, case, requests.Compile(call=call), deadline)
         finally:
             sandbox.close()
@@ -50,13 +51,16 @@ class CompileCheck:
         try:
             compiled = sandbox.ask(request, deadline - time.monotonic())
             self.kernels = [*self.kernels, *compiled.kernels][:MOST_KERNELS]
-        except ProblemError as error:
-            problem = error.problem
-            if problem.kind == "compile_error":
-                raise Failed(Finding(case=case, **problem.model_dump(exclude={"ended_process"}))) from None
-            if problem.kind == "compiler_crash":
+        except FaultError as error:
+            fault = error.fault
+            if fault.kind == FindingKind.COMPILE_ERROR:
+                raise Failed(Finding(case=case, **fault.model_dump(exclude={"ended_process"}))) from None
+            if fault.kind == Reason.COMPILER_CRASH:
                 where = f" at {describe_point(case.point)}" if case else ""
-                self.warnings.append(f"{problem}{where}; with this version it would not run on a GPU there")
+                self.warnings.append(f"{fault}{where}; with this version it would not run on a GPU there")
             else:
-                subject = "the compiling process " if problem.ended_process else ""
-                self.gap = f"whether all of its Triton kernels compile for {self.target}: {subject}{problem}"
+                subject = "the compiling process " if fault.ended_process else ""
+                self._leave_open(f"whether all of its Triton kernels compile for {self.target}: {subject}{fault}")
+
+    def _leave_open(self, what: str) -> None:
+        self.gaps = [Gap.of(Unchecked.GPU_COMPILATION, what)]

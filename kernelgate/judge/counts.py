@@ -7,18 +7,18 @@ from kernelgate.model.regimes import CONTIGUOUS, LAYOUTS, UPSTREAM_LAYOUTS, VALU
 from kernelgate.model.report import Case, CaseCount
 from kernelgate.protocol.spec import Axis, Spec
 
-Ending = Literal["passed", "failed", "skipped"]
+Fate = Literal["passed", "failed", "skipped"]
 MOST_NAMED_SIZES = 12
 
 
-def count_cases(spec: Spec, endings: Iterable[tuple[Case, Ending]]) -> list[CaseCount]:
-    endings = list(endings)
-    has_upstream = any(case.upstream != CONTIGUOUS for case, _ in endings)
+def count_cases(spec: Spec, fates: Iterable[tuple[Case, Fate]]) -> list[CaseCount]:
+    fates = list(fates)
+    has_upstream = any(case.upstream != CONTIGUOUS for case, _ in fates)
     counts: dict[tuple[int, int, str], CaseCount] = {}
-    for case, ending in endings:
+    for case, fate in fates:
         for position, (aspect, order, label) in enumerate(_traits(spec, case, has_upstream)):
             count = counts.setdefault((position, order, label), CaseCount(aspect=aspect, label=label))
-            setattr(count, ending, getattr(count, ending) + 1)
+            setattr(count, fate, getattr(count, fate) + 1)
     return [counts[key] for key in sorted(counts)]
 
 

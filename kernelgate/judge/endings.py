@@ -1,29 +1,42 @@
-"""The ways in which an examination ends before it has seen every case."""
+"""The ways in which a stage ends early. Inside it each is an exception, and between stages a value."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Literal
+from dataclasses import dataclass
 
-from kernelgate.model.errors import SandboxError
-from kernelgate.model.report import Finding, Report, printable
+from kernelgate.model.codes import Reason
+from kernelgate.model.report import Finding, Party, Verdict
 
 
-class Failed(Exception):
+@dataclass(frozen=True)
+class Ending:
+    verdict: Verdict
+    at_fault: Party | None = None
+    finding: Finding | None = None
+    code: Reason | None = None
+    reason: str | None = None
+
+
+class Ended(Exception):
+    ending: Ending
+
+
+class Failed(Ended):
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.message)
-        self.finding = finding
+        self.finding, self.ending = finding, Ending("failed", "submission", finding)
 
 
-class Undecided(Exception):
-    """The verdict is `inconclusive`, for this reason."""
-
-
-class NotJudged(Exception):
-    """The verdict is `error`: the fault is not the submission's."""
-
-    def __init__(self, party: Literal["reference", "service"], reason: str) -> None:
+class Undecided(Ended):
+    def __init__(self, code: Reason, reason: str) -> None:
         super().__init__(reason)
-        self.party = party
+        self.ending = Ending("inconclusive", code=code, reason=reason)
+
+
+class NotJudged(Ended):
+    """The fault is the reference's, or ours."""
+
+    def __init__(self, code: Reason, reason: str) -> None:
+        super().__init__(reason)
+        self.ending = Ending("error", "service" if code == Reason.SERVICE_FAULT else "reference", None, code, reason)
 
 
 class Skipped(Exception):
@@ -32,19 +45,3 @@ class Skipped(Exception):
 
 class OverLimit(Skipped):
     """The worker lacks the memory for this case, which is not the reference's fault."""
-
-
-@contextlib.contextmanager
-def concluding(report: Report) -> Iterator[None]:
-    """Gives the report the verdict that the way in which the block ends stands for."""
-    try:
-        yield
-        report.verdict = "passed"
-    except Failed as ending:
-        report.verdict, report.at_fault, report.findings = "failed", "submission", [ending.finding]
-    except Undecided as ending:
-        report.verdict, report.reason = "inconclusive", str(printable(str(ending)))
-    except NotJudged as ending:
-        report.verdict, report.at_fault, report.reason = "error", ending.party, str(printable(str(ending)))
-    except SandboxError as error:
-        report.verdict, report.at_fault, report.reason = "error", "service", str(error)

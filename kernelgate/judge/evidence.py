@@ -5,12 +5,22 @@ from pathlib import Path
 
 import safetensors.numpy
 
+from kernelgate.judge.candidate import Candidate
+from kernelgate.judge.results import Result
 from kernelgate.model.report import Case
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.handles import as_array
 
 
-def save_inputs(call: Call, case: Case, folder: Path, stem: str) -> str:
+def save_inputs(candidate: Candidate, so_far: Result) -> Result:
+    folder, case = candidate.options.save_inputs, so_far.finding.case if so_far.finding else None
+    if folder is None or case is None:
+        return Result()
+    call = candidate.reference.comparer.lend(candidate.reference.call(case, candidate.trials.variant), to_host=True)
+    return Result(notes=[_write(call, case, folder, Path(candidate.source.name).stem)])
+
+
+def _write(call: Call, case: Case, folder: Path, stem: str) -> str:
     """A note for the report. safetensors holds contiguous values, so the layouts go into its metadata."""
     layouts = {name: operand.model_dump(exclude={"values", "window"}) for name, operand in call.placed.items()}
     metadata = {"case": case.model_dump_json(), "arguments": json.dumps(call.arguments), "layouts": json.dumps(layouts)}

@@ -1,23 +1,20 @@
 """One submission against one screened reference: every case, and then what a GPU's tools say."""
 
-import contextlib
+import itertools
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from kernelgate.cases import followups, sizes
-from kernelgate.judge.compilation import CompileCheck
-from kernelgate.judge.endings import Failed, Skipped, Undecided
+from kernelgate.judge.candidate import Candidate
+from kernelgate.judge.endings import Failed, OverLimit, Skipped, Undecided
 from kernelgate.judge.explain import Explainer
+from kernelgate.judge.results import Result, result_of
 from kernelgate.judge.screening import needed_cases
-from kernelgate.judge.tally import Tally
-from kernelgate.judge.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
+from kernelgate.judge.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial
+from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
-from kernelgate.model.report import Case, Progress, Report
+from kernelgate.model.report import Case, Progress
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Call
-from kernelgate.protocol.faults import ProblemError
-from kernelgate.protocol.replies import Plan
+from kernelgate.protocol.faults import FaultError
 from kernelgate.render.text import describe_case, describe_point
 
 MOST_COMPILED_CASES = 8
@@ -25,23 +22,37 @@ MOST_WORK_PER_ELEMENT = 100  # interpreted operations; even a scalar loop needs 
 REPEATS = BRIEF_CASES = 3
 
 
-@dataclass
-class Examination:
-    """Its methods fill in the report, and raise one of `endings` to stop."""
+def examine(candidate: Candidate, so_far: Result) -> Result:
+    examination = _Examination(candidate)
+    return result_of(examination.check).then(Result(notes=examination.notes, warnings=examination.warnings))
 
-    trials: Trials
-    plan: Plan
-    tally: Tally
-    compile_check: CompileCheck
-    report: Report
-    progress: Callable[[Progress], None]
 
-    def __post_init__(self) -> None:
-        self._reference = self.trials.reference
-        self._spec = self._reference.spec
-        self._rng = random.Random(f"examination {self.report.seed}")  # the bare seed would repeat the planner's draws
+def examine_briefly(candidate: Candidate, so_far: Result) -> Result:
+    return result_of(_Examination(candidate).check_briefly)
+
+
+def require_a_launch(candidate: Candidate, so_far: Result) -> Result:
+    """A peer's kernel is written for a GPU and the problem's sizes, so elsewhere it may only have fallen back."""
+    tally, on_gpu, peer = candidate.tally, candidate.tools.on_gpu, candidate.reference.spec.peer
+    if not tally.owes_a_launch or tally.variants or tally.too_large or (on_gpu and candidate.runner.has_compiled):
+        return Result()  # what torch.compile launches on a GPU is not seen
+    fact = "it defines Triton kernels, and launched none in any case"
+    if peer is not None and (peer.sizes or not on_gpu):
+        raise Undecided(Reason.NO_LAUNCH, f"{fact}; they may run only on a GPU, or at other sizes")
+    return Result(warnings=[fact])
+
+
+class _Examination:
+    def __init__(self, candidate: Candidate) -> None:
+        self.trials, self.plan, self.tally = candidate.trials, candidate.plan, candidate.tally
+        self.compile_check, self.progress = candidate.compile_check, candidate.progress
+        self._calls = candidate.plain_calls
+        self._reference, self._spec = candidate.reference, candidate.reference.spec
+        self._rng = random.Random(f"examination {candidate.seed}")  # the bare seed would repeat the planner's draws
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
         self._done = self._total = 0
-        self._last_skip: str | None = None
+        self._last_skip: Skipped | None = None
 
     def check(self) -> None:
         plan, tally = self.plan, self.tally
@@ -78,9 +89,8 @@ class Examination:
         for case in cases:
             self._check(case, LARGE_BUDGET)
         if not self.tally.informative:
-            raise Undecided(
-                "it is too large for Triton's interpreter" if self.tally.too_large else "no case could be checked"
-            )
+            why = "it is too large for Triton's interpreter" if self.tally.too_large else "no case could be checked"
+            raise Undecided(Reason.TOO_FEW_CASES, why)
 
     def _large_budget(self) -> int:
         """Many large points must not make the interpreter run out of time."""
@@ -93,8 +103,8 @@ class Examination:
         self._done += 1
         if case.point in self.plan.in_slabs and repr(case.point) in self.tally.too_large:
             return
-        while (problem := (trial := self._attempt(case, budget, poison=poison)).unrun) is not None:
-            if problem.kind == "too_large":
+        while (fault := (trial := self._attempt(case, budget, poison=poison)).unrun) is not None:
+            if fault.kind == Reason.TOO_LARGE:
                 self.tally.too_large.setdefault(repr(case.point), case)
                 smaller = sizes.halve(self._spec, case.point, case.turn // 2)
                 if smaller is None or case in self.plan.benchmarks:
@@ -105,7 +115,7 @@ class Examination:
                 case = case.but(layout=CONTIGUOUS, layout_of=None, upstream=CONTIGUOUS)  # its values still count
             else:
                 self.compile_check.run(self._calls([case]))  # a kernel that does not compile is at fault itself
-                raise Undecided(f"{problem}, with {describe_case(case)}")
+                raise Undecided(Reason.NOT_INTERPRETABLE, f"{fault}, with {describe_case(case)}")
 
     def _attempt(self, case: Case, budget: int, *, poison: bool = True) -> Trial:
         trial = self.trials.attempt(case, budget, poison=poison)
@@ -121,8 +131,8 @@ class Examination:
     def _forget_compiled(self, case: Case) -> None:
         try:
             self.trials.submission.forget_compiled()
-        except ProblemError as error:
-            raise Failed(self.trials.finding(error.problem, case)) from None
+        except FaultError as error:
+            raise Failed(self.trials.finding(error.fault, case)) from None
 
     def _require_termination(self) -> None:
         """A loop that never ends also spends the interpreter's budget, and must not pass as a large point."""
@@ -137,8 +147,9 @@ class Examination:
             return
         # With the autotune config under which the larger case finished.
         trial = self._attempt(case.but(turn=larger[0].turn) if larger else case, LARGE_BUDGET)
-        if trial.unrun is not None and trial.unrun.kind == "too_large":
-            raise Undecided(f"a Triton kernel may never finish: it was still running with {describe_case(case)}")
+        if trial.unrun is not None and trial.unrun.kind == Reason.TOO_LARGE:
+            why = f"a Triton kernel may never finish: it was still running with {describe_case(case)}"
+            raise Undecided(Reason.MAY_NOT_FINISH, why)
         if trial.passed:
             del tally.too_large[repr(case.point)]
 
@@ -152,36 +163,19 @@ class Examination:
         differing = [self._reference.comparer.distance(other, first).other_bits for other in others if other]
         for label in (label for label in first if any(label in labels for labels in differing)):
             where = describe_point(case.point)
-            self.report.notes.append(f"{label} differs from run to run, within its allowance, at {where}")
-
-    def _calls(self, cases: list[Case]) -> Iterator[tuple[Case, Call]]:
-        for case in cases:
-            plain = case.but(values=PLAIN, values_of=None, layout=CONTIGUOUS, layout_of=None, upstream=CONTIGUOUS)
-            plain = plain.but(reused=False)
-            with contextlib.suppress(Skipped):
-                yield plain, self._reference.call(plain, self.trials.variant)
-
-    def sample(self, count: int) -> list[tuple[Case, Call]]:
-        """Plain calls at points that passed: the largest of each Triton variant, and others from small to large."""
-        ordinary = [case for case in self.tally.passed if case not in (*self.plan.large, *self.plan.benchmarks)]
-        ordinary = ordinary or self.tally.passed[:1]
-        cases = [case for case in self.tally.variants.values() if case in ordinary][: count // 2]
-        cases += ordinary[:: 1 + len(ordinary) // (count - len(cases))]
-        return list(self._calls(list({repr(case.point): case for case in cases}.values())))
+            self.notes.append(f"{label} differs from run to run, within its allowance, at {where}")
 
     def _compile(self) -> None:
         self.progress(Progress(stage=f"compiling for {self.compile_check.target}"))
         # The smallest case matters too: the compiler turns an argument that equals 1 into a constant.
         cases = [*self.tally.passed[:1], *self.tally.variants.values()]
         cases += [case for case in self.plan.benchmarks if case.point not in self.plan.beyond_interpreting]
-        self.compile_check.run(
-            self._calls(list({repr(case.point): case for case in cases}.values())[:MOST_COMPILED_CASES])
-        )
+        self.compile_check.run(itertools.islice(self._calls(cases), MOST_COMPILED_CASES))
         wrapping = [
             place for place, share in self.tally.narrow_offsets.items() if share * self.plan.largest_tensor >= 2**31
         ]
         if wrapping:
-            self.report.warnings.append(
+            self.warnings.append(
                 f"32-bit offsets at {', '.join(sorted(wrapping)[:8])} could wrap at sizes that were not run: "
                 f"the reference reaches {self.plan.largest_tensor} elements in one tensor; "
                 "convert the program id with .to(tl.int64)"
@@ -189,10 +183,11 @@ class Examination:
 
     def _require_enough(self) -> None:
         if self.tally.lacks_parameters:
-            absent = ", ".join(sorted(self.tally.unshared))
-            raise Undecided(f"the module lacks {absent}, so it can equal the reference only at their initial values")
+            lack = f"the module lacks {', '.join(sorted(self.tally.unshared))}"
+            message = f"{lack}, so it can equal the reference only at their initial values"
+            raise Undecided(Reason.MISSING_PARAMETERS, message)
         if not self.trials.variant.vary_state:
-            self.report.warnings.append(
+            self.warnings.append(
                 f"the module's state has other {'tensors' if self._spec.peer else 'names'} than the reference's, "
                 "so all state kept its initial values, "
                 "and a forgotten weight of ones or bias of zeros would not show"
@@ -200,11 +195,13 @@ class Examination:
         if self.tally.informative < (needed := needed_cases(self.plan)):
             drowned = len(self.tally.passed) - self.tally.informative
             why = f"; in {drowned} more, the results are no larger than their rounding errors" if drowned else ""
-            raise Undecided(f"only {self.tally.informative} cases could be checked, and a pass needs {needed}{why}")
+            few = f"only {self.tally.informative} cases could be checked, and a pass needs {needed}"
+            raise Undecided(Reason.TOO_FEW_CASES, few + why)
         if self.tally.interpreted:
             return
         if self.plan.unaffordable_benchmarks:
-            raise Undecided(f"a benchmark is too large: {self.plan.unaffordable_benchmarks[0]}")
+            raise Undecided(Reason.NEEDS_MEMORY, f"a benchmark is too large: {self.plan.unaffordable_benchmarks[0]}")
         for point in self._spec.benchmarks:
             if all(case.point != point for case in self.tally.passed):
-                raise Undecided(f"the benchmark {describe_point(point)} cannot be judged: {self._last_skip}")
+                code = Reason.NEEDS_MEMORY if isinstance(self._last_skip, OverLimit) else Reason.UNUSABLE_CASE
+                raise Undecided(code, f"the benchmark {describe_point(point)} cannot be judged: {self._last_skip}")

@@ -4,12 +4,13 @@ import time
 from collections.abc import Iterator
 
 from kernelgate.cases.shrink import at, shrink
-from kernelgate.judge.endings import NotJudged, Undecided
+from kernelgate.judge.endings import Ended
 from kernelgate.judge.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
+from kernelgate.model.codes import FindingKind
 from kernelgate.model.errors import SandboxError
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, ErrorMap, Finding, Point, Precision
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Axis
 from kernelgate.render.text import describe_layout, describe_point, describe_values
 
@@ -37,9 +38,9 @@ def _is_power_of_two(size: int) -> bool:
 class Explainer:
     """Nothing here can change the verdict. What cannot be tried is left unsaid."""
 
-    def __init__(self, trials: Trials, first: Trial, suite: list[Case]) -> None:
+    def __init__(self, trials: Trials, first: Trial, planned: list[Case]) -> None:
         assert first.finding is not None
-        self._trials, self._first, self._suite = trials, first, suite
+        self._trials, self._first, self._planned = trials, first, planned
         first.outcome = None  # it may be large
         self._kind = first.finding.kind
         self._least_ratio = 0.0
@@ -50,7 +51,7 @@ class Explainer:
     def explain(self) -> Finding:
         first = self._first
         assert first.finding is not None
-        if self._kind in ("timeout", "over_limit", "output_changed"):
+        if self._kind in (FindingKind.TIMEOUT, FindingKind.OVER_LIMIT, FindingKind.OUTPUT_CHANGED):
             return first.finding
         if self._trials.submission.load_s < QUICK_LOAD_S:
             self._trials.submission.close()
@@ -87,7 +88,7 @@ class Explainer:
 
         tried = [trial for (_, precision), trial in self._tried.items() if trial and precision is None]
         best = max([smallest, self._first, *tried], key=elements)
-        for case in self._suite[len(self._suite) * 2 // 3 :][:MOST_ROOMIER]:
+        for case in self._planned[len(self._planned) * 2 // 3 :][:MOST_ROOMIER]:
             if elements(best) < ROOMY_ELEMENTS:
                 trial = self._attempt(smallest.case.but(point=smallest.case.point | self._spec.sizes(case.point)))
                 best = trial if trial and elements(trial) > elements(best) else best
@@ -113,7 +114,7 @@ class Explainer:
                 submission.start()
             budget = LARGE_BUDGET if case.point == self._first.case.point else ORDINARY_BUDGET
             return self._trials.attempt(case, budget, precision=precision)
-        except (ProblemError, Undecided, NotJudged, SandboxError):
+        except (FaultError, Ended, SandboxError):
             return None
 
     def _fails(self, case: Case) -> bool:
@@ -125,7 +126,7 @@ class Explainer:
     def _clearest(self) -> Trial:
         """A case that barely fails has neighbours that pass by luck, and they would suggest false patterns."""
         clearest = self._first
-        for case in self._suite[:: -1 - len(self._suite) // MOST_SCOUTS]:
+        for case in self._planned[:: -1 - len(self._planned) // MOST_SCOUTS]:
             if self._fails(case) and (trial := self._attempt(case)) and trial.ratio > clearest.ratio:
                 clearest = trial
             if clearest.ratio >= CLEAR_RATIO:
@@ -152,7 +153,7 @@ class Explainer:
 
     def _of_more_elements(self, smallest: Trial) -> list[str]:
         """A tail or a factor needs more elements than the smallest case may have."""
-        middling = [self._spec.sizes(case.point) for case in self._suite[len(self._suite) // 2 :][:1]]
+        middling = [self._spec.sizes(case.point) for case in self._planned[len(self._planned) // 2 :][:1]]
         for sizes in (self._spec.sizes(self._first.case.point), *middling):
             trial = self._attempt(smallest.case.but(point=smallest.case.point | sizes))
             if trial is not None and trial.wrong is not None and (shape := trial.wrong.shape_patterns):
@@ -213,7 +214,7 @@ class Explainer:
         return "a power of two" if not _is_power_of_two(failing) and all_pass(above[:2] + above[2:][-1:]) else None
 
     def _of_precision(self, case: Case) -> Iterator[str]:
-        if self._kind != "wrong_value" or self._trials.rule.equivalence == "bitwise":
+        if self._kind != FindingKind.WRONG_VALUE or self._trials.rule.equivalence == "bitwise":
             return
         first = self._first.finding and self._first.finding.mismatch
         if first and first.wrong_elements == 1 and first.elements >= LONE_AMONG and self._first.ratio >= CLEAR_RATIO:
@@ -221,7 +222,7 @@ class Explainer:
         for precision in _LOOSER[self._trials.rule.precision]:
             if not self._passes(case, precision):
                 continue
-            for other in [self._first.case, *reversed(self._suite)]:
+            for other in [self._first.case, *reversed(self._planned)]:
                 if (trial := self._attempt(other, precision)) is None:
                     yield f'this case passes with PRECISION = "{precision}"; not all others were tried'
                     return

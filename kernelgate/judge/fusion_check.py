@@ -4,24 +4,26 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.cache import Cache
+from kernelgate.judge.candidate import Candidate
 from kernelgate.judge.endings import Undecided
 from kernelgate.judge.reference import ReferenceHandle, Workshop
 from kernelgate.judge.runner import Runner
 from kernelgate.judge.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
 from kernelgate.model import regimes
-from kernelgate.model.report import Case, Fusion, Progress, Rule
+from kernelgate.model.codes import FindingKind, Reason
+from kernelgate.model.report import Case, Fusion, Progress
 from kernelgate.model.settings import MIB
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Site
-from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.message import Request
-from kernelgate.protocol.spec import Loading, Spec
+from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import describe_values
 from kernelgate.sandbox.process import Sandbox
 
@@ -35,7 +37,7 @@ _EXTREME_SCALES = (1e18, 1e30, 1e-18, 1e-30)
 
 class FusionFault(Undecided):
     def __init__(self, message: str, values: str) -> None:
-        super().__init__(message)
+        super().__init__(Reason.FUSION_DIFFERS, message)
         self.values = values
 
 
@@ -53,10 +55,10 @@ class _References(ReferenceHandle):
         self._sandbox = self._server.spawn("fusion references", self.source)
         return self._sandbox, self.ask(self._load)
 
-    def _ending(self, request: Request[Any], problem: Problem, case: Case | None) -> Exception:
-        if problem.kind in ("skipped", "internal"):
-            return super()._ending(request, problem, case)
-        return Undecided(f"a fusion's reference cannot be run: {'its process ' * problem.ended_process}{problem}")
+    def _ending(self, request: Request[Any], fault: Fault, case: Case | None) -> Exception:
+        if fault.kind in (Reason.UNUSABLE_CASE, Reason.SERVICE_FAULT):
+            return super()._ending(request, fault, case)
+        return Undecided(Reason.FUSION_NOT_TESTED, f"a fusion's reference cannot be run: {fault.sentence}")
 
 
 def _chosen(sites: list[Site], fusion: int) -> list[Site]:
@@ -83,35 +85,31 @@ def _describe_site(site: Site) -> str:
 
 @dataclass
 class FusionCheck:
-    workshop: Workshop
-    source: Source
-    loading: Loading
+    candidate: Candidate
     named: requests.Named
-    rule: Rule
     limit_s: float
-    progress: Callable[[Progress], None]
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]  # to add to
 
     def run(self, fusions: list[Fusion], sites: list[Site], seed: int) -> None:
         """Raises `FusionFault`, or another `Undecided`. A fusion that no case calls plays no part."""
         sites = [site for index in range(len(fusions)) for site in _chosen(sites, index)]
         if not sites:
             return
-        rule = self.rule.model_copy(update={"equivalence": "numeric"})
-        server = self.workshop.server
+        rule = self.candidate.rule.model_copy(update={"equivalence": "numeric"})
+        server, source, loading = self.candidate.tools.server, self.candidate.source, self.candidate.loading
         load = requests.LoadSites(
-            loading=self.loading, named=self.named, sites=sites, rule=rule, memory_bytes=server.memory_mb * MIB
+            loading=loading, named=self.named, sites=sites, rule=rule, memory_bytes=server.memory_mb * MIB
         )
-        references = _References(self.source, self.workshop, load)
-        bodies = _Bodies(server, self.source, self.limit_s, requests.LoadBodies(loading=self.loading))
+        references = _References(source, self.candidate.reference.workshop, load)
+        bodies = _Bodies(server, source, self.limit_s, requests.LoadBodies(loading=loading))
         with contextlib.closing(references), contextlib.closing(bodies):
             try:
                 bodies.start()
-            except ProblemError as error:
-                raise Undecided(f"its fusions cannot be run: {error}") from None
+            except FaultError as error:
+                raise Undecided(Reason.FUSION_NOT_TESTED, f"its fusions cannot be run: {error}") from None
             trials = Trials(references, bodies, rule, step=False)
             for index, fusion in enumerate(fusions):
-                self.progress(Progress(stage="testing fusions", done=index, total=len(fusions)))
+                self.candidate.progress(Progress(stage="testing fusions", done=index, total=len(fusions)))
                 own = {number: site for number, site in enumerate(sites) if site.fusion == index}
                 if own:
                     self._test(trials, fusion, own, seed)
@@ -125,20 +123,23 @@ class FusionCheck:
             where = f"{_describe_site(site)}, with {describe_values(case)}"
             fusion.cases_checked += trial.passed
             gap = gap or trial.skipped or trial.unrun
-            if trial.unrun is not None and trial.unrun.kind != "too_large":
-                raise Undecided(f"{title} cannot be tested: {trial.unrun}")
-            if trial.finding is None or _overflowed(trial) or (site.rearranged and trial.finding.kind == "raised"):
+            if trial.unrun is not None and trial.unrun.kind != Reason.TOO_LARGE:
+                raise Undecided(Reason.FUSION_NOT_TESTED, f"{title} cannot be tested: {trial.unrun}")
+            if (finding := trial.finding) is None or _overflowed(trial):
                 continue
-            if trial.finding.kind == "timeout":
-                raise Undecided(f"{title} was still being tested after {self.limit_s:g} s; raise the timeout")
-            line = f" ({trial.finding.file}:{trial.finding.line})" if trial.finding.file else ""
-            message = f"{title} differs from {fusion.reference}: {trial.finding.message}{line}, {where}"
+            if site.rearranged and finding.kind == FindingKind.RAISED:
+                continue
+            if finding.kind == FindingKind.TIMEOUT:
+                message = f"{title} was still being tested after {self.limit_s:g} s; raise the timeout"
+                raise Undecided(Reason.NEEDS_TIME, message)
+            line = f" ({finding.file}:{finding.line})" if finding.file else ""
+            message = f"{title} differs from {fusion.reference}: {finding.message}{line}, {where}"
             if regimes.scale_of(case.values) not in _EXTREME_SCALES or not trials.submission.alive:
                 raise FusionFault(message, case.values)
             self.warnings.append(message)
             break
         if not fusion.cases_checked:
-            raise Undecided(f"{title} could not be tested: {gap}")
+            raise Undecided(Reason.FUSION_NOT_TESTED, f"{title} could not be tested: {gap}")
 
 
 def _overflowed(trial: Trial) -> bool:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from kernelgate.judge.capturing import Capturer, RaisedWhenTraced
 from kernelgate.judge.endings import Skipped, Undecided
 from kernelgate.judge.trials import Trials
+from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, Progress, Structure
 from kernelgate.protocol.calls import Site
@@ -29,6 +30,11 @@ Item = TypeVar("Item")
 class GraphsDiffer(Exception):
     def __init__(self, parting: Parting, case: Case) -> None:
         self.parting, self.case = parting, case
+
+
+class _Unproved(Undecided):
+    def __init__(self, reason: str) -> None:
+        super().__init__(Reason.NOT_CAPTURABLE, reason)
 
 
 @dataclass
@@ -54,7 +60,7 @@ class GraphCheck:
                 break
             if not self._holds(case) and not done:  # the others may all be degenerate
                 why = self.gaps[describe_case(case)]
-                raise Undecided(f"the graphs cannot be compared at {describe_point(case.point)}: {why}")
+                raise _Unproved(f"the graphs cannot be compared at {describe_point(case.point)}: {why}")
 
     def cover(self, untraced: dict[Instruction, Case]) -> None:
         """Every branch that the numeric check took must be in some graph. Functions that no capture entered are
@@ -67,15 +73,15 @@ class GraphCheck:
             plain, line = case.but(values=PLAIN, values_of=None, turn=0), f"{instruction.file}:{instruction.line}"
             if repr(plain) not in tried:
                 if len(tried) >= MOST_BRANCH_CASES:
-                    raise Undecided(f"its branches need graphs at over {MOST_BRANCH_CASES} further cases ({line})")
+                    raise _Unproved(f"its branches need graphs at over {MOST_BRANCH_CASES} further cases ({line})")
                 tried[repr(plain)] = self._holds(plain)
             if not tried[repr(plain)]:
                 why = self.gaps[describe_case(plain)]
-                raise Undecided(
+                raise _Unproved(
                     f"{line} runs only where graphs cannot be compared, as with {describe_case(plain)}: {why}"
                 )
             if instruction not in self._traced:
-                raise Undecided(
+                raise _Unproved(
                     f"it takes another path when it is traced, or on a later call: with {describe_case(case)}, "
                     f"{line} ran code that no graph holds"
                 )
@@ -108,7 +114,7 @@ class GraphCheck:
                 f"a graph has over {MAX_STEPS} steps, {MAX_ELEMENTS} elements or {MOST_CONSTANTS} constants"
             ) from None
         except BadGraphError as error:
-            raise Undecided(f"a graph cannot be evaluated, with {describe_case(case)}: {error}") from None
+            raise _Unproved(f"a graph cannot be evaluated, with {describe_case(case)}: {error}") from None
         except RaisedWhenTraced:
             is_as_made = (case.layout, case.upstream, case.values) == (CONTIGUOUS, CONTIGUOUS, PLAIN)
             if is_as_made or trials.attempt(case).passed:

@@ -5,68 +5,58 @@ Only a clear failure counts, since the other sizes are smaller there than any th
 
 import contextlib
 import dataclasses
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from kernelgate.judge import peers
-from kernelgate.judge.endings import Failed, NotJudged, Undecided
-from kernelgate.model.report import Coverage, Report
-from kernelgate.protocol.spec import LongPoint
+from kernelgate.judge.candidate import Candidate
+from kernelgate.judge.endings import Undecided
+from kernelgate.judge.results import Result, result_of
+from kernelgate.model.codes import Reason, Unchecked
+from kernelgate.model.report import Gap
+from kernelgate.protocol.faults import LIMITS
 from kernelgate.render.text import counted, describe_point
-
-if TYPE_CHECKING:
-    from kernelgate.judge.candidate import Candidate
 
 SLOWEST_RELOAD_S = 10.0
 
-
-def check_long_point(candidate: "Candidate", point: LongPoint) -> bool:
-    """Whether it launched a Triton kernel there."""
-    report, own = candidate.report, _blank(candidate.report)
-    where = describe_point(dict(point.sizes))
-    try:
-        try:
-            tally = _check_at(candidate, point.sizes, own).tally
-        except Failed as ending:
-            _require_control_passes(candidate, point)
-            peers.replace_own_verdict(report, own)
-            ending.finding.patterns.insert(0, f"right at {describe_point(candidate.tally.passed[0].point)}")
-            raise
-    except (Undecided, NotJudged) as ending:
-        report.coverage.not_checked.append(f"{where}: {ending}")
-        return False
-    report.notes.append(f"also right in {counted(len(tally.passed), 'case')} at {where}")
-    return bool(tally.variants)
+Check = Callable[[Candidate], Result]
 
 
-def _require_control_passes(candidate: "Candidate", point: LongPoint) -> None:
-    try:
-        if point.control is not None:
-            _check_at(candidate, point.control, _blank(candidate.report))
-    except Failed:
-        raise Undecided("it is right only where sizes that are equal in the problem stay equal") from None
+def check_long_points(candidate: Candidate, so_far: Result, check: Check) -> Result:
+    result = Result()
+    for point in candidate.reference.spec.long_points:
+        found, where = _check_at(candidate, point.sizes, check), describe_point(dict(point.sizes))
+        why = found.ending.reason if found.ending else None
+        control = _check_at(candidate, point.control, check) if found.finding and point.control else Result()
+        if control.ending:
+            why = control.ending.reason or "it is right only where sizes that are equal in the problem stay equal"
+        if why is not None:
+            result.gaps.append(Gap.of(Unchecked.SPARED_POINTS, f"{where}: {why}"))
+        elif found.finding is not None:
+            found.finding.patterns.insert(0, f"right at {describe_point(candidate.tally.passed[0].point)}")
+            asked = found.peer.model_dump(include={"passed", "cases", "message"}) if found.peer else {}
+            peer = so_far.peer and so_far.peer.model_copy(update=asked)
+            return result.then(Result(ending=found.ending, patterns=found.patterns, notes=found.notes, peer=peer))
+        elif found.coverage is not None:
+            result.notes.append(f"also right in {counted(found.coverage.cases_checked, 'case')} at {where}")
+    return result
 
 
-def _blank(report: Report) -> Report:
-    return report.model_copy(update={"notes": [], "warnings": [], "coverage": Coverage()})
-
-
-def _check_at(candidate: "Candidate", sizes: dict[str, str], report: Report) -> "Candidate":
+def _check_at(candidate: Candidate, sizes: dict[str, str], check: Check) -> Result:
     """Sizes are globals of the problem, so both sides are loaded again."""
     runner = candidate.runner
     spare_s = (runner.limit_s - runner.spent_s) / 2
-    if runner.load_s > min(SLOWEST_RELOAD_S, spare_s):
-        raise Undecided("it takes too long to load again")
-    options = candidate.options.model_copy(update={"timeout": spare_s})
+
+    def run() -> Result:
+        if runner.load_s > min(SLOWEST_RELOAD_S, spare_s):
+            raise Undecided(Reason.NEEDS_TIME, "it takes too long to load again")
+        options = candidate.options.model_copy(update={"timeout": spare_s})
+        other = dataclasses.replace(candidate, reference=reference, options=options)
+        with contextlib.closing(other.runner):
+            found = check(other)
+        runner.spent_s += other.runner.spent_s
+        if found.finding and found.finding.kind in LIMITS:
+            raise Undecided(Reason.NEEDS_TIME, found.finding.message)
+        candidate.tally.owes_a_launch &= not (found.verdict == "passed" and other.tally.variants)
+        return found.then(Result(coverage=other.tally.coverage([])))
+
     with contextlib.closing(candidate.reference.at_sizes(sizes)) as reference:
-        report.peer = reference.spec.peer and reference.spec.peer.model_copy()
-        other = dataclasses.replace(candidate, reference=reference, options=options, report=report)
-        try:
-            other.check_briefly()
-        except Failed as ending:
-            if ending.finding.kind in ("timeout", "over_limit"):
-                raise Undecided(ending.finding.message) from None
-            raise
-        finally:
-            other.runner.close()
-            runner.spent_s += other.runner.spent_s
-    return other
+        return result_of(run)

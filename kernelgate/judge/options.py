@@ -31,6 +31,8 @@ class Options(BaseModel):
     save_inputs: Path | None = None
     resolve: Resolver = no_references
     references: str | None = None  # where `resolve` looks, for the replay command
+    reference_path: str | None = None  # what that command calls the reference, if not by its name
+    hardware: str | None = None  # a worker's name for its hardware
 
     @field_validator("entry", "rival_entry")
     @classmethod

@@ -11,7 +11,7 @@ from kernelgate.judge.comparer import Comparer
 from kernelgate.judge.runner import Batch, Runner
 from kernelgate.model.report import Case, Point, Side
 from kernelgate.protocol.calls import Call
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.replies import Outcome
 from kernelgate.protocol.requests import MeasureMemory, Stage
 from kernelgate.timing.statistics import paired_speedup
@@ -60,7 +60,7 @@ class PairedTimer:
     ) -> None:
         self.sides, self._prepare, self._comparer, self._rng = sides, prepare, comparer, rng
         self._keep_module = keep_module
-        self.dropped: dict[Side, ProblemError] = {}
+        self.dropped: dict[Side, FaultError] = {}
         self._suspects: dict[Side, tuple[float, Case, Outcome]] = {}
         self._call_bytes = 1
         self._rounds = 0
@@ -105,7 +105,7 @@ class PairedTimer:
         for side in self._rng.sample(list(self.sides), len(self.sides)):
             try:
                 answers[side] = act(self.sides[side])
-            except ProblemError as error:
+            except FaultError as error:
                 if side == "submission":
                     raise
                 self.dropped[side] = error

@@ -1,21 +1,24 @@
 """What a report adds for a peer's problem: that format's own verdict."""
 
-import contextlib
 import itertools
-from collections.abc import Iterator
 
-from kernelgate.judge.endings import Failed, NotJudged, Skipped, Undecided
+from kernelgate.judge.candidate import Candidate
+from kernelgate.judge.endings import Ended, Skipped
 from kernelgate.judge.explain import QUICK_LOAD_S
-from kernelgate.judge.tally import Tally
+from kernelgate.judge.results import Result
 from kernelgate.judge.trials import LARGE_BUDGET, Trials
-from kernelgate.model.report import Case, Peer, Report
+from kernelgate.model.codes import FindingKind
+from kernelgate.model.report import Case, Peer
 from kernelgate.protocol.calls import Variant
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import LIMITS, FaultError
 from kernelgate.protocol.requests import AskOwnRule
-from kernelgate.render.text import counted, describe_point
+from kernelgate.render.text import describe_point
 
 OWN_CASES = 5
 MOST_OWN_WEIGHT = 2**23  # of those cases together
+_OTHER_DRAWS = (
+    "under one seed it does not get Model's {}: its constructor must draw the same random numbers in the same order"
+)
 
 
 def describe_sizes(peer: Peer | None) -> list[str]:
@@ -27,46 +30,18 @@ def describe_sizes(peer: Peer | None) -> list[str]:
     return [f"sizes were set: {changes}"] if changes else []
 
 
-@contextlib.contextmanager
-def accounted(trials: Trials, tally: Tally, report: Report) -> Iterator[None]:
-    """Around the examination. It changes no verdict."""
-    if (peer := report.peer) is None:
-        yield
-        return
-    try:
-        yield
-    except Failed as ending:
-        finding = ending.finding
-        if finding.kind not in ("timeout", "over_limit"):
-            _ask_own_rule(trials, peer, report.seed, finding.case)
-        report.notes += [] if peer.passed else _describe_rule(peer)
-        finding.patterns += _describe_rule(peer) if peer.passed else []
-        if finding.kind == "wrong_value" and tally.unshared and peer.passed is False:
-            finding.patterns.append(
-                f"under one seed it does not get Model's {', '.join(sorted(tally.unshared)[:4])}: "
-                "its constructor must draw the same random numbers in the same order"
-            )
-        raise
-    _ask_own_rule(trials, peer, report.seed, None)
-    (report.warnings if peer.passed is False else report.notes).extend(_describe_rule(peer))
+def ask_own_rule(candidate: Candidate, so_far: Result) -> Result:
+    """It changes no verdict."""
+    peer, finding, unshared = candidate.reference.spec.peer, so_far.finding, candidate.tally.unshared
+    if peer is None or (finding and finding.kind in LIMITS):
+        return Result()
+    _fill_in(peer := peer.model_copy(), candidate.trials, candidate.seed, finding.case if finding else None)
+    if finding and finding.kind == FindingKind.WRONG_VALUE and unshared and peer.passed is False:
+        return Result(peer=peer, patterns=[_OTHER_DRAWS.format(", ".join(sorted(unshared)[:4]))])
+    return Result(peer=peer)
 
 
-def replace_own_verdict(report: Report, failed: Report) -> None:
-    """With what the format's rule said at the other sizes at which the submission failed."""
-    assert report.peer is not None and failed.peer is not None
-    outdated = _describe_rule(report.peer)
-    report.notes = [note for note in dict.fromkeys(report.notes + failed.notes) if note not in outdated]
-    report.peer = report.peer.model_copy(update=failed.peer.model_dump(include={"passed", "cases", "message"}))
-
-
-def _describe_rule(peer: Peer) -> list[str]:
-    rule = f"{peer.format}'s own rule ({peer.rule})"
-    if peer.passed is None:
-        return []
-    return [f"{rule} passes it in {counted(peer.cases, 'case')}" if peer.passed else f"{rule} fails it: {peer.message}"]
-
-
-def _ask_own_rule(trials: Trials, peer: Peer, seed: int, failing: Case | None) -> None:
+def _fill_in(peer: Peer, trials: Trials, seed: int, failing: Case | None) -> None:
     """On values and weights as the problem makes them. What cannot be tried is left unsaid."""
     submission, listed, variant = trials.submission, trials.reference.spec.listed, Variant(vary_state=False)
     chosen = [each for each in listed if failing and each.point == failing.point]
@@ -82,11 +57,11 @@ def _ask_own_rule(trials: Trials, peer: Peer, seed: int, failing: Case | None) -
                 submission.start()
             outcome = submission.run(trials.reference.call(case, variant), 0, LARGE_BUDGET, poison=False)
             complaint = trials.reference.ask(AskOwnRule(case=case, variant=variant, outputs=outcome.outputs))
-        except ProblemError as error:
-            if error.problem.kind not in ("raised", "crashed", "bad_output"):
+        except FaultError as error:
+            if error.fault.kind not in (FindingKind.RAISED, FindingKind.CRASHED, FindingKind.BAD_OUTPUT):
                 return
             complaint = str(error)
-        except (Skipped, Undecided, NotJudged):
+        except (Skipped, Ended):
             return
         peer.cases, peer.passed = peer.cases + 1, complaint is None
         if complaint is not None:

@@ -9,28 +9,26 @@ from collections.abc import Callable
 from typing import Self
 
 from kernelgate.formats.source import Source
-from kernelgate.judge.benchmarking import Benchmarking, rival_report
+from kernelgate.judge.benchmarking import Benchmarking
 from kernelgate.judge.cache import Cache
-from kernelgate.judge.candidate import Candidate, Tools
+from kernelgate.judge.candidate import PLANS, Candidate, Tools
 from kernelgate.judge.comparer import Comparer
-from kernelgate.judge.endings import Failed, NotJudged, Undecided, concluding
+from kernelgate.judge.endings import NotJudged, Undecided
+from kernelgate.judge.evidence import save_inputs
 from kernelgate.judge.options import Options
 from kernelgate.judge.peers import describe_sizes
 from kernelgate.judge.reference import ReferenceHandle, Workshop
+from kernelgate.judge.results import Job, Result, bad_file, build_report, result_of
 from kernelgate.judge.screening import screen
+from kernelgate.judge.stages import check
 from kernelgate.judge.structure import capture_warnings
-from kernelgate.judge.trials import NUMERIC_FINDINGS
 from kernelgate.model.errors import BadFileError, SandboxError
-from kernelgate.model.report import Environment, Equivalence, Finding, Progress, Report, Screening
+from kernelgate.model.report import Environment, Progress, Report, Screening
 from kernelgate.model.settings import MIB, JudgeSettings
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox.forkserver import ForkServer
-from kernelgate.sandbox.policy import BASELINE
+from kernelgate.timing.device_lock import DeviceLock
 from kernelgate.timing.roofline import Ceilings
-from kernelgate.timing.turns import DeviceTurn
-
-# A seed's remainder picks the suite, whose reference work is cached; the whole seed picks the fresh cases.
-SUITES = 1000
 
 OnProgress = Callable[[Progress], None]
 
@@ -39,8 +37,8 @@ def _silently(progress: Progress) -> None:
     pass
 
 
-def usual_suite(reference: Source) -> int:
-    return int(reference.digest[:8], 16) % SUITES
+def usual_plan(reference: Source) -> int:
+    return int(reference.digest[:8], 16) % PLANS
 
 
 class Judge:
@@ -75,40 +73,33 @@ class Judge:
         try:
             ceilings = self._tools.ceilings
             return ceilings.operations_per_s("float32", "full"), ceilings.bytes_per_s(sys.maxsize)
-        except ProblemError as error:
+        except FaultError as error:
             raise SandboxError(f"a sandbox cannot use the device: its process {error}") from None
 
     def screen(self, reference: Source, progress: OnProgress = _silently) -> Screening:
         """Raises `SandboxError` when the fault is ours."""
         with contextlib.closing(self.handle(reference)) as handle:
             try:
-                warnings = screen(handle, suite := usual_suite(reference), progress)
+                warnings = screen(handle, plan_seed := usual_plan(reference), progress)
                 if handle.spec.rule.equivalence == "structural":
-                    warnings = [*warnings, *capture_warnings(handle, self.server, self.settings, suite)]
+                    warnings = [*warnings, *capture_warnings(handle, plan_seed)]
                 return Screening(usable=True, warnings=[*describe_sizes(handle.spec.peer), *warnings])
             except Undecided as limit:  # another worker may have more
                 return Screening(usable=True, warnings=[f"it could not be screened here: {limit}"])
-            except NotJudged as ending:
-                if ending.party == "service":
-                    raise SandboxError(str(ending)) from None
-                return Screening(usable=False, reason=str(ending))
+            except NotJudged as stop:
+                if stop.ending.at_fault == "service":
+                    raise SandboxError(str(stop)) from None
+                return Screening(usable=False, reason=str(stop))
 
     def verify(
         self, reference: Source, submission: Source, options: Options, progress: OnProgress = _silently
     ) -> Report:
         started = time.monotonic()
-        seed = options.seed if options.seed is not None else usual_suite(reference) + SUITES * secrets.randbelow(10**6)
-        report = Report(verdict="error", reference=reference.name, submission=submission.name, seed=seed)
-        report.replay = replay_command(reference, submission.name, seed, options)
-        with concluding(report), contextlib.ExitStack() as cleanup:
-            progress(Progress(stage="starting"))
-            self._examine(self.handle(reference), submission, options, report, progress, cleanup)
-        if report.environment and (missing := missing_layers(report.environment)):
-            report.warnings.append(f"uploaded code ran without {', '.join(missing)}, which this machine lacks")
-        if report.environment and (trouble := self.server.machine.gpu_trouble):
-            report.warnings.append(f"it ran on the CPU, since torch {trouble}")
-        report.duration_s = time.monotonic() - started
-        return Report.model_validate(_with_standings(report).model_dump())  # validation cleans the text
+        seed = options.seed if options.seed is not None else usual_plan(reference) + PLANS * secrets.randbelow(10**6)
+        with contextlib.closing(_Run(self.handle(reference), self._tools, options, seed, progress)) as run:
+            result = run.judge(submission)
+        job = Job(reference.name, submission.name, seed, _replay_command(reference, submission.name, seed, options))
+        return build_report(job, result, time.monotonic() - started)
 
     def handle(self, reference: Source) -> ReferenceHandle:
         return ReferenceHandle(reference, self._workshop)
@@ -117,98 +108,87 @@ class Judge:
         self._compile_server = self._compile_server or ForkServer(self.settings, "compile")
         return self._compile_server
 
-    def _examine(
-        self,
-        reference: ReferenceHandle,
-        source: Source,
-        options: Options,
-        report: Report,
-        progress: OnProgress,
-        cleanup: contextlib.ExitStack,
+
+class _Run:
+    """The processes of one job, and its hold on the device."""
+
+    def __init__(
+        self, reference: ReferenceHandle, tools: Tools, options: Options, seed: int, progress: OnProgress
     ) -> None:
-        def while_waiting() -> None:
-            for candidate in candidates:
-                candidate.runner.pause()
-            progress(Progress(stage="waiting for the device"))
+        self._reference, self._tools, self._options, self._seed = reference, tools, options, seed
+        self._progress = progress
+        self._candidates: list[Candidate] = []
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(reference.close)
 
-        def between_steps(step: Progress) -> None:
-            turn.give_way()
-            progress(step)
+    def judge(self, source: Source) -> Result:
+        """Each stage runs only while nothing has ended the job."""
+        so_far = Result()
+        for stage in (self._read_reference, self._screen, lambda: self._check(source), self._time):
+            so_far = so_far if so_far.ending else so_far.then(result_of(stage))
+        return so_far.then(self._candidates[0].summary(so_far)) if self._candidates else so_far
 
-        def enter(source: Source, entry: str | None, report: Report) -> Candidate:
-            try:
-                source = source.as_submission() if reference.spec.calling.outputs and not entry else source
-            except BadFileError as error:
-                raise Failed(Finding(kind="bad_file", message=str(error))) from None
-            candidates.append(Candidate(reference, suite, source, entry, options, self._tools, report, between_steps))
-            return cleanup.enter_context(contextlib.closing(candidates[-1]))
+    def close(self) -> None:
+        self._cleanup.close()
 
-        candidates: list[Candidate] = []
-        suite = report.seed % SUITES
-        cleanup.callback(reference.close)
-        turn = DeviceTurn(self.settings.lock_dir, self.server.machine.hardware.device_id, while_waiting)
-        cleanup.callback(turn.close)
-        report.notes += reference.spec.notes
-        report.peer = reference.spec.peer and reference.spec.peer.model_copy()
-        report.warnings += describe_sizes(report.peer)
-        report.warnings += screen(reference, suite, between_steps)
-        rule = reference.spec.rule
-        report.rule = rule.model_copy(update={"equivalence": options.equivalence or rule.equivalence})
-        submission = enter(source, options.entry, report)
-        submission.check()
-        if not (options.benchmark and reference.spec.benchmarks) or submission.tally.interpreted:
-            report.notes += [f"not compared with {options.rival.name}: nothing was timed"] if options.rival else []
-            return
-        benchmarking = Benchmarking(submission, self._tools, progress)
-        if options.rival is not None:
+    def _read_reference(self) -> Result:
+        self._progress(Progress(stage="starting"))
+        device_id = self._tools.server.machine.hardware.device_id
+        self._lock = DeviceLock(self._tools.settings.lock_dir, device_id, self._while_waiting)
+        self._cleanup.callback(self._lock.close)
+        spec = self._reference.spec
+        return Result(notes=spec.notes, peer=spec.peer, warnings=describe_sizes(spec.peer))
+
+    def _screen(self) -> Result:
+        warnings, rule = screen(self._reference, self._seed % PLANS, self._between_steps), self._reference.spec.rule
+        self._rule = rule.model_copy(update={"equivalence": self._options.equivalence or rule.equivalence})
+        return Result(warnings=warnings, rule=self._rule)
+
+    def _check(self, source: Source, *, is_rival: bool = False) -> Result:
+        rule, options = self._rule, self._options
+        if is_rival:  # its graphs are not compared: it only has to be right enough to be worth timing
+            rule = rule if rule.equivalence == "bitwise" else rule.model_copy(update={"equivalence": "numeric"})
+            options = options.model_copy(update={"entry": options.rival_entry})
+        try:
+            source = source.as_submission() if self._reference.spec.calling.outputs and not options.entry else source
+        except BadFileError as error:
+            raise bad_file(error) from None
+        candidate = Candidate(self._reference, source, rule, self._seed, options, self._tools, self._between_steps)
+        self._candidates.append(candidate)
+        self._cleanup.callback(candidate.runner.close)
+        return check(candidate)
+
+    def _time(self) -> Result:
+        submission, rival = self._candidates[0], self._options.rival
+        if not (self._options.benchmark and self._reference.spec.benchmarks) or submission.tally.interpreted:
+            return Result(notes=[f"not compared with {rival.name}: nothing was timed"] if rival else [])
+        benchmarking = Benchmarking(submission, self._progress)
+        if rival is not None:
             submission.runner.pause()
-            benchmarking.admit(enter(options.rival, options.rival_entry, rival_report(report, options.rival)))
-        with turn.alone():
-            benchmarking.run(compiled=options.compiled_baseline)
-        if turn.trouble and report.timings:
-            report.warnings.append(f"other jobs may have used the device while it was timed: {turn.trouble}")
+            checked = result_of(lambda: self._check(rival, is_rival=True))
+            benchmarking.admit(rival.name, checked, *self._candidates[1:])
+        with self._lock.alone():
+            timed = benchmarking.run()
+        if self._lock.trouble and timed.timings:
+            trouble = f"other jobs may have used the device while it was timed: {self._lock.trouble}"
+            return timed.then(Result(warnings=[trouble]))
+        return timed.then(save_inputs(submission, timed))
+
+    def _while_waiting(self) -> None:
+        for candidate in self._candidates:
+            candidate.runner.pause()
+        self._progress(Progress(stage="waiting for the device"))
+
+    def _between_steps(self, step: Progress) -> None:
+        self._lock.give_way()
+        self._progress(step)
 
 
-def missing_layers(environment: Environment) -> list[str]:
-    """A private root keeps files out of reach as Landlock does."""
-    in_force = {*environment.isolation, *(["landlock"] if "private-root" in environment.isolation else [])}
-    return [layer for layer in BASELINE if layer not in in_force]
-
-
-def replay_command(reference: Source, submission: str, seed: int, options: Options) -> str:
-    paths = [f"./{name}" if name.startswith("-") else name for name in (reference.name, submission)]
+def _replay_command(reference: Source, submission: str, seed: int, options: Options) -> str:
+    paths = [
+        f"./{name}" if name.startswith("-") else name for name in (options.reference_path or reference.name, submission)
+    ]
     flags = {"--seed": seed, "--entry": options.entry, "--equivalence": options.equivalence}
     flags["--references"] = options.references
     given = [str(part) for flag in flags.items() if flag[1] is not None for part in flag]
     return shlex.join(["kernelgate", "verify", *paths, *given, *reference.sizing.flags])
-
-
-def refusal(reference: str, submission: str, error: BadFileError, *, of_reference: bool) -> Report:
-    """The report for a file that is not source code at all."""
-    if of_reference:
-        return Report(
-            verdict="error", reference=reference, submission=submission, seed=0, at_fault="reference", reason=str(error)
-        )
-    findings = [Finding(kind="bad_file", message=str(error))]
-    return Report(
-        verdict="failed", reference=reference, submission=submission, seed=0, at_fault="submission", findings=findings
-    )
-
-
-def _with_standings(report: Report) -> Report:
-    so_far = report.equivalence
-    if so_far.numeric == "holds" and not report.findings:
-        bitwise = "differs" if so_far.bitwise == "differs" else "holds"
-        report.equivalence = Equivalence.model_validate({"numeric": "holds", "bitwise": bitwise})
-    elif any(finding.kind in NUMERIC_FINDINGS for finding in report.findings):
-        report.equivalence = Equivalence(numeric="differs", bitwise="differs")
-    elif report.verdict != "error":
-        report.equivalence = Equivalence(
-            numeric="not_shown", bitwise="differs" if so_far.bitwise == "differs" else "not_shown"
-        )
-    if (structure := report.structure) is not None and report.verdict == "passed":
-        report.equivalence.structural = "holds"
-    elif structure is not None:
-        structure.claim = None
-        report.equivalence.structural = "differs" if structure.divergence and report.findings else "not_shown"
-    return report

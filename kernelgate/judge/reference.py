@@ -10,12 +10,13 @@ from kernelgate.formats.source import Source
 from kernelgate.judge.cache import Cache
 from kernelgate.judge.comparer import Comparer
 from kernelgate.judge.endings import Failed, NotJudged, OverLimit, Skipped, Undecided
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Case, Finding, Point, Precision
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Variant
 from kernelgate.protocol.expectations import QUICK_RUNS, Expectation
-from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.replies import Outcome, Plan
 from kernelgate.protocol.spec import Spec
@@ -95,8 +96,8 @@ class ReferenceHandle:
         started = time.monotonic()
         try:
             return sandbox.ask(request, self._settings.reference_timeout - self._spent_s[account])
-        except ProblemError as error:
-            raise self._ending(request, error.problem, case) from None
+        except FaultError as error:
+            raise self._ending(request, error.fault, case) from None
         finally:
             self._spent_s[account] += time.monotonic() - started
 
@@ -110,24 +111,25 @@ class ReferenceHandle:
         limits = {"memory_bytes": self._server.memory_mb * MIB, "seconds": self._settings.reference_timeout}
         return self._sandbox, self.ask(requests.LoadReference.model_validate(limits))
 
-    def _ending(self, request: Request[Any], problem: Problem, case: Case | None) -> Exception:
-        if problem.kind == "skipped":
-            return Skipped(problem.message)
-        if problem.kind == "over_limit":
+    def _ending(self, request: Request[Any], fault: Fault, case: Case | None) -> Exception:
+        if fault.kind == Reason.UNUSABLE_CASE:
+            return Skipped(fault.message)
+        if fault.kind == FindingKind.OVER_LIMIT:
             lack = f"the reference needs more than this worker's {self._server.memory_mb} MiB (KERNELGATE_MEMORY_MB)"
             need = case and self.ask(requests.DescribeNeed(point=case.point))
-            return Undecided(lack) if case is None else OverLimit(f"{lack}; {need}" if need else lack)
-        if problem.kind == "no_entry_point":
-            return Failed(Finding(kind=problem.kind, message=problem.message))
+            return OverLimit(f"{lack}; {need}" if need else lack) if case else Undecided(Reason.NEEDS_MEMORY, lack)
+        if fault.kind == FindingKind.NO_ENTRY_POINT:
+            return Failed(Finding(kind=fault.kind, message=fault.message))
         where = f", with {describe_case(case)}" if case else ""
-        if isinstance(request, requests.Check) and problem.kind == "raised":
-            return Undecided(f"on the submission's outputs, the reference's {problem}{where}")
-        if problem.kind == "timeout":
+        if isinstance(request, requests.Check) and fault.kind == FindingKind.RAISED:
+            return Undecided(Reason.CHECK_RAISED, f"on the submission's outputs, the reference's {fault}{where}")
+        if fault.kind == FindingKind.TIMEOUT:
             limit = f"{self._settings.reference_timeout:g} s (KERNELGATE_REFERENCE_TIMEOUT)"
             if case is not None and case.point in self._large:
-                return Undecided(f"this worker takes more than {limit} to judge one large case{where}")
-            return NotJudged("reference", f"it ran for more than {limit}{where}")
-        return blame_reference(problem, where)
+                message = f"this worker takes more than {limit} to judge one large case{where}"
+                return Undecided(Reason.NEEDS_TIME, message)
+            return NotJudged(Reason.BAD_REFERENCE, f"it ran for more than {limit}{where}")
+        return blame_reference(fault, where)
 
 
 def as_expected(case: Case) -> Case:
@@ -135,8 +137,8 @@ def as_expected(case: Case) -> Case:
     return case.but(turn=0, reused=False)
 
 
-def blame_reference(problem: Problem, where: str = "") -> NotJudged:
-    subject = "its process " if problem.ended_process else ""
-    if problem.kind == "internal":
-        return NotJudged("service", f"the reference's process {problem}{where}")
-    return NotJudged("reference", f"{subject}{problem}{where}")
+def blame_reference(fault: Fault, where: str = "") -> NotJudged:
+    if fault.kind == Reason.SERVICE_FAULT:
+        return NotJudged(Reason.SERVICE_FAULT, f"the reference's process {fault}{where}")
+    code = Reason.BAD_SETTING if fault.kind == Reason.BAD_SETTING else Reason.BAD_REFERENCE
+    return NotJudged(code, fault.sentence + where)

@@ -9,32 +9,33 @@ import re
 from collections.abc import Iterator
 
 from kernelgate.formats.source import Source
-from kernelgate.judge.endings import Failed, Undecided
+from kernelgate.judge.candidate import Candidate
+from kernelgate.judge.endings import Undecided
 from kernelgate.judge.literals import Literals, numbers_in
+from kernelgate.judge.results import Result
 from kernelgate.judge.trials import LARGE_BUDGET, Trials
-from kernelgate.model.report import Case, Finding, Peer, Report
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.codes import FindingKind, Reason
+from kernelgate.model.report import Case, Finding, Peer
+from kernelgate.protocol.faults import Fault, FaultError
 
 COPYS_CASES = 4
 SMALLEST_BLOCK, SMALLEST_BOUND = 8, 256
-_OF_A_WRONG_SIZE = ("raised", "crashed", "wrong_shape", "out_of_bounds", "bad_launch", "race")
+_OF_A_WRONG_SIZE = (
+    *(FindingKind.RAISED, FindingKind.CRASHED, FindingKind.WRONG_SHAPE),
+    *(FindingKind.OUT_OF_BOUNDS, FindingKind.BAD_LAUNCH, FindingKind.RACE),
+)
 _COMPILERS_SIZE_RULES = re.compile(r"power of 2|>= ?(8|16|32)\b")  # of tl.arange and tl.dot
 _DOUBT = "it may be written for the problem's own sizes alone"
 
 
-@contextlib.contextmanager
-def doubted(trials: Trials, source: Source, cases: list[Case], report: Report) -> Iterator[None]:
-    """Around the examination."""
-    if (peer := report.peer) is None or not peer.sizes:
-        yield
-        return
-    copies = _Copies(trials, source, peer)
-    try:
-        yield
-    except Failed as ending:
-        copies.doubt_failure(ending.finding)
-        raise
-    report.warnings += copies.doubt_pass(cases[:COPYS_CASES])
+def doubt_sizes(candidate: Candidate, so_far: Result) -> Result:
+    if (peer := candidate.reference.spec.peer) is None or not peer.sizes:
+        return Result()
+    copies = _Copies(candidate.trials, candidate.source, peer)
+    if so_far.finding is None:
+        return Result(warnings=list(copies.doubt_pass(candidate.plan.cases[:COPYS_CASES])))
+    copies.doubt_failure(so_far.finding)
+    return Result()
 
 
 class _Copies:
@@ -45,8 +46,8 @@ class _Copies:
         self._derived = trials.reference.spec.derived_sizes | self._sizes
 
     def doubt_failure(self, finding: Finding) -> None:
-        if finding.kind == "compile_error" and _COMPILERS_SIZE_RULES.search(finding.message):
-            raise Undecided(f"{_DOUBT}: {finding.message}")
+        if finding.kind == FindingKind.COMPILE_ERROR and _COMPILERS_SIZE_RULES.search(finding.message):
+            raise Undecided(Reason.OTHER_SIZES, f"{_DOUBT}: {finding.message}")
         if finding.case is None or not finding.shrunk:  # only a shrunk case is known to fail by itself
             return
         blocks = {number: fitting for number in self._literals.all if (fitting := self._fitting_block(number))}
@@ -54,9 +55,11 @@ class _Copies:
         for numbers in (each for at, each in enumerate(choices) if each and each not in choices[:at]):
             other = self._first_finding(self._literals.copy(numbers), [finding.case])
             if other is None:
-                raise Undecided(f"{_DOUBT}: {finding.message}, but that case passes with {_described(numbers)}")
+                message = f"{_DOUBT}: {finding.message}, but that case passes with {_described(numbers)}"
+                raise Undecided(Reason.OTHER_SIZES, message)
             if finding.kind in _OF_A_WRONG_SIZE and _gist(other) != _gist(finding):
-                raise Undecided(f"{_DOUBT}: {finding.message}; with {_described(numbers)}, {other.message}")
+                message = f"{_DOUBT}: {finding.message}; with {_described(numbers)}, {other.message}"
+                raise Undecided(Reason.OTHER_SIZES, message)
 
     def doubt_pass(self, cases: list[Case]) -> Iterator[str]:
         """Warnings."""
@@ -65,14 +68,14 @@ class _Copies:
             numbers = self._in_code(self._sizes) | {number: derived[number] for number in compared}
             doubt = f"its code tests for {min(compared)}, and may take another path at the problem's own sizes"
             if (finding := self._first_finding(literals.copy(numbers), cases)) is not None:
-                raise Undecided(f"{doubt}; with {_described(numbers)}, {finding.message}")
+                raise Undecided(Reason.OTHER_SIZES, f"{doubt}; with {_described(numbers)}, {finding.message}")
             yield f"{doubt}; it also passes with {_described(numbers)}"
         bounds = (bound for bound in literals.bounds if bound >= SMALLEST_BOUND)
         if crossed := [bound for bound in bounds if any(new <= bound <= old for old, new in derived.items())]:
             doubt = f"its code may take another path above {min(crossed)}, which the problem's own sizes reach"
             finding = self._first_finding(literals.copy(dict.fromkeys(crossed, 1), only_bounds=True), cases)
-            if finding is not None and finding.kind != "raised":  # raising may be a limit on some other size
-                raise Undecided(f"{doubt}; on that path, {finding.message}")
+            if finding is not None and finding.kind != FindingKind.RAISED:  # raising may be a limit on some other size
+                raise Undecided(Reason.OTHER_SIZES, f"{doubt}; on that path, {finding.message}")
             yield f"{doubt}; on that path, {finding.message if finding else 'it also passes'}"
 
     def _in_code(self, numbers: dict[int, int]) -> dict[int, int]:
@@ -85,26 +88,26 @@ class _Copies:
         undivided = [new for old, new in self._sizes.items() if old % number == 0 and new % number]
         return math.gcd(number, *undivided) if undivided else None
 
-    def _first_finding(self, source: Source, cases: list[Case]) -> Finding | None:
+    def _first_finding(self, source: Source, cases: list[Case]) -> Finding | Fault | None:
         runner = self._trials.submission.with_source(source)
         copy = Trials(self._trials.reference, runner, self._trials.rule, step=False)
         copy.variant = self._trials.variant
         with contextlib.closing(runner):
             try:
                 runner.start()
-            except ProblemError as error:
-                return copy.finding(error.problem, None)
+            except FaultError as error:
+                return copy.finding(error.fault, None)
             for trial in (copy.attempt(case, LARGE_BUDGET) for case in cases):
                 if trial.unrun is not None:
-                    return Finding(kind=trial.unrun.kind, message=trial.unrun.message)
+                    return trial.unrun
                 if trial.finding is not None:
                     return trial.finding
         return None
 
 
-def _gist(finding: Finding) -> object:
+def _gist(finding: Finding | Fault) -> object:
     """An exception that stays word for word the same has nothing to do with the numbers."""
-    return finding.kind, finding.line, finding.kind == "raised" and finding.message
+    return finding.kind, finding.line, finding.kind == FindingKind.RAISED and finding.message
 
 
 def _described(numbers: dict[int, int]) -> str:

@@ -11,7 +11,7 @@ from kernelgate.judge.reference import blame_reference
 from kernelgate.model.report import Clock
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
-from kernelgate.protocol.faults import Activity, ProblemError
+from kernelgate.protocol.faults import Activity, FaultError
 from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.replies import Entry, Outcome
 from kernelgate.sandbox.forkserver import ForkServer
@@ -155,7 +155,7 @@ class Baseline(Runner):
     def ask(self, request: Request[Reply]) -> Reply:
         try:
             return super().ask(request)
-        except ProblemError as error:
-            if error.problem.kind in ("timeout", "over_limit"):
-                raise Skipped(f"the reference {error.problem.message}") from None
-            raise blame_reference(error.problem, ", while it was timed") from None
+        except FaultError as error:
+            if error.fault.is_a_limit:
+                raise Skipped(f"the reference {error.fault.message}") from None
+            raise blame_reference(error.fault, ", while it was timed") from None

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.judge.endings import NotJudged, Skipped, Undecided
 from kernelgate.judge.options import Options
-from kernelgate.judge.pipeline import Judge, usual_suite
+from kernelgate.judge.pipeline import Judge, usual_plan
 from kernelgate.judge.shared import shared_judge
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import BadFileError, SandboxError, UsageError
 from kernelgate.model.report import Case, Progress, Report, printable
 from kernelgate.model.settings import MIB, JudgeSettings, validated
 from kernelgate.protocol.calls import Variant
 from kernelgate.protocol.draft import LIMIT, Draft, WriteDraft
-from kernelgate.protocol.faults import Problem, ProblemError
+from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.requests import LoadReference
 from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import describe_case
@@ -30,12 +31,12 @@ def scaffold(reference: str | os.PathLike[str], *, progress: Callable[[Progress]
         source = Source.of_reference(reference)
     except BadFileError as error:
         raise UsageError(str(error)) from None
-    suite = usual_suite(source)  # so that a later `verify` finds the reference work cached
+    seed = usual_plan(source)  # so that a later `verify` finds the reference work cached
     with shared_judge(validated(JudgeSettings)) as judge:
         progress(Progress(stage="tracing"))
-        spec, draft = write_draft(judge, source, suite)
+        spec, draft = write_draft(judge, source, seed)
         code = "\n".join(str(printable(line)) for line in draft.code.split("\n"))
-        options = Options(seed=suite, benchmark=False, equivalence="bitwise")
+        options = Options(seed=seed, benchmark=False, equivalence="bitwise")
         report = judge.verify(
             _narrowed(source, spec, draft), Source("scaffold.py", {"scaffold.py": code.encode()}), options, progress
         )
@@ -50,42 +51,42 @@ def stated_limits(code: str) -> list[str]:
     return [" ".join(paragraph.split()) for paragraph in paragraphs if paragraph.startswith(LIMIT)]
 
 
-def _plan(judge: Judge, source: Source, suite: int) -> tuple[Spec, list[Case]]:
+def _plan(judge: Judge, source: Source, seed: int) -> tuple[Spec, list[Case]]:
     with contextlib.closing(judge.handle(source)) as handle:
         try:
             if peer := handle.spec.peer:
                 raise UsageError(f"{source.name} is in {peer.format}'s format; scaffolds need our own")
-            plan = handle.plan(suite)
+            plan = handle.plan(seed)
             cases = plan.cases or plan.large
             if not cases:
-                raise NotJudged("reference", f"no point of DOMAIN fits in memory; {plan.not_checked[0]}")
+                raise Skipped(f"no point of DOMAIN fits in memory; {plan.all_gaps[0].text}")
             handle.call(cases[0], Variant())
             return handle.spec, cases
         except (Skipped, Undecided) as reason:
             raise UsageError(f"{source.name} is unusable: {reason}") from None
-        except NotJudged as ending:
-            if ending.party == "service":
-                raise SandboxError(str(ending)) from None
-            raise UsageError(f"{source.name} is unusable: {ending}") from None
+        except NotJudged as stop:
+            if stop.ending.at_fault == "service":
+                raise SandboxError(str(stop)) from None
+            raise UsageError(f"{source.name} is unusable: {stop}") from None
 
 
-def write_draft(judge: Judge, source: Source, suite: int) -> tuple[Spec, Draft]:
+def write_draft(judge: Judge, source: Source, seed: int) -> tuple[Spec, Draft]:
     """The sandbox's own answer, which the judge has yet to check."""
     settings = judge.settings
-    spec, cases = _plan(judge, source, suite)
+    spec, cases = _plan(judge, source, seed)
     with contextlib.closing(judge.server.spawn("scaffolder", source)) as sandbox:
         try:
             limit_s = settings.reference_timeout
             sandbox.ask(LoadReference(memory_bytes=judge.server.memory_mb * MIB, seconds=limit_s), limit_s)
             return spec, sandbox.ask(WriteDraft(cases=cases), limit_s)
-        except ProblemError as error:
-            raise UsageError(f"{source.name} cannot be scaffolded: {_explained(error.problem, settings)}") from None
+        except FaultError as error:
+            raise UsageError(f"{source.name} cannot be scaffolded: {_explained(error.fault, settings)}") from None
 
 
-def _explained(problem: Problem, settings: JudgeSettings) -> str:
-    if problem.kind == "timeout":
+def _explained(fault: Fault, settings: JudgeSettings) -> str:
+    if fault.kind == FindingKind.TIMEOUT:
         return f"tracing took more than {settings.reference_timeout:g} s (KERNELGATE_REFERENCE_TIMEOUT)"
-    return f"the tracing process {problem}" if problem.ended_process or problem.kind == "internal" else str(problem)
+    return f"the tracing process {fault}" if fault.ended_process or fault.kind == Reason.SERVICE_FAULT else str(fault)
 
 
 def _narrowed(source: Source, spec: Spec, draft: Draft) -> Source:

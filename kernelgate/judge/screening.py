@@ -10,6 +10,7 @@ from kernelgate.judge.comparer import have_one_form
 from kernelgate.judge.endings import NotJudged, OverLimit, Skipped, Undecided
 from kernelgate.judge.reference import ReferenceHandle
 from kernelgate.judge.values import Results
+from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, Progress
 from kernelgate.protocol import requests
@@ -37,7 +38,7 @@ def needed_cases(plan: Plan) -> int:
 def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress], None]) -> list[str]:
     cases = plan.cases or plan.large[:FEWEST_CASES]
     if not cases:
-        raise Undecided(f"none of its points fits this worker; {[*plan.not_checked, *plan.unaffordable_benchmarks][0]}")
+        raise Undecided(Reason.NEEDS_MEMORY, f"none of its points fits this worker; {plan.all_gaps[0].text}")
     small = [case for case in cases if case.point not in plan.in_slabs]
     tried = small or cases[:1]  # a large case is not kept, so preparing it would only be done twice
     usable: list[Case] = []
@@ -53,13 +54,13 @@ def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress
                 skipped["rounding drowns the results"] += 1
         except OverLimit as reason:
             if not usable:
-                raise Undecided(f"at {describe_point(case.point)}, {reason}") from None
+                raise Undecided(Reason.NEEDS_MEMORY, f"at {describe_point(case.point)}, {reason}") from None
             skipped[str(reason)] += 1
         except Skipped as reason:
             skipped[str(reason)] += 1
     if len(usable) < min(needed_cases(plan), len(tried)):
         reasons = "; ".join(f"in {count}, {reason}" for reason, count in skipped.most_common())
-        raise NotJudged("reference", f"only {len(usable)} of {len(tried)} cases are usable ({reasons})")
+        raise NotJudged(Reason.BAD_REFERENCE, f"only {len(usable)} of {len(tried)} cases are usable ({reasons})")
 
     plain = [case for case in usable if (case.values, case.layout) == (PLAIN, CONTIGUOUS)] or usable
     probes = sorted(plain, key=lambda case: -sizes.volume(reference.spec, case.point))[:_PROBES]
@@ -104,7 +105,7 @@ def _require_repeatable(reference: ReferenceHandle, case: Case, plan: Plan) -> N
                 unlike = [wrong.mismatch.tensor] if (wrong := results.assess(is_large=is_large).wrong) else []
             if unlike:
                 raise NotJudged(
-                    "reference",
+                    Reason.BAD_REFERENCE,
                     f"it is random, and so fails against itself: {unlike[0]} differs between two calls with "
                     f"{describe_case(case)}; pass masks and noise in as inputs",
                 )

@@ -3,29 +3,24 @@
 import contextlib
 import random
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NoReturn
 
 from kernelgate.formats.source import Source
 from kernelgate.judge import witness
+from kernelgate.judge.candidate import PLANS, Candidate
 from kernelgate.judge.capturing import Capturer, ReferenceCapturer
 from kernelgate.judge.endings import Failed, NotJudged, Skipped, Undecided
-from kernelgate.judge.examination import Examination
 from kernelgate.judge.explain import Explainer
 from kernelgate.judge.fusion_check import FusionCheck, FusionFault
 from kernelgate.judge.graph_check import GraphCheck, GraphsDiffer
-from kernelgate.judge.options import Resolver
 from kernelgate.judge.reference import ReferenceHandle
-from kernelgate.judge.tally import Tally
-from kernelgate.judge.trials import Trials
+from kernelgate.judge.results import Result, result_of
+from kernelgate.model.codes import FindingKind, Reason, Unchecked
 from kernelgate.model.regimes import OTHER_NUMBERS, PLAIN, REPEATED
-from kernelgate.model.report import Case, Finding, Progress, Report, Structure
-from kernelgate.model.settings import JudgeSettings
+from kernelgate.model.report import Case, Finding, Gap, Progress, Structure
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Site, Variant
-from kernelgate.protocol.spec import Loading
-from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.structural.constants import TOLERANCE
 from kernelgate.structural.graph import BadGraphError, TooLargeError, checked_cost
 
@@ -42,7 +37,6 @@ _UNMADE = {REPEATED: "integer inputs repeat a value", OTHER_NUMBERS: "Python flo
 DIAGNOSIS_S = 30.0
 MOST_LITERALS = 50
 _COMPARED_NUMBER = re.compile(rb"(?:[<>%]|[<>=!]=|^[A-Z_]+ =)\s*(\d{1,9})\b(?!\.)|\b(\d{1,9})\s*(?:[<>]|[=!]=)", re.M)
-_LOAD_REFERENCE = requests.LoadForCapture(loading=None)
 
 
 def _literals(*sources: Source) -> list[int]:
@@ -52,52 +46,45 @@ def _literals(*sources: Source) -> list[int]:
     return list(dict.fromkeys(number for number in numbers if number > 1))[:MOST_LITERALS]
 
 
-def _proof_cases(reference: ReferenceHandle, suite: int, literals: list[int]) -> list[Case]:
-    return reference.cached(requests.PlanProofCases(seed=suite, literals=literals))
+def _proof_cases(reference: ReferenceHandle, seed: int, literals: list[int]) -> list[Case]:
+    return reference.cached(requests.PlanProofCases(seed=seed % PLANS, literals=literals))
 
 
-@dataclass
-class StructureCheck:
-    trials: Trials
-    source: Source
-    server: ForkServer
-    settings: JudgeSettings
-    loading: Loading
-    resolve: Resolver
-    report: Report
-    progress: Callable[[Progress], None]
+def compare_graphs(candidate: Candidate, so_far: Result) -> Result:
+    """It fails a submission only with a numeric witness. Of one that has failed, it says where the fault starts."""
+    if candidate.rule.equivalence != "structural":
+        return Result()
+    check, finding, result = _StructureCheck(candidate), so_far.finding, Result()
+    if so_far.ending is None:
+        result = result_of(check.decide)
+        result = result.then(Result(numeric_holds=result.verdict == "inconclusive"))
+    elif finding is not None and finding.kind == FindingKind.WRONG_VALUE:
+        result = Result(patterns=check.diagnose(finding))
+    return result.then(Result(structure=check.structure, warnings=check.warnings, gaps=check.gaps))
 
-    def __post_init__(self) -> None:
-        self._reference, self._structure = self.trials.reference, Structure()
-        self._rng = random.Random(f"structure {self.report.seed}")
+
+class _StructureCheck:
+    def __init__(self, candidate: Candidate) -> None:
+        self._candidate, self._reference, self._passed = candidate, candidate.reference, candidate.tally.passed
+        self.trials, self.source, self.progress = candidate.trials, candidate.source, candidate.progress
+        self._rng = random.Random(f"structure {candidate.seed}")
         self._named: requests.Named = {}
-        self._passed: list[Case] = []
+        self.structure = Structure()
+        self.warnings: list[str] = []
+        self.gaps: list[Gap] = []
 
-    def examine(self, examination: Examination, suite: int) -> None:
-        """The numeric check, and then the graphs. Raises `Failed` only with a numeric witness."""
-        self.report.structure = self._structure
-        try:
-            examination.check()
-        except Failed as ending:
-            if ending.finding.kind == "wrong_value":
-                self._diagnose(ending.finding, suite)
-            raise
-        try:
-            self._decide(examination.tally, suite, self.trials.submission.limit_s)
-        except Undecided:
-            self.report.equivalence.numeric = "holds"
-            raise
-
-    def _decide(self, tally: Tally, suite: int, limit_s: float) -> None:
-        structure, self._passed = self._structure, tally.passed
-        cases = _proof_cases(self._reference, suite, _literals(self.source, self._reference.source))
+    def decide(self) -> None:
+        structure, limit_s = self.structure, self.trials.submission.limit_s
+        cases = _proof_cases(self._reference, self._candidate.seed, _literals(self.source, self._reference.source))
         try:
             with self._capturing(limit_s) as graphs:
                 graphs.compare_all(cases, self.progress)
-                graphs.cover(tally.instructions)
+                graphs.cover(self._candidate.tally.instructions)
         except GraphsDiffer as difference:
             self._settle(difference, graphs.sites, limit_s)
-        self.report.coverage.not_checked += [f"the graphs with {case}: {why}" for case, why in graphs.gaps.items()][:8]
+        self.gaps = [Gap.of(Unchecked.GRAPHS, f"the graphs with {case}: {why}") for case, why in graphs.gaps.items()][
+            :8
+        ]
         try:
             self._test_fusions(graphs.sites, limit_s)
         except FusionFault as fault:
@@ -110,53 +97,45 @@ class StructureCheck:
     def _settle(self, difference: GraphsDiffer, sites: list[Site], limit_s: float) -> NoReturn:
         message = difference.parting.divergence.message
         if how := _UNMADE.get(difference.case.values):
-            raise Undecided(
-                f"the graphs differ once {how}: {message}; if that never happens, name them in FIXED_VALUES"
-            )
+            advice = "if that never happens, name them in FIXED_VALUES"
+            raise Undecided(Reason.GRAPHS_DIFFER, f"the graphs differ once {how}: {message}; {advice}")
         self._fail_with_witness(difference.case, witness.near(difference.parting.constants), [])
         self._test_fusions(sites, limit_s)  # a wrong declared reference is the likeliest cause
         lone = ", ".join(f"{constant:g}" for constant in difference.parting.constants)
         raise Undecided(
+            Reason.GRAPHS_DIFFER,
             f"the graphs differ, and no input was found that shows it: {message}"
             + (f"; only one side has {lone}" if lone else "")
-            + ". If the step is right, compute the lines named here as the reference does, comparisons included"
+            + ". If the step is right, compute the lines named here as the reference does, comparisons included",
         )
 
-    def _diagnose(self, finding: Finding, suite: int) -> None:
-        """Add to a numeric failure where it comes from. Nothing here changes the verdict."""
+    def diagnose(self, finding: Finding) -> list[str]:
+        """Patterns."""
         assert finding.case is not None
         failing = finding.case.but(values=PLAIN, values_of=None)
         try:
             # At the smallest failing case, sizes of 1 make unrelated steps equal, so a general one goes first.
             with self._capturing(DIAGNOSIS_S) as graphs:
-                graphs.compare_all([_proof_cases(self._reference, suite, [])[0], failing], self.progress)
+                graphs.compare_all([_proof_cases(self._reference, self._candidate.seed, [])[0], failing], self.progress)
             self._test_fusions(graphs.sites, DIAGNOSIS_S)
-            if finding.shrunk and failing in self._structure.cases:  # what does not repeat is not shrunk
-                finding.patterns.append("the graphs are equal over the reals there: look at rounding and range")
         except FusionFault as fault:
-            finding.patterns.append(str(fault))
+            return [str(fault)]
         except (GraphsDiffer, Undecided, NotJudged):
-            pass
+            return []
+        are_equal = finding.shrunk and failing in self.structure.cases  # what does not repeat is not shrunk
+        return ["the graphs are equal over the reals there: look at rounding and range"] if are_equal else []
 
     @contextlib.contextmanager
     def _capturing(self, limit_s: float) -> Iterator[GraphCheck]:
-        theirs = ReferenceCapturer(
-            self.server, self._reference.source, self.settings.reference_timeout, _LOAD_REFERENCE
-        )
-        ours = Capturer(self.server, self.source, limit_s, requests.LoadForCapture(loading=self.loading))
+        theirs, load = ReferenceCapturer(self._reference), requests.LoadForCapture(loading=self._candidate.loading)
+        ours = Capturer(self._candidate.tools.server, self.source, limit_s, load)
         with contextlib.closing(theirs), contextlib.closing(ours):
-            self._structure.fusions, self._named = ours.bind(ours.open(), self.resolve)
-            yield GraphCheck(self.trials, theirs, ours, self._structure, self._rng)
+            self.structure.fusions, self._named = ours.bind(ours.open(), self._candidate.options.resolve)
+            yield GraphCheck(self.trials, theirs, ours, self.structure, self._rng)
 
     def _test_fusions(self, sites: list[Site], limit_s: float) -> None:
-        assert self.report.rule is not None
-        check = FusionCheck(
-            self._reference.workshop, self.source, self.loading, self._named, self.report.rule, limit_s, self.progress
-        )
-        try:
-            check.run(self._structure.fusions, sites, self._rng.getrandbits(48))
-        finally:
-            self.report.warnings += check.warnings
+        check = FusionCheck(self._candidate, self._named, limit_s, self.warnings)
+        check.run(self.structure.fusions, sites, self._rng.getrandbits(48))
 
     def _fail_with_witness(self, case: Case, values: list[str], patterns: list[str]) -> None:
         self.progress(Progress(stage="searching for a witness"))
@@ -166,12 +145,12 @@ class StructureCheck:
             raise Failed(finding.model_copy(update={"patterns": [*finding.patterns, *patterns]}))
 
 
-def capture_warnings(reference: ReferenceHandle, server: ForkServer, settings: JudgeSettings, suite: int) -> list[str]:
+def capture_warnings(reference: ReferenceHandle, seed: int) -> list[str]:
     """For the screening of a reference that asks for structural equivalence."""
-    capturer = ReferenceCapturer(server, reference.source, settings.reference_timeout, _LOAD_REFERENCE)
+    capturer = ReferenceCapturer(reference)
     with contextlib.closing(capturer), contextlib.suppress(Skipped):
         try:
-            call = reference.call(_proof_cases(reference, suite, [])[0], Variant())
+            call = reference.call(_proof_cases(reference, seed, [])[0], Variant())
             capturer.open()
             checked_cost(capturer.capture(call, step=False).graph)
         except (Undecided, TooLargeError, BadGraphError) as why:

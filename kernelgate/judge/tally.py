@@ -1,15 +1,21 @@
 """What the trials of one submission add up to."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from kernelgate.cases import sizes
 from kernelgate.judge.trials import Trial
-from kernelgate.model.report import Case, Coverage
+from kernelgate.model.codes import Unchecked
+from kernelgate.model.report import Case, CaseCount, Coverage, Gap
 from kernelgate.protocol.replies import Instruction
 from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import counted, describe_case, describe_point
 
 MOST_NOTES = 20
+_COARSE = (
+    "{} by the numeric rule at {}: it cannot be cut into slabs, or replayed whole on this worker, "
+    "so every element was held to the coarse bound"
+)
 
 
 class Tally:
@@ -27,9 +33,10 @@ class Tally:
         self.lacks_parameters = False
         self.coarse: dict[str, set[str]] = {}  # for each large point that passed, what only the coarse bound judged
         self.notes: set[str] = set()
-        self.gaps: set[str] = set()
+        self._other_paths: set[str] = set()
         self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
         # From Triton's launches.
+        self.owes_a_launch = False
         self.variants: dict[str, Case] = {}  # the largest case that launched each
         self.block_sizes: Counter[int] = Counter()
         self.configs = 0
@@ -43,7 +50,7 @@ class Tally:
     def add(self, trial: Trial) -> None:
         self.bits_differ |= bool(trial.other_bits)
         if trial.skipped is not None:
-            self.skipped[trial.skipped] += 1
+            self.skipped[str(trial.skipped)] += 1
         if trial.outcome is None:
             return
         case, launches = trial.case, trial.outcome.launches
@@ -67,7 +74,7 @@ class Tally:
                 self.largest, self.narrow_offsets = case, launches.narrow_offsets
 
     def add_gaps(self, gaps: list[str]) -> None:
-        self.gaps.update(gaps[: max(0, MOST_NOTES - len(self.gaps))])
+        self._other_paths.update(gaps[: max(0, MOST_NOTES - len(self._other_paths))])
 
     def large_points(self) -> list[str]:
         """A note for each that the rule itself judged."""
@@ -77,32 +84,31 @@ class Tally:
     def _volume(self, case: Case) -> float:
         return sizes.volume(self._spec, case.point)
 
-    def coverage(self) -> Coverage:
-        gaps = [f"{counted(count, 'case')} in which {reason}" for reason, count in self.skipped.most_common()]
-        if self.declined:
-            first = self.declined[0]
-            declined = counted(len(self.declined), "strided case")
-            gaps.append(f"{declined} that it declined; with {describe_case(first.case)}, {first.unrun}")
-        too_large = [case.point for case in self.too_large.values()]
-        benchmarks = [point for point in self._spec.benchmarks if point in too_large]
-        gaps += [f"the benchmark {describe_point(point)}: too large for Triton's interpreter" for point in benchmarks]
-        if others := [point for point in too_large if point not in benchmarks]:
+    def gaps(self) -> Iterator[Gap]:
+        for reason, count in self.skipped.most_common():
+            yield Gap.of(Unchecked.SKIPPED_CASES, f"{counted(count, 'case')} in which {reason}")
+        for first in self.declined[:1]:
+            declined = f"{counted(len(self.declined), 'strided case')} that it declined"
+            yield Gap.of(Unchecked.DECLINED_LAYOUTS, f"{declined}; with {describe_case(first.case)}, {first.unrun}")
+        points, why = [case.point for case in self.too_large.values()], "too large for Triton's interpreter"
+        for point in (point for point in self._spec.benchmarks if point in points):
+            yield Gap.of(Unchecked.TOO_LARGE_TO_INTERPRET, f"the benchmark {describe_point(point)}: {why}")
+        if others := [point for point in points if point not in self._spec.benchmarks]:
             least = describe_point(min(others, key=lambda point: sizes.volume(self._spec, point)))
-            gaps.append(
-                f"{counted(len(others), 'point')} too large for Triton's interpreter, the smallest being {least}"
-            )
-        gaps += [
-            f"{', '.join(sorted(labels)[:8])} by the numeric rule at {point}: it cannot be cut into slabs, or replayed "
-            "whole on this worker, so every element was held to the coarse bound"
-            for point, labels in self.coarse.items()
-            if labels
-        ]
-        if self.unshared:
-            gaps.append(f"{', '.join(sorted(self.unshared))}: the module has nothing of the same name and shape")
+            text = f"{counted(len(others), 'point')} {why}, the smallest being {least}"
+            yield Gap.of(Unchecked.TOO_LARGE_TO_INTERPRET, text)
+        for where, labels in self.coarse.items():
+            if labels:
+                yield Gap.of(Unchecked.COARSE_BOUND, _COARSE.format(", ".join(sorted(labels)[:8]), where))
+        if unshared := ", ".join(sorted(self.unshared)):
+            yield Gap.of(Unchecked.UNSHARED_STATE, f"{unshared}: the module has nothing of the same name and shape")
+        yield from (Gap.of(Unchecked.OTHER_PATH, path) for path in sorted(self._other_paths))
+
+    def coverage(self, counts: list[CaseCount]) -> Coverage:
         return Coverage(
             cases_checked=len(self.passed),
             cases_skipped=self.skipped.total() + len(self.declined) + len(self.too_large),
             largest_point=self.largest.point if self.largest else None,
             worst_ratio=self.worst_ratio,
-            not_checked=gaps + sorted(self.gaps),
+            counts=counts,
         )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from kernelgate.judge.endings import Undecided
 from kernelgate.judge.reference import ReferenceHandle, as_expected
+from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import PLAIN
 from kernelgate.model.report import Case, Rule
 from kernelgate.protocol import requests
@@ -192,7 +193,8 @@ class Results:
         else:
             need = self.reference.ask(requests.DescribeNeed(point=self.case.point, whole=True))
             raise Undecided(
+                Reason.NEEDS_MEMORY,
                 f"at {describe_point(self.case.point)}, {judgement.doubted[0]} is {judgement.ratio:.3g} times the "
                 "coarse bound away from the reference's, and cannot be cut into slabs; "
-                f"{need or 'replaying it whole ran out of memory'}"
+                f"{need or 'replaying it whole ran out of memory'}",
             )

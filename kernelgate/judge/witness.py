@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from kernelgate.judge.trials import Trial, Trials
 from kernelgate.model import regimes
+from kernelgate.model.codes import FindingKind
 from kernelgate.model.report import Case
 
 MOST_TRIALS = 240
@@ -40,9 +41,9 @@ def find_witness(trials: Trials, case: Case, roomy: Case, values: list[str]) -> 
         if time.monotonic() > deadline or not trials.submission.alive:
             break
         trial = trials.attempt(candidate)
-        if (finding := trial.finding) is None or finding.kind == "timeout":
+        if (finding := trial.finding) is None or finding.kind == FindingKind.TIMEOUT:
             continue
         is_gross = finding.mismatch is not None and finding.mismatch.is_finite and trial.ratio > CLEAR_RATIO
-        if candidate.values in regimes.VALUES or is_gross or finding.kind == "input_changed":
+        if candidate.values in regimes.VALUES or is_gross or finding.kind == FindingKind.INPUT_CHANGED:
             return trial
     return None

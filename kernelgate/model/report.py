@@ -1,9 +1,11 @@
 """The result of judging one submission: one typed object that the CLI, the API and the pages all render."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from kernelgate.model.codes import FindingKind, Reason, Unchecked
 
 MAX_TEXT_CHARS = 20_000
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,6 +18,7 @@ def printable(text: object) -> object:
 
 Text = Annotated[str, BeforeValidator(printable)]
 Verdict = Literal["passed", "failed", "inconclusive", "error"]
+Party = Literal["submission", "reference", "service"]
 Level = Literal["numeric", "bitwise", "structural"]
 Precision = Literal["full", "tf32", "input"]
 Standing = Literal["holds", "differs", "not_shown", "not_checked"]
@@ -75,7 +78,7 @@ class ErrorMap(BaseModel):
 class Finding(BaseModel):
     """One fact against a submission."""
 
-    kind: str
+    kind: Annotated[FindingKind, BeforeValidator(FindingKind.read)]
     message: Text
     case: Case | None = None
     shrunk: bool = False  # smaller cases were tried, and `case` is the smallest that failed
@@ -234,12 +237,26 @@ class CaseCount(BaseModel):
     skipped: int = 0
 
 
+class Gap(BaseModel):
+    """One thing that was not checked."""
+
+    model_config = ConfigDict(frozen=True)
+
+    code: Annotated[Unchecked, BeforeValidator(Unchecked.read)]
+    text: Text
+
+    @classmethod
+    def of(cls, code: Unchecked, text: str) -> Self:
+        return cls(code=code, text=text)
+
+
 class Coverage(BaseModel):
     cases_checked: int = 0
     cases_skipped: int = 0
     largest_point: Point | None = None
     worst_ratio: float = 0.0  # of error to allowance among passed cases; below 0.5 it is an upper bound
     not_checked: list[Text] = []
+    gaps: list[Gap] = []  # the same, with their codes
     counts: list[CaseCount] = []
 
 
@@ -276,8 +293,9 @@ class Report(BaseModel):
     reference: Text
     submission: Text
     seed: int
-    at_fault: Literal["submission", "reference", "service"] | None = None
+    at_fault: Party | None = None
     reason: Text | None = None  # why the verdict is `inconclusive` or `error`
+    reason_code: Annotated[Reason, BeforeValidator(Reason.read)] | None = None
     findings: list[Finding] = []
     equivalence: Equivalence = Equivalence()
     structure: Structure | None = None

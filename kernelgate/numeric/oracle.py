@@ -9,12 +9,13 @@ from torch import Tensor
 
 from kernelgate import devices
 from kernelgate.aten.dtypes import is_inexact
+from kernelgate.model.codes import Reason
 from kernelgate.model.report import Rule
 from kernelgate.numeric.noise import FLOAT32_UNIT, finite, is_double
 from kernelgate.numeric.replay import widen
 from kernelgate.numeric.simulation import Results, Simulation, Weighted, as_number
 from kernelgate.protocol.expectations import RUNS, Expectation, Expected, Ties
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.labels import gradient_label, is_gradient
 
 # The allowance is twice the root of the summed squared deviations: for 16 runs, 8 times their root mean square.
@@ -78,7 +79,7 @@ class Oracle:
         last_rounding = (FLOAT8_ULPS if dtype.itemsize == 1 else ULPS) * last_place + floor(dtype, working)
         unexplained = (error - last_rounding).sub_(spread, alpha=to_full).clamp_min_(0).nan_to_num_(0.0)
         if _largest(unexplained) > UNSTABLE_SHARE * _largest(size):
-            raise ProblemError("skipped", "the reference is ill conditioned")
+            raise FaultError(Reason.UNUSABLE_CASE, "the reference is ill conditioned")
         # With its own error allowed, a reference always passes against itself.
         own_error = error.sub_(last_place, alpha=0.5).clamp_min_(0)
         if thorough and truth.dim() and truth.numel():
@@ -116,7 +117,7 @@ def _looseness(dtype: torch.dtype, truth: Tensor, allowance: Tensor) -> float | 
 
 def _require_comparable(native: Results, truths: Results) -> None:
     if native.keys() != truths.keys() or any(native[label].shape != truths[label].shape for label in native):
-        raise ProblemError("skipped", "rounding changes the shapes of the reference's tensors")
+        raise FaultError(Reason.UNUSABLE_CASE, "rounding changes the shapes of the reference's tensors")
     for label, truth in truths.items():
         value = as_number(native[label])
         if (value.sum() + truth.sum()).isfinite():
@@ -124,7 +125,7 @@ def _require_comparable(native: Results, truths: Results) -> None:
         agree = (value == truth) | (value.isnan() & truth.isnan()) | (value.isfinite() & truth.isfinite())
         # A NaN gradient is an accident of autograd, and a tensor of nothing but NaN is 0/0.
         if not agree.all() or (truth.isnan().any() if is_gradient(label) else truth.isnan().all()):
-            raise ProblemError("skipped", "the reference is not finite")
+            raise FaultError(Reason.UNUSABLE_CASE, "the reference is not finite")
 
 
 def ulp(size: Tensor, dtype: torch.dtype, working: torch.dtype) -> Tensor:

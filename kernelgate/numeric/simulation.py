@@ -10,11 +10,12 @@ from torch import Tensor
 from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import Kind
 from kernelgate.aten.tape import Tape
+from kernelgate.model.codes import Reason
 from kernelgate.model.errors import is_out_of_memory
 from kernelgate.model.report import Rule
 from kernelgate.numeric.noise import MOST_TERMS, Noise
 from kernelgate.numeric.replay import Nudge, Replay, widen
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 
 Results = dict[str, Tensor]
 
@@ -45,7 +46,7 @@ class Simulation:
                 raise
             results = {}
         if any(label not in results or results[label].shape != truth.shape for label, truth in self.truth.items()):
-            raise ProblemError("skipped", "rounding changes the shapes of the reference's tensors")
+            raise FaultError(Reason.UNUSABLE_CASE, "rounding changes the shapes of the reference's tensors")
         return results
 
     def _run(self, noise: Callable[[], Noise | None], nudge: Nudge | None = None) -> Results:

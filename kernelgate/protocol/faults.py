@@ -4,43 +4,45 @@ import traceback
 from pathlib import Path
 from typing import Literal
 
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Text
 from kernelgate.protocol.message import Message
 
 MAX_ERROR_CHARS = 1_500
 
-ProblemKind = Literal[
-    # The fault of whoever wrote the code.
-    "syntax_error", "no_entry_point", "bad_setting", "raised", "bad_output", "not_differentiable",
-    "crashed", "timeout", "over_limit", "out_of_bounds", "race", "bad_launch", "compile_error",
-    # Nobody's fault.
-    "missing_package", "needs_gpu", "interpreter_gap", "compiler_crash", "too_large", "skipped", "not_capturable",
-    # Ours.
-    "internal",
-]  # fmt: skip
+FaultKind = FindingKind | Reason  # of whoever wrote the code, or of nobody
+LIMITS = (FindingKind.TIMEOUT, FindingKind.OVER_LIMIT)
 Activity = Literal["interpreting", "compiling"]  # slow, and not the submission's fault
 
 
-class Problem(Message):
-    kind: ProblemKind
+class Fault(Message):
+    kind: FaultKind
     message: Text
     file: Text | None = None
     line: int | None = None
     ended_process: bool = False  # the message then says how, and lacks a subject
 
+    @property
+    def is_a_limit(self) -> bool:
+        return self.kind in LIMITS
+
+    @property
+    def sentence(self) -> str:
+        return f"its process {self}" if self.ended_process else str(self)
+
     def __str__(self) -> str:
         return f"{self.message} ({self.file}:{self.line})" if self.file else self.message
 
 
-class ProblemError(Exception):
-    def __init__(self, kind: ProblemKind, message: str, file: str | None = None, line: int | None = None) -> None:
-        self.problem = Problem(kind=kind, message=message, file=file, line=line)
-        super().__init__(str(self.problem))
+class FaultError(Exception):
+    def __init__(self, kind: FaultKind, message: str, file: str | None = None, line: int | None = None) -> None:
+        self.fault = Fault(kind=kind, message=message, file=file, line=line)
+        super().__init__(str(self.fault))
 
     @classmethod
-    def of(cls, problem: Problem) -> "ProblemError":
-        error = cls(problem.kind, problem.message, problem.file, problem.line)
-        error.problem = problem
+    def of(cls, fault: Fault) -> "FaultError":
+        error = cls(fault.kind, fault.message, fault.file, fault.line)
+        error.fault = fault
         return error
 
 

@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from kernelgate.model.report import Case, Clock, CompiledKernel, Place, Point, Text
+from kernelgate.model.codes import FindingKind, Unchecked
+from kernelgate.model.report import Case, Clock, CompiledKernel, Gap, Place, Point, Text
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.labels import is_output
 from kernelgate.protocol.message import Message, Seconds
@@ -29,7 +30,7 @@ class Launches(Message):
 
 
 class Damage(Message):
-    kind: Literal["input_changed", "output_changed", "out_of_bounds"]
+    kind: FindingKind
     message: Text
 
 
@@ -84,9 +85,13 @@ class Plan(Message):
     benchmarks: list[Case] = []
     beyond_interpreting: list[Point] = []  # where even running the reference on a CPU could take minutes
     in_slabs: list[Point] = []  # where cases are large
-    not_checked: list[Text] = []
+    gaps: list[Gap] = []
     unaffordable_benchmarks: list[Text] = []
     largest_tensor: int = 0  # in elements, over all of DOMAIN and BENCHMARKS
+
+    @property
+    def all_gaps(self) -> list[Gap]:
+        return self.gaps + [Gap.of(Unchecked.OVER_MEMORY, text) for text in self.unaffordable_benchmarks]
 
 
 class Compilation(Message):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kernelgate.model.report import Format, Label, Peer, Point, Resized, Rule, Text
+from kernelgate.model.report import Format, Gap, Label, Peer, Point, Resized, Rule, Text
 from kernelgate.protocol.calls import Mode
 
 
@@ -72,7 +72,7 @@ class Spec(BaseModel):
     derived_sizes: dict[int, int] = {}  # what dimensions and their products became when sizes were changed
     long_points: list[LongPoint] = []
     notes: list[Text] = []
-    not_checked: list[Text] = []
+    gaps: list[Gap] = []
 
     @property
     def is_module(self) -> bool:

@@ -9,6 +9,7 @@ from kernelgate.model.report import (
     Case,
     CompiledKernel,
     Finding,
+    Peer,
     Point,
     Report,
     Roofline,
@@ -83,6 +84,11 @@ def describe_roofline(roofline: Roofline) -> str:
 def describe_rule(rule: Rule) -> str:
     tolerance = f", TOLERANCE atol={rule.atol:g} rtol={rule.rtol:g}" if rule.atol or rule.rtol else ""
     return f"{rule.equivalence}, PRECISION {rule.precision}{tolerance}"
+
+
+def describe_own_rule(peer: Peer) -> str:
+    rule = f"{peer.format}'s own rule ({peer.rule})"
+    return f"{rule} passes it in {counted(peer.cases, 'case')}" if peer.passed else f"{rule} fails it: {peer.message}"
 
 
 def finding_rows(finding: Finding) -> list[Row]:
@@ -210,7 +216,8 @@ def _kernel_rows(kernels: list[CompiledKernel]) -> list[Row]:
 
 
 def describe_reason(report: Report) -> str:
-    return f"the {report.at_fault}'s fault: {report.reason}" if report.at_fault else str(report.reason)
+    reason = f"the {report.at_fault}'s fault: {report.reason}" if report.at_fault else str(report.reason)
+    return f"{report.reason_code}  {reason}" if report.reason_code else reason
 
 
 def render(report: Report) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from kernelgate.model.report import Environment
 from kernelgate.sandbox import landlock, linux, seccomp
 
 BASELINE = ("landlock", "seccomp", "no-privileges", "limits")
@@ -124,3 +125,9 @@ def _set_limits(policy: Policy) -> None:
         hard = resource.getrlimit(kind)[1]
         limit = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
         resource.setrlimit(kind, (limit, limit))
+
+
+def missing_layers(environment: Environment) -> list[str]:
+    """A private root keeps files out of reach as Landlock does."""
+    in_force = {*environment.isolation, *(["landlock"] if "private-root" in environment.isolation else [])}
+    return [layer for layer in BASELINE if layer not in in_force]

@@ -14,8 +14,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import SandboxError
-from kernelgate.protocol.faults import Activity, Problem, ProblemError
+from kernelgate.protocol.faults import Activity, Fault, FaultError
 from kernelgate.protocol.handles import Buffer
 from kernelgate.protocol.message import Bytes, Reply, Request
 from kernelgate.sandbox.channel import Channel, ChannelClosedError, GarbledMessageError
@@ -70,22 +71,22 @@ class Sandbox:
         try:
             self._channel.send({"request": type(request).__name__, "fields": request})
             message = self._answer()
-            if "problem" in message:
-                problem = Problem.model_validate(message["problem"])
-                if problem.ended_process:
+            if "fault" in message:
+                fault = Fault.model_validate(message["fault"])
+                if fault.ended_process:
                     self.close()
-                raise ProblemError.of(problem)
+                raise FaultError.of(fault)
             result: Reply = _reply_adapter(type(request)).validate_python(message.get("result"))
             return result
         except TimeoutError:
-            problem = Problem(kind="timeout", message="ran out of time")
+            fault = Fault(kind=FindingKind.TIMEOUT, message="ran out of time")
         except ChannelClosedError:
-            problem = self._ending()
+            fault = self._ending()
         except (GarbledMessageError, ValidationError) as error:
             why = error if isinstance(error, GarbledMessageError) else "it has the wrong fields"
-            problem = Problem(kind="crashed", message=f"sent the judge a message that cannot be read: {why}")
+            fault = Fault(kind=FindingKind.CRASHED, message=f"sent the judge a message that cannot be read: {why}")
         self.close()
-        raise ProblemError.of(problem.model_copy(update={"ended_process": True}))
+        raise FaultError.of(fault.model_copy(update={"ended_process": True}))
 
     def _answer(self) -> dict[str, Any]:
         """On the way there, it may say what takes the time, and ask for memory to share."""
@@ -145,16 +146,16 @@ class Sandbox:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._group, number)
 
-    def _ending(self) -> Problem:
+    def _ending(self) -> Fault:
         self._lifeline.settimeout(_LAST_WORDS_S)
         try:
             line = self._from_keeper.readline()
         except OSError:
-            return Problem(kind="crashed", message="closed its channel to the judge")
+            return Fault(kind=FindingKind.CRASHED, message="closed its channel to the judge")
         if not line:
-            return Problem(kind="internal", message="lost the process that supervised it")
+            return Fault(kind=Reason.SERVICE_FAULT, message="lost the process that supervised it")
         ending = json.loads(line)
-        return Problem(kind=ending["kind"], message=ending["how"])
+        return Fault(kind=ending["kind"], message=ending["how"])
 
     def _wait(self, writing: bool) -> None:
         poller = select.poll()

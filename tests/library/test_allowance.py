@@ -16,7 +16,7 @@ from kernelgate.numeric.noise import MOST_TERMS
 from kernelgate.numeric.oracle import Oracle
 from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol.expectations import QUICK_RUNS, RUNS
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 DTYPES = st.sampled_from([torch.float64, torch.float32, torch.float16, torch.bfloat16])
@@ -62,8 +62,8 @@ def terms(inputs):
 
 @quick
 @given(problems(), st.sampled_from(["forward", "backward", "shuffled", "ascending"]), st.integers(1, 64))
-def test_a_sum_in_any_order_passes(problem, order, block):
-    inputs, seed = problem
+def test_a_sum_in_any_order_passes(fault, order, block):
+    inputs, seed = fault
     products = {
         "forward": lambda x: x,
         "backward": lambda x: x[:, ::-1],
@@ -77,8 +77,8 @@ def test_a_sum_in_any_order_passes(problem, order, block):
 
 @quick
 @given(problems(), st.integers(0, 2), st.sampled_from([-1, 1]))
-def test_an_error_of_a_thousandth_of_the_terms_fails_at_its_element(problem, row, sign):
-    inputs, seed = problem
+def test_an_error_of_a_thousandth_of_the_terms_fails_at_its_element(fault, row, sign):
+    inputs, seed = fault
     due = expected(inputs, seed)
     scale = 1e-3 if due.native.dtype == np.float32 else 1e-11
     planted = due.native.copy()
@@ -88,15 +88,15 @@ def test_an_error_of_a_thousandth_of_the_terms_fails_at_its_element(problem, row
 
 @quick
 @given(problems(), st.sampled_from([np.nan, np.inf]))
-def test_a_value_that_is_not_finite_fails(problem, value):
-    due = expected(*problem)
+def test_a_value_that_is_not_finite_fails(fault, value):
+    due = expected(*fault)
     assert ratios(np.full_like(due.native, value), due).max() == np.inf
 
 
 @quick
 @given(problems())
-def test_the_quick_allowance_is_never_the_larger(problem):
-    assert (expected(*problem, thorough=False).allowance <= expected(*problem).allowance).all()
+def test_the_quick_allowance_is_never_the_larger(fault):
+    assert (expected(*fault, thorough=False).allowance <= expected(*fault).allowance).all()
 
 
 FORMULAS = {
@@ -114,8 +114,8 @@ FORMULAS = {
 
 @settings(quick, max_examples=150)
 @given(problems(), st.sampled_from(list(FORMULAS)), st.sampled_from([-1, 1]))
-def test_the_screen_is_never_looser_than_the_rule(problem, name, sign):
-    inputs, seed = problem
+def test_the_screen_is_never_looser_than_the_rule(fault, name, sign):
+    inputs, seed = fault
 
     def compute():
         return {"output": FORMULAS[name](**inputs)}
@@ -125,7 +125,7 @@ def test_the_screen_is_never_looser_than_the_rule(problem, name, sign):
     assume(native.isfinite().all() and simulation.truth["output"].isfinite().all())
     try:
         due = Oracle(simulation, compute(), Rule()).expect(RUNS).tensors["output"]
-    except ProblemError:
+    except FaultError:
         reject()
     share = least_noise(simulation.tape, MOST_TERMS).get("output", 0.0)
     furthest = native

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.structural.capture.recorder import Recorder
 from kernelgate.structural.folding import fold
 from kernelgate.structural.graph import checked_cost
@@ -209,11 +209,11 @@ REFUSED = {
 
 @pytest.mark.parametrize("words", REFUSED)
 def test_what_a_graph_cannot_hold_is_refused_with_its_line(words, inputs):
-    with pytest.raises(ProblemError) as refusal:
+    with pytest.raises(FaultError) as refusal:
         capture(REFUSED[words], inputs[0])
-    problem = refusal.value.problem
-    assert (problem.kind, problem.file) == ("not_capturable", "test_capture.py")
-    assert words in problem.message
+    fault = refusal.value.fault
+    assert (fault.kind, fault.file) == ("not_capturable", "test_capture.py")
+    assert words in fault.message
 
 
 def test_values_left_by_an_earlier_call_are_undefined_and_cached_constants_are_not(inputs):

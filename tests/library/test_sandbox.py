@@ -13,8 +13,9 @@ import pytest
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.options import Options
-from kernelgate.judge.pipeline import Judge, missing_layers
+from kernelgate.judge.pipeline import Judge
 from kernelgate.model.settings import JudgeSettings
+from kernelgate.sandbox.policy import missing_layers
 from tests.support.servers import descendants, is_running, running, wait_for
 from tests.support.snippets import DOUBLE, EXAMPLES, RIGHT, ROOT, assert_passed, the_finding
 
@@ -269,7 +270,7 @@ def test_a_reference_that_hangs_is_stopped():
 
 
 def test_verify_warns_of_a_missing_layer_and_goes_on(verify, monkeypatch):
-    monkeypatch.setattr("kernelgate.judge.pipeline.BASELINE", ("landlock", "a-layer-of-the-future"))
+    monkeypatch.setattr("kernelgate.sandbox.policy.BASELINE", ("landlock", "a-layer-of-the-future"))
     report = verify(RIGHT)
     assert_passed(report)
     assert report.warnings == ["uploaded code ran without a-layer-of-the-future, which this machine lacks"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate.timing import turns
-from kernelgate.timing.turns import DeviceTurn
+from kernelgate.timing.device_lock import DeviceLock
 from tests.support.snippets import RIGHT, assert_passed
 
 
@@ -25,7 +25,7 @@ def turn(tmp_path):
     with contextlib.ExitStack() as cleanup:
 
         def turn(device="cpu", while_waiting=refuse, folder=tmp_path):
-            return cleanup.enter_context(contextlib.closing(DeviceTurn(folder, device, while_waiting)))
+            return cleanup.enter_context(contextlib.closing(DeviceLock(folder, device, while_waiting)))
 
         yield turn
 

@@ -46,7 +46,7 @@ def test_a_suite_gets_a_version_only_when_its_problems_change(desk, suite, tmp_p
     folder = tmp_path / "problems"
     assert desk.admin.register_suite(suite, folder).version == 1
     second = desk.admin.register_suite(suite, folder_of(folder, {"b.py": OURS + "\n# changed"}), exclude=["d"])
-    assert [problem.reference for problem in second.problems] == [f"{suite}.a@1", f"{suite}.b@2", f"{suite}.c@1"]
+    assert [fault.reference for fault in second.problems] == [f"{suite}.a@1", f"{suite}.b@2", f"{suite}.c@1"]
     assert desk.admin.suite(f"{suite}@1").size == 4
     assert [each.version for each in desk.admin.suites() if each.name == suite] == [2]
     with pytest.raises(UsageError, match="a suite's name is"):
@@ -58,8 +58,8 @@ def test_a_suite_gets_a_version_only_when_its_problems_change(desk, suite, tmp_p
 def test_a_run_shows_each_problems_best_kernel(desk, score, tmp_path):
     folder_of(tmp_path / "kernels", {"c.py": ""})
     run, _ = score({"a_sample_0.py": "failed", "a_sample_1.py": 4.0, "b.py": "passed"})
-    assert [problem.outcome for problem in run.problems] == ["passed", "passed", "failed", "missing"]
-    assert [(each.filename, each.finding) for problem in run.problems for each in problem.kernels] == [
+    assert [fault.outcome for fault in run.problems] == ["passed", "passed", "failed", "missing"]
+    assert [(each.filename, each.finding) for fault in run.problems for each in fault.kernels] == [
         *[("a_sample_1.py", None), ("a_sample_0.py", "raised"), ("b.py", None), ("c.py", "bad_file")]
     ]
     assert (run.score.fast_p["0"], run.score.fast_p["0.5"], run.score.samples, run.unfinished) == (0.5, 0.25, 2, 0)
@@ -98,7 +98,7 @@ def test_an_interrupted_or_cancelled_run_resumes(desk, suite, score, tmp_path):
     assert (run.rank, run.unfinished, run.unsent) == (None, 2, 1)
     assert owner.score_suite(suite, tmp_path / "kernels", hardware="cpu", wait=False).unsent == 0
     desk.finish(desk.claim(), speedup=(2, 2, 2))
-    assert [problem.outcome for problem in owner.cancel_run(run.id).problems][:2] == ["passed", "cancelled"]
+    assert [fault.outcome for fault in owner.cancel_run(run.id).problems][:2] == ["passed", "cancelled"]
     assert owner.suite_leaderboard(suite).entries[0].score.fast_p["1"] == 0.25
     assert score(files)[1] == ["b.py"]
     assert [(each.id, each.score.fast_p["1"]) for each in owner.suite_leaderboard(suite).entries] == [(run.id, 0.5)]
@@ -157,7 +157,7 @@ def test_solutions_and_folders_arrive_with_the_digest_that_was_listed(desk, suit
     files = {"a.json": solution("a"), "b.json": solution("b", "main.cu", "// C++"), "c/kernel.py": "x = 1\r\n"}
     kernels = folder_of(tmp_path / "kernels", files | {"c/other.py": "y = 1", "d.json": "{ cut sho"})
     run = desk.admin.score_suite(suite, kernels, hardware="cpu", wait=False)
-    assert ([problem.outcome for problem in run.problems], run.unsent) == (["pending"] * 3 + ["failed"], 0)
+    assert ([fault.outcome for fault in run.problems], run.unsent) == (["pending"] * 3 + ["failed"], 0)
 
 
 def test_a_run_needs_one_hardware(desk, suite, tmp_path):

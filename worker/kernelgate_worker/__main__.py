@@ -14,13 +14,13 @@ from types import FrameType
 from celery import signals
 from celery.exceptions import SecurityWarning, WorkerShutdown
 
-from kernelgate.judge.pipeline import Judge, missing_layers
+from kernelgate.judge.pipeline import Judge
 from kernelgate.model.errors import KernelgateError, UsageError
 from kernelgate.model.records import WorkerRecord
 from kernelgate.model.report import Environment
 from kernelgate.model.settings import JudgeSettings, validated
 from kernelgate.sandbox.linux import signal_when_parent_dies
-from kernelgate.sandbox.policy import software_folders
+from kernelgate.sandbox.policy import missing_layers, software_folders
 from kernelgate_app import logs
 from kernelgate_app.broker import WAKE_TASK, Waker, make_celery, queue_name
 from kernelgate_app.config import ServiceSettings

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from kernelgate.formats.sizing import SIZING_FILE
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate.judge.pipeline import Judge, replay_command
+from kernelgate.judge.pipeline import Judge
 from kernelgate.model.records import WorkerRecord
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
@@ -115,13 +115,11 @@ class Worker:
         options.resolve, self.record.job = self._named, row.id
         about = claim.for_log | {"reference": row.reference.title}
         log.info("started", extra=about)
-        report = self.judge.verify(reference, submission, options, lease.report)
         # The replay is run on the user's own copies of the files.
         is_one_file = reference.files.keys() <= {REFERENCE_FILE, SIZING_FILE}
-        own_copy = row.reference.unlisted_as or (REFERENCE_FILE if is_one_file else row.reference.name)
-        report.replay = replay_command(Source(own_copy, reference.files), row.filename, report.seed, options)
-        if report.environment is not None:
-            report.environment.hardware = self.record.hardware
+        options.reference_path = row.reference.unlisted_as or (REFERENCE_FILE if is_one_file else row.reference.name)
+        options.hardware = self.record.hardware
+        report = self.judge.verify(reference, submission, options, lease.report)
         if not self._write(lambda session: results.store_report(session, claim, report)):
             raise LeaseLostError
         log.info("judged", extra=about | {"verdict": report.verdict, "duration_s": round(report.duration_s, 3)})

@@ -11,10 +11,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from kernelgate import local
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.judge.options import Options
-from kernelgate.judge.pipeline import missing_layers
 from kernelgate.model.errors import BadFileError, KernelgateError, UsageError
 from kernelgate.model.report import Environment, Level, Progress, Report
 from kernelgate.model.settings import JudgeSettings, validated
+from kernelgate.sandbox.policy import missing_layers
 
 CANDIDATE_FILE = "candidate.py"
 

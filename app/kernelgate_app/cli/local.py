@@ -107,9 +107,10 @@ def _last_output(log: str) -> str:
 
 def doctor() -> None:
     """Show the device, its ceilings, versions and the sandbox's layers. Exits with 1 if no worker could start."""
-    from kernelgate.judge.pipeline import Judge, missing_layers
+    from kernelgate.judge.pipeline import Judge
     from kernelgate.judge.sanitizing import find_sanitizer
     from kernelgate.model.settings import JudgeSettings, validated
+    from kernelgate.sandbox.policy import missing_layers
 
     with Judge(validated(JudgeSettings)) as judge:
         environment, (operations, moved) = judge.environment(), judge.ceilings()

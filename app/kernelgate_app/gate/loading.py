@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelgate.formats.source import Source
+from kernelgate.judge.results import bad_file, refusal
 from kernelgate.model.errors import BadFileError
-from kernelgate.model.report import Finding, Report
+from kernelgate.model.report import Report
 from kernelgate_app.gate import trees
 from kernelgate_app.gate.config import CONFIG_FILE, Check, matches
 from kernelgate_app.gate.results import Result, Spot
@@ -83,14 +84,7 @@ def _unreadable(check: Check, error: BadFileError, change: Change) -> Report:
             f". If it has moved, give the check its new path in {CONFIG_FILE}."
             " To delete it, first merge a change that removes only the check."
         )
-    return Report(
-        verdict="failed",
-        reference=check.reference,
-        submission=check.submission,
-        seed=0,
-        at_fault="submission",
-        findings=[Finding(kind="bad_file", message=message)],
-    )
+    return refusal(check.reference, check.submission, bad_file(message))
 
 
 def _entry_point(submission: Source, entry: str | None, origins: dict[str, str]) -> Spot | None:

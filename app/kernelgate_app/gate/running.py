@@ -12,11 +12,11 @@ from kernelgate.client import named
 from kernelgate.client.http import Client
 from kernelgate.formats.source import Source
 from kernelgate.judge.options import Options
-from kernelgate.judge.pipeline import missing_layers
 from kernelgate.judge.shared import shared_judge
 from kernelgate.model.errors import BadFileError, KernelgateError, ServiceError, UsageError
 from kernelgate.model.report import Progress
 from kernelgate.model.settings import JudgeSettings
+from kernelgate.sandbox.policy import missing_layers
 from kernelgate_app.gate import trees
 from kernelgate_app.gate.loading import Job, not_judged
 from kernelgate_app.gate.results import Result

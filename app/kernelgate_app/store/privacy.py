@@ -2,7 +2,8 @@
 
 from sqlalchemy import ColumnElement, true
 
-from kernelgate.model.report import Finding, Report
+from kernelgate.model.codes import FindingKind
+from kernelgate.model.report import Finding, Gap, Report
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import users
 from kernelgate_app.store.models import Submission, User
@@ -12,7 +13,7 @@ WITHHELD = "the details are shown only to the submission's owner and to maintain
 # What the judge measured or chose. Any other field may quote the source through a traceback, a compiler's message or
 # a function's name, so a field that reports gain later stays private until it is named here.
 _OPEN_TO_ALL = {
-    *("verdict", "reference", "submission", "seed", "at_fault", "equivalence", "rule", "environment"),
+    *("verdict", "reference", "submission", "seed", "at_fault", "reason_code", "equivalence", "rule", "environment"),
     *("speedup", "speedup_over_compiled", "timings", "load_s", "first_call_s", "duration_s"),
 }
 
@@ -42,7 +43,8 @@ def redact(report: Report) -> Report:
     shown.findings = [_redact_finding(finding) for finding in report.findings]
     gaps = len(report.coverage.not_checked)
     summary = [f"{gaps} {'gap' if gaps == 1 else 'gaps'}; {WITHHELD}"] if gaps else []
-    shown.coverage = report.coverage.model_copy(update={"not_checked": summary})
+    codes = [Gap.of(gap.code, WITHHELD) for gap in report.coverage.gaps]
+    shown.coverage = report.coverage.model_copy(update={"not_checked": summary, "gaps": codes})
     shown.rival = report.rival and report.rival.model_copy(update={"reason": report.rival.reason and WITHHELD})
     shown.peer = report.peer and report.peer.model_copy(update={"message": None})
     return shown
@@ -51,7 +53,7 @@ def redact(report: Report) -> Report:
 def _redact_finding(finding: Finding) -> Finding:
     numbers = {"mismatch": finding.mismatch, "error_map": finding.error_map, "patterns": finding.patterns}
     # The message of a wrong value is the judge's own sentence about the numbers.
-    message = finding.message if finding.kind == "wrong_value" and finding.mismatch else WITHHELD
+    message = finding.message if finding.kind == FindingKind.WRONG_VALUE and finding.mismatch else WITHHELD
     return Finding(kind=finding.kind, message=message, case=finding.case, shrunk=finding.shrunk).model_copy(
         update=numbers
     )

@@ -5,6 +5,9 @@ import functools
 from sqlalchemy import Executable
 from sqlalchemy.orm import Session
 
+from kernelgate.judge.endings import NotJudged
+from kernelgate.judge.results import refusal
+from kernelgate.model.codes import Reason
 from kernelgate.model.report import Report, Screening
 from kernelgate_app.store import jobs, standings
 from kernelgate_app.store.database import insert_on, is_sqlite
@@ -56,5 +59,5 @@ def give_up(session: Session, claim: Claim, reason: str) -> bool:
         screening = Screening(usable=False, reason=f"the service could not screen it: {reason}")
         return store_screening(session, claim, screening)
     row = session.get_one(Submission, claim.id)
-    names = {"reference": row.reference.title, "submission": row.filename}
-    return store_report(session, claim, Report(verdict="error", at_fault="service", reason=reason, seed=0, **names))
+    report = refusal(row.reference.title, row.filename, NotJudged(Reason.SERVICE_FAULT, reason))
+    return store_report(session, claim, report)

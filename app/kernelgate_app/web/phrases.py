@@ -7,28 +7,6 @@ from kernelgate.model.report import Finding, Report, Speedup
 from kernelgate.render import text
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-_FAULTS = {
-    "wrong_value": "gives a wrong value",
-    "wrong_bits": "gives other bits than the reference",
-    "check_failed": "gives outputs that the reference's check refuses",
-    "wrong_shape": "returns the wrong shape",
-    "wrong_dtype": "returns the wrong dtype",
-    "bad_output": "returns the wrong kind of thing",
-    "not_differentiable": "returns a result that has no gradient",
-    "input_changed": "overwrites a tensor that it was given",
-    "output_changed": "overwrites a result that it returned earlier",
-    "out_of_bounds": "reaches outside a tensor",
-    "race": "has a race between programs",
-    "bad_launch": "makes a launch that a GPU would refuse",
-    "compile_error": "does not compile",
-    "bad_file": "cannot be read as source code",
-    "syntax_error": "has a syntax error",
-    "no_entry_point": "has no entry point",
-    "raised": "raises an exception",
-    "crashed": "kills its process",
-    "timeout": "runs out of time",
-    "over_limit": "exceeds a limit",
-}
 _LONGEST_REASON_CHARS = 240
 
 
@@ -87,10 +65,9 @@ def _passed(report: Report) -> str:
 
 
 def _failed(finding: Finding) -> str:
-    fault = _FAULTS.get(finding.kind, f"fails with {finding.kind}")
     name = finding.mismatch.tensor if finding.mismatch else ""
     tensor = name and f" in {'the ' if name.startswith(('output', 'gradient', 'loss')) else ''}{name}"
     line = f" on line {finding.line}" if finding.line else ""
     case = f" at {text.describe_point(finding.case.point)}" if finding.case and finding.case.point else ""
     values = f", with {text.describe_values(finding.case)}" if finding.case and finding.case.values != PLAIN else ""
-    return f"It {fault}{tensor}{line}{case}{values}."
+    return f"It {finding.kind.sentence}{tensor}{line}{case}{values}."

@@ -16,8 +16,9 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 
 from kernelgate.backends.triton import autotune, watch
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import CompiledKernel
-from kernelgate.protocol.faults import MAX_ERROR_CHARS, ProblemError
+from kernelgate.protocol.faults import MAX_ERROR_CHARS, FaultError
 
 # The most that one block can ask for. Too much is no compile error; it fails at launch.
 SHARED_BYTES = {
@@ -92,13 +93,13 @@ class Compiler:
             self._kernels.append(self._describe(name, kernel, function, args, kwargs))
         return kernel
 
-    def _refusal(self, kernel: str, error: BaseException) -> ProblemError:
+    def _refusal(self, kernel: str, error: BaseException) -> FaultError:
         file, line = watch.current.here()
         text = str(error)
         if isinstance(error, RuntimeError) and "PassManager" in text:
             # The front end accepted the kernel, so this is as a rule a bug of this version of Triton.
             message = f"Triton {triton.__version__} itself crashes when it compiles {kernel} for {self._target}"
-            return ProblemError("compiler_crash", message, file, line)
+            return FaultError(Reason.COMPILER_CRASH, message, file, line)
         cause: BaseException | None = error
         while cause is not None:  # the innermost error says what is wrong, and the innermost uploaded one where
             if isinstance(cause, CompilationError):
@@ -108,7 +109,7 @@ class Compiler:
                 text = str(cause) or text
             cause = cause.__cause__
         message = f"{kernel} does not compile for {self._target}: {text.strip()[:MAX_ERROR_CHARS]}"
-        return ProblemError("compile_error", message, file, line)
+        return FaultError(FindingKind.COMPILE_ERROR, message, file, line)
 
     def _place(self, error: Any) -> tuple[str, int] | None:
         if not error.src or not hasattr(error.node, "lineno"):

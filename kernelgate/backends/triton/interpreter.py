@@ -19,7 +19,8 @@ from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interp
 from triton.runtime.jit import TensorWrapper, _normalize_ty
 
 from kernelgate.backends.triton import arithmetic, autotune, libdevice, memoized, memory, syntax, watch
-from kernelgate.protocol.faults import ProblemError, source_line
+from kernelgate.model.codes import FindingKind, Reason
+from kernelgate.protocol.faults import FaultError, source_line
 
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
 _stock_argument = interpreter._implicit_cvt
@@ -57,7 +58,7 @@ def _grid(grid: Any, arguments: dict[str, Any], kernel: str) -> tuple[int, ...]:
     sizes = tuple(map(operator.index, grid(arguments) if callable(grid) else grid))
     if not 1 <= len(sizes) <= 3 or any(not 0 <= size <= most for size, most in zip(sizes, _GRID_LIMITS, strict=False)):
         message = f"the grid of {kernel} is {sizes}; CUDA allows up to {_GRID_LIMITS}"
-        watch.current.stop(watch.current.problem("bad_launch", message))
+        watch.current.stop(watch.current.fault_here(FindingKind.BAD_LAUNCH, message))
     return sizes
 
 
@@ -66,7 +67,8 @@ def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> No
         return
     now, kernel = watch.current, self.fn.__name__
     if _self_test_failure is not None:
-        now.stop(ProblemError("interpreter_gap", f"Triton {triton.__version__} is not supported: {_self_test_failure}"))
+        message = f"Triton {triton.__version__} is not supported: {_self_test_failure}"
+        now.stop(FaultError(Reason.NOT_INTERPRETABLE, message))
     if not hasattr(self, "signature"):
         self.signature = inspect.signature(self.fn)
     bound = self.signature.bind(*args, **{key: value for key, value in kwargs.items() if key in self.arg_names})
@@ -110,7 +112,7 @@ def _faults_inside(kernel: str) -> Iterator[None]:
         raise
     except Exception as error:
         message = f"Triton's interpreter cannot run {kernel}: {type(error).__name__}: {error}"
-        watch.current.stop(ProblemError("interpreter_gap", message, *source_line(error, watch.current.root)))
+        watch.current.stop(FaultError(Reason.NOT_INTERPRETABLE, message, *source_line(error, watch.current.root)))
 
 
 def _static_assert(condition: Any, msg: str = "") -> None:

@@ -15,7 +15,8 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from kernelgate.backends.triton import arithmetic
 from kernelgate.backends.triton.watch import Watch
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.codes import FindingKind
+from kernelgate.protocol.faults import FaultError
 
 Access = Literal["load", "store", "atomic"]
 
@@ -61,7 +62,7 @@ class Checker:
             self._regions.setdefault(base, _Region(name, base + extent.start, base + extent.stop))
         self.makes_pointers = False
         self.synchronises = False
-        self._conflict: ProblemError | None = None
+        self._conflict: FaultError | None = None
 
     def access(self, kind: Access, pointers: Any, mask: np.ndarray | bool, new: np.ndarray | None = None) -> None:
         active = np.broadcast_to(np.asarray(mask, bool), pointers.data.shape)
@@ -103,7 +104,7 @@ class Checker:
     def _id(self, program: int) -> str:
         return str(tuple(int(at) for at in np.unravel_index(program - 1, self._grid)))
 
-    def _out_of_bounds(self, kind: Access, address: int, size: int) -> ProblemError:
+    def _out_of_bounds(self, kind: Access, address: int, size: int) -> FaultError:
         near = min(self._regions.values(), key=lambda r: max(r.start - address, address - r.end), default=None)
         where = "an address outside its arguments"
         if near is not None:
@@ -111,8 +112,8 @@ class Checker:
                 f"element {(address - near.start) // size} of {near.name}, which has {(near.end - near.start) // size}"
             )
         verb = {"load": "loads", "store": "stores to", "atomic": "updates"}[kind]
-        return self._watch.problem(
-            "out_of_bounds", f"program {self._id(self.program)} of {self._kernel} {verb} {where}"
+        return self._watch.fault_here(
+            FindingKind.OUT_OF_BOUNDS, f"program {self._id(self.program)} of {self._kernel} {verb} {where}"
         )
 
     def _track(self, kind: Access, region: _Region, addresses: np.ndarray, size: int, new: np.ndarray | None) -> None:
@@ -141,10 +142,10 @@ class Checker:
                 return
         shadow.file(kind, self.program, elements)
 
-    def _race(self, kind: Access, earlier: Access, region: _Region, element: int, other: int) -> ProblemError:
+    def _race(self, kind: Access, earlier: Access, region: _Region, element: int, other: int) -> FaultError:
         verbs = {"load": "loads", "store": "stores", "atomic": "atomically updates"}
-        return self._watch.problem(
-            "race",
+        return self._watch.fault_here(
+            FindingKind.RACE,
             f"program {self._id(self.program)} of {self._kernel} {verbs[kind]} element {element} of {region.name}, "
             f"which program {self._id(other)} {verbs[earlier]}; on a GPU they run in any order",
         )

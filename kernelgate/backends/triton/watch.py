@@ -8,7 +8,8 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from kernelgate.protocol.faults import ProblemError, ProblemKind
+from kernelgate.model.codes import Reason
+from kernelgate.protocol.faults import FaultError, FaultKind
 from kernelgate.protocol.replies import Launches
 
 CHECK_INTERVAL = 1000  # interpreted operations
@@ -26,7 +27,7 @@ class Watch:
     on_progress: Callable[[], None] = lambda: None
     work: int = 0
     checkpoint: int = 0
-    fault: ProblemError | None = None
+    fault: FaultError | None = None
     extents: dict[int, range] = field(default_factory=dict)  # the bytes of each guarded buffer that hold its tensor
     tuned: set[object] = field(default_factory=set)
     variants: set[str] = field(default_factory=set)
@@ -44,16 +45,16 @@ class Watch:
             frame = frame.f_back
         return (frame.f_code.co_filename.removeprefix(prefix), frame.f_lineno) if frame else (None, None)
 
-    def problem(self, kind: ProblemKind, message: str) -> ProblemError:
-        return ProblemError(kind, message, *self.here())
+    def fault_here(self, kind: FaultKind, message: str) -> FaultError:
+        return FaultError(kind, message, *self.here())
 
-    def stop(self, fault: ProblemError) -> NoReturn:
+    def stop(self, fault: FaultError) -> NoReturn:
         self.fault = self.fault or fault
         raise Stop
 
     def stop_if_over(self, work: float) -> None:
         if work > self.budget:
-            self.stop(ProblemError("too_large", "the point is too large for Triton's interpreter"))
+            self.stop(FaultError(Reason.TOO_LARGE, "the point is too large for Triton's interpreter"))
 
     def check_in(self) -> None:
         self.stop_if_over(self.work)

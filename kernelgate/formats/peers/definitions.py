@@ -20,8 +20,9 @@ from kernelgate.formats.peers.entries import returning, signature_of
 from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
 from kernelgate.formats.peers.probing import Prober
 from kernelgate.formats.reference import Reference
+from kernelgate.model.codes import Reason
 from kernelgate.model.report import Format, Peer
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.handles import DTYPES
 from kernelgate.protocol.spec import Calling
 
@@ -59,7 +60,7 @@ class _Problem:
         for number, workload in enumerate(self.workloads, 1):
             point = {name: workload.axes.get(name, axis.value) for name, axis in axes.items() if axis.type != "expr"}
             for name in (name for name, size in point.items() if size is None):
-                raise ProblemError("bad_setting", f"workload {number} gives no value for the axis {name}")
+                raise FaultError(Reason.BAD_SETTING, f"workload {number} gives no value for the axis {name}")
             points.append(point | {_WORKLOAD: str(number)})  # as text, so that it is not taken for a size
         return points
 

@@ -18,7 +18,8 @@ from kernelgate.formats.importing import Importer
 from kernelgate.formats.peers.documents import CompileOptions, Solution
 from kernelgate.formats.sizing import literal
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.codes import FindingKind, Reason
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Calling
 from kernelgate.sandbox.toolchain import CUTLASS_DIR
 
@@ -123,7 +124,7 @@ def adapted(function: Function, name: str, calling: Calling, solution: Solution 
         takes = f"`{name}` does not take {counts[has_destinations]} arguments: {calling.inputs} for the inputs"
         takes += f" and {len(calling.outputs)} for the outputs" if has_destinations else ""
         hint = f"; set destination_passing_style to {str(not has_destinations).lower()}" if returns or fills else ""
-        raise ProblemError("no_entry_point", takes + hint)
+        raise FaultError(FindingKind.NO_ENTRY_POINT, takes + hint)
     return WithDestinations(function, calling) if has_destinations else returning(function, calling.outputs)
 
 
@@ -152,10 +153,10 @@ def build(root: Path, solution: Solution, calling: Calling) -> ModuleType:
 
     sources = [str(root / source.path) for source in solution.sources if source.path.endswith(_COMPILED)]
     if not devices.current().is_gpu and any(source.endswith(".cu") for source in sources):
-        raise ProblemError("needs_gpu", "it needs a GPU, and this check ran on a CPU: it is CUDA code")
+        raise FaultError(Reason.NEEDS_GPU, "it needs a GPU, and this check ran on a CPU: it is CUDA code")
     if solution.spec.binding not in (None, "torch"):
         message = f"it uses the binding {solution.spec.binding[:40]}, and kernelgate builds only torch's"
-        raise ProblemError("missing_package", message)
+        raise FaultError(Reason.MISSING_PACKAGE, message)
     flags, headers = solution.spec.compile_options or CompileOptions(), [str(root)]
     if calling.format == "SOL-ExecBench":
         cutlass = os.environ.get("CUTLASS_DIR", CUTLASS_DIR)

@@ -15,8 +15,9 @@ from kernelgate.formats.peers import reduction
 from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import MAX_BENCHMARKS, OwnRule, Reference
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.model.report import Peer, Resized
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.codes import Reason, Unchecked
+from kernelgate.model.report import Gap, Peer, Resized
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Calling, Listed
 from kernelgate.render.text import counted, describe_point
 
@@ -50,7 +51,7 @@ class Reading:
         names = list(dict.fromkeys(names))
         for name in self.values.keys() - names:
             has = f"it has {', '.join(names[:30])}" if names else "it has none"
-            raise ProblemError("bad_setting", f"--set names {name}, which is not one of its sizes; {has}")
+            raise FaultError(Reason.BAD_SETTING, f"--set names {name}, which is not one of its sizes; {has}")
 
     def import_problem(self, values: Mapping[str, Any] | None = None, needs: Iterable[str] = ()) -> dict[str, Any]:
         with user_code(self.root, "importing it"):
@@ -138,7 +139,7 @@ class Listing:
             if self.weight(point | found) <= kept_weight():
                 return point | found
         message = f"no smaller sizes were found for {describe_point(point)}; choose some with --set"
-        raise ProblemError("bad_setting", message)
+        raise FaultError(Reason.BAD_SETTING, message)
 
     def note_sizes(self, original: Mapping[str, Any], used: Mapping[str, Any]) -> None:
         changed = [name for name in used if name in original and used[name] != original[name]]
@@ -181,7 +182,8 @@ class Listing:
         if self.left_out:
             lightest = describe_point(shown(self.left_out[0]))
             count = counted(len(self.left_out), "point")
-            spec.not_checked.append(f"{count} of the problem that --reduce-sizes left out, from {lightest} up")
+            text = f"{count} of the problem that --reduce-sizes left out, from {lightest} up"
+            spec.gaps.append(Gap.of(Unchecked.SPARED_POINTS, text))
         return dataclasses.replace(reference, own_rule=lambda label, *rest: own_rule(by_label[repr(label)], *rest))
 
 

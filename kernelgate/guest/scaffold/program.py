@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.model.codes import FindingKind
+from kernelgate.protocol.faults import FaultError
 
 
-class Refusal(ProblemError):
+class Refusal(FaultError):
     """The reference does something that no list of operations can stand for."""
 
     def __init__(self, message: str, line: "Line | None" = None) -> None:
-        super().__init__("raised", message, line.file if line else None, line.number if line else None)
+        super().__init__(FindingKind.RAISED, message, line.file if line else None, line.number if line else None)
 
 
 @dataclass(frozen=True)

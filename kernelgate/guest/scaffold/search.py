@@ -18,7 +18,7 @@ from kernelgate.guest.scaffold.sizes import fit_sizes
 from kernelgate.guest.scaffold.survey import Survey
 from kernelgate.guest.scaffold.tracing import Tracer
 from kernelgate.model.report import Case
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.render.text import describe_case, describe_point
 
 MOST_BODIES = 32  # for DOMAIN, and as many again for BENCHMARKS and for layouts
@@ -157,7 +157,7 @@ class Search:
             tracer = Tracer(self._reference, sample, sizes, names, self._device, self._printer.step, strides, symbolic)
             try:
                 self._compile(body := tracer.trace())
-            except ProblemError as error:
+            except FaultError as error:
                 if isinstance(error, Refusal) or not symbolic:
                     raise
                 self._hindrance = f"; sizes had to be fixed, since {error}"

@@ -16,7 +16,7 @@ from kernelgate.guest.scaffold.probes import Bench, Probe
 from kernelgate.guest.scaffold.samples import Sample, take_sample
 from kernelgate.model.regimes import LAYOUTS, UPSTREAM_LAYOUTS
 from kernelgate.model.report import Case, Label, Point
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Axis
 
 MOST_COMBINATIONS = 128  # of choices, and of sizes that are 1
@@ -53,7 +53,7 @@ class Survey:
 
     def _take(self, point: Point) -> Sample:
         if not self._is_small(point):
-            with contextlib.suppress(ProblemError), torch.device("meta"):
+            with contextlib.suppress(FaultError), torch.device("meta"):
                 return take_sample(self._reference, point)
         return take_sample(self._reference, point)
 

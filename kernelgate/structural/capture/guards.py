@@ -8,6 +8,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernelgate.backends.triton import launches, watch
+from kernelgate.model.codes import Reason
 from kernelgate.structural.capture.paths import Paths
 from kernelgate.structural.capture.traced import DECLARE, refuse
 
@@ -23,7 +24,8 @@ def guarded(paths: Paths) -> Iterator[None]:
         """An extension raises this for a traced tensor, and its caller may then fall back to other code."""
         if isinstance(error, RuntimeError):
             first_line = str(error).partition("\n")[0][:200]
-            caught.append(now.problem("not_capturable", f"it catches an error while it is traced: {first_line}"))
+            message = f"it catches an error while it is traced: {first_line}"
+            caught.append(now.fault_here(Reason.NOT_CAPTURABLE, message))
 
     if "torch._dynamo" in sys.modules:
         torch.compiler.set_stance("force_eager")

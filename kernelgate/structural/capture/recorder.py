@@ -13,8 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.tape import map_leaves
 from kernelgate.backends.triton import watch
+from kernelgate.model.codes import Reason
 from kernelgate.model.report import Place
-from kernelgate.protocol.faults import ProblemError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.decompositions import ATTENTION, decomposition
 from kernelgate.structural.capture.lowering import Operation, plain, tensors_in
@@ -228,7 +229,7 @@ class Recorder(TorchDispatchMode):
         self._operations += 1
         self._elements += max((tensor.numel() for tensor in operation.operands), default=0)
         if self._operations > MAX_STEPS or self._elements > MAX_ELEMENTS:
-            watch.current.stop(ProblemError("too_large", "the graph is too large"))
+            watch.current.stop(FaultError(Reason.TOO_LARGE, "the graph is too large"))
 
     def _decompose(self, func: Any, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         parts = decomposition(func)

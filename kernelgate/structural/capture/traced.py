@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.backends.triton import watch
+from kernelgate.model.codes import Reason
 from kernelgate.structural.capture.memory import Cell
 
 DECLARE = "do that in a plain function, and declare it with @kernelgate.fusion"
@@ -15,7 +16,7 @@ DECLARE = "do that in a plain function, and declare it with @kernelgate.fusion"
 
 def refuse(why: str) -> NoReturn:
     """The refusal stands even if the code catches it."""
-    watch.current.stop(watch.current.problem("not_capturable", why))
+    watch.current.stop(watch.current.fault_here(Reason.NOT_CAPTURABLE, why))
 
 
 def _refusing(what: str) -> Callable[..., NoReturn]:

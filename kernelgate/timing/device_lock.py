@@ -11,7 +11,7 @@ LONGEST_WAIT_S = 900.0  # a frozen judge keeps its locks
 _POLL_S = 0.02
 
 
-class DeviceTurn:
+class DeviceLock:
     """Checking holds the device's lock shared. A timer closes the gate, so that checkers step out and stay out.
 
     `while_waiting` is called again and again during a wait, and may raise to end it.
