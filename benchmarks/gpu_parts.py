@@ -112,7 +112,7 @@ def examples() -> Records:
 
 def tests() -> Records:
     """On a CPU, the tests of large cases stand in for the GPU's."""
-    chosen = ["-m", "gpu"] if ON_GPU else ["tests/library/test_large.py"]
+    chosen = ["-m", "gpu"] if ON_GPU else ["tests/library/judge/test_large.py"]
     command = [sys.executable, "-u", "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", *chosen]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as pytest:
         for line in pytest.stdout:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate import local, pytest_plugin
+from kernelgate.formats.catalog import HOOKS, SETTINGS
 from kernelgate.formats.importable import LIBRARY, PREAMBLE, Bundle, locate
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.model.errors import BadFileError, UsageError
@@ -23,10 +24,7 @@ __all__ = ["assert_equivalent"]
 Code = str | os.PathLike[str] | Callable[..., Any]
 
 _ENTRY_MODULE = "kernelgate_entry"
-_DEFINITIONS = (
-    *("make_inputs", "make_module_args", "valid", "check", "DOMAIN", "BENCHMARKS", "EQUIVALENCE", "PRECISION"),
-    *("TOLERANCE", "FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE"),
-)
+_DEFINITIONS = (*HOOKS, *SETTINGS)
 
 
 def assert_equivalent(reference: Code, kernel: Code, *, benchmark: bool = False, **options: Any) -> Report:

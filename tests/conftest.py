@@ -11,7 +11,7 @@ import kernelgate
 from tests.support.snippets import DOUBLE
 
 # `-m gpu` needs the library's own dependencies alone.
-pytest_plugins = ["tests.support.servers"] if importlib.util.find_spec("psycopg") else []
+pytest_plugins = ["tests.support.servers", "tests.support.service"] if importlib.util.find_spec("psycopg") else []
 GPU_TESTS = Path(__file__).parent / "gpu"
 
 

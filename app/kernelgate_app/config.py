@@ -30,7 +30,6 @@ class ServiceSettings(BaseSettings):
     drain_seconds: float = Field(300.0, ge=0, le=86_400)
     log_format: Literal["text", "json"] = "text"
     hardware: str | None = Field(None, pattern=f"^{NAME_PATTERN}$")
-    allow_unsandboxed: bool = False
 
     @field_validator("admin_token")
     @classmethod

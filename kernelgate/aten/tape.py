@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import PLAIN_PRODUCTS, Kind, classify, is_discontinuous, name_of
+from kernelgate.protocol.keys import Key
 
 aten = torch.ops.aten
 _SEQUENCES = (list, tuple)
@@ -43,7 +44,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Use:
+class Read:
     """A value as an operand, with its history at that moment."""
 
     value: Value
@@ -55,13 +56,13 @@ class Step:
     op: Any
     args: Any
     kwargs: dict[str, Any]
-    uses: list[Use]
+    reads: list[Read]
     results: list[Value | None]
     kind: Kind
     backward: bool = False
     origin: int = -1
-    side_writes: list[int] = field(default_factory=list)  # the uses that it writes to without returning them
-    last_uses: list[Value] = field(default_factory=list)
+    side_writes: list[int] = field(default_factory=list)  # the reads that it writes to without returning them
+    last_reads: list[Value] = field(default_factory=list)
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Tape:
     starts: dict[Value, Tensor] = field(default_factory=dict)  # inputs and constants
     inputs: dict[str, Value] = field(default_factory=dict)
     free: list[str] = field(default_factory=list)
-    results: dict[str, Value] = field(default_factory=dict)
+    results: dict[Key, Value] = field(default_factory=dict)
     saved: frozenset[int] = frozenset()  # origins of outputs and wide inputs, which a kernel may keep in half precision
     bare_products: set[int] = field(default_factory=set)  # of exact operands, with nothing to fold into them
     true_gradients: dict[int, Tensor] = field(default_factory=dict)  # entering each softmax; the first replay fills it
@@ -132,17 +133,17 @@ class _Recorder(TorchDispatchMode):
         self._histories[_storage(tensor)] = history
         return value
 
-    def use(self, tensor: Tensor) -> Use:
+    def read(self, tensor: Tensor) -> Read:
         if _identity(tensor) not in self._values:
             if (base := self._bases.get(_storage(tensor))) is None:
                 self.start(tensor, free=False)
             else:  # a view that was made without the dispatcher
-                source = Use(base, self._histories[_storage(tensor)])
+                source = Read(base, self._histories[_storage(tensor)])
                 args = [source, tensor.shape, tensor.stride(), tensor.storage_offset()]
                 self.tape.steps.append(
                     Step(aten.as_strided.default, args, {}, [source], [self._register(tensor)], Kind.MOVE)
                 )
-        return Use(self._values[_identity(tensor)], self._histories[_storage(tensor)])
+        return Read(self._values[_identity(tensor)], self._histories[_storage(tensor)])
 
     def history(self, tensor: Tensor) -> History:
         return self._histories.get(_storage(tensor), History())
@@ -158,15 +159,15 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        uses: list[Use] = []
+        reads: list[Read] = []
 
-        def note(tensor: Tensor) -> Use:
-            uses.append(self.use(tensor))
-            return uses[-1]
+        def note(tensor: Tensor) -> Read:
+            reads.append(self.read(tensor))
+            return reads[-1]
 
-        step = Step(op, map_leaves(Tensor, note, args), map_leaves(Tensor, note, kwargs), uses, [], Kind.MOVE)
+        step = Step(op, map_leaves(Tensor, note, args), map_leaves(Tensor, note, kwargs), reads, [], Kind.MOVE)
         result = op(*args, **kwargs)
-        if type(result) is float and name_of(op) == "_local_scalar_dense" and not uses[0].history.exact:
+        if type(result) is float and name_of(op) == "_local_scalar_dense" and not reads[0].history.exact:
             step.kind = Kind.SCALAR
             self.tape.steps.append(step)
             return next(self._scalars, result)
@@ -185,21 +186,21 @@ class _Recorder(TorchDispatchMode):
                 for tensor in tensors:
                     self.start(tensor, free=False)
                 return
-            constant = self.use(tensors[0].clone())
+            constant = self.read(tensors[0].clone())
             step = Step(aten.copy_.default, [source, constant], {}, [source, constant], [], Kind.MOVE)
 
-        floats = [use for use in step.uses if is_inexact(use.value.dtype)]
+        floats = [read for read in step.reads if is_inexact(read.value.dtype)]
         step.kind = classify(step.op, args, kwargs, bool(floats), [tensor.dtype for tensor in tensors])
         returned = {id(tensor) for tensor in tensors}
         written = {id(tensor): tensor for tensor in _written(step.op, args, kwargs) if id(tensor) not in returned}
         operands = [leaf for leaf in flat([args, list(kwargs.values())]) if isinstance(leaf, Tensor)]
         step.side_writes = [index for index, tensor in enumerate(operands) if id(tensor) in written]
         step.backward = torch._C._current_graph_task_id() != -1
-        free = any(use.history.free for use in step.uses)
+        free = any(read.history.free for read in step.reads)
         if step.kind is Kind.MOVE and _changes_width(step, floats, tensors[0].dtype):
             step.kind = Kind.CAST
         whole = not free and all(map(_is_whole, tensors))
-        if whole and step.kind is not Kind.JUMP and all(use.history.whole for use in floats):
+        if whole and step.kind is not Kind.JUMP and all(read.history.whole for read in floats):
             step.kind = Kind.MOVE  # noise would turn (1 - mask) * -1e9 into garbage
         self.tape.discontinuous |= free and is_discontinuous(step.op, step.kind, kwargs)
 
@@ -207,8 +208,8 @@ class _Recorder(TorchDispatchMode):
             step.origin = self._new_origin()
             history = History(False, free, False, frozenset([step.origin]))
         else:
-            exact = step.kind is not Kind.CAST and all(use.history.exact for use in floats)
-            history = History(exact, free, whole, frozenset().union(*(use.history.origins for use in floats)))
+            exact = step.kind is not Kind.CAST and all(read.history.exact for read in floats)
+            history = History(exact, free, whole, frozenset().union(*(read.history.origins for read in floats)))
         for tensor in produced:
             if not isinstance(tensor, Tensor):
                 step.results.append(None)
@@ -241,13 +242,13 @@ def _merged(old: History, new: History, written: Tensor) -> History:
     return History(old.exact and new.exact, old.free or new.free, old.whole and new.whole, old.origins | new.origins)
 
 
-def _changes_width(step: Step, floats: list[Use], dtype: torch.dtype) -> bool:
+def _changes_width(step: Step, floats: list[Read], dtype: torch.dtype) -> bool:
     """Narrowing rounds. Widening exposes a rounding that the float64 replay has not done yet."""
     name = name_of(step.op)
     if step.op.is_view or not is_inexact(dtype) or name.endswith("_like") or name.startswith("new_"):
         return False
-    others = [use for use in floats if use.value.dtype != dtype]
-    return any(not use.history.exact or torch.finfo(use.value.dtype).eps < torch.finfo(dtype).eps for use in others)
+    others = [read for read in floats if read.value.dtype != dtype]
+    return any(not read.history.exact or torch.finfo(read.value.dtype).eps < torch.finfo(dtype).eps for read in others)
 
 
 class _EscapeWatch(TorchFunctionMode):
@@ -278,22 +279,22 @@ def plain_formulas() -> Iterator[None]:
 
 
 def record(
-    compute: Callable[[], dict[str, Tensor]], inputs: dict[str, Tensor], free: list[str], scalars: list[float]
+    compute: Callable[[], dict[Key, Tensor]], inputs: dict[str, Tensor], free: list[str], scalars: list[float]
 ) -> Tape:
     """`scalars` replace, in order, the computed floats that the reference takes into Python with `.item()`."""
     recorder = _Recorder(scalars)
     tape = recorder.tape
     for name, tensor in inputs.items():
         is_new = _identity(tensor) not in recorder._values  # tied parameters have two names
-        tape.inputs[name] = recorder.start(tensor, name in free) if is_new else recorder.use(tensor).value
+        tape.inputs[name] = recorder.start(tensor, name in free) if is_new else recorder.read(tensor).value
     tape.free = [name for name in free if name in inputs and inputs[name].is_floating_point()]
     wide_inputs = [recorder.history(t).origins for t in inputs.values() if t.dtype in (torch.float32, torch.float64)]
     with plain_formulas(), _EscapeWatch(recorder), recorder:
         results = compute()
-    used = {label: recorder.use(tensor) for label, tensor in results.items()}
-    tape.results = {label: use.value for label, use in used.items()}
+    used = {key: recorder.read(tensor) for key, tensor in results.items()}
+    tape.results = {key: read.value for key, read in used.items()}
     computed = frozenset(step.origin for step in tape.steps)
-    outputs = [use.history.origins & computed for label, use in used.items() if label.startswith("output")]
+    outputs = [read.history.origins & computed for key, read in used.items() if key.role == "output"]
     tape.saved = frozenset().union(*outputs, *wide_inputs)
     _find_bare_products(tape)
     _find_last_uses(tape)
@@ -303,14 +304,14 @@ def record(
 def _find_bare_products(tape: Tape) -> None:
     for step in tape.steps:
         if step.kind in ROUNDING_KINDS:
-            tape.bare_products.difference_update(*(use.history.origins for use in step.uses))
-        if name_of(step.op) in PLAIN_PRODUCTS and all(use.history.exact for use in step.uses):
+            tape.bare_products.difference_update(*(read.history.origins for read in step.reads))
+        if name_of(step.op) in PLAIN_PRODUCTS and all(read.history.exact for read in step.reads):
             tape.bare_products.add(step.origin)
 
 
 def _find_last_uses(tape: Tape) -> None:
     needed = set(tape.results.values())
     for step in reversed(tape.steps):
-        touched = {use.value for use in step.uses} | {value for value in step.results if value is not None}
-        step.last_uses = list(touched - needed)
+        touched = {read.value for read in step.reads} | {value for value in step.results if value is not None}
+        step.last_reads = list(touched - needed)
         needed |= touched

@@ -8,8 +8,7 @@ import torch
 
 from kernelgate.aten.dtypes import dtype_name
 from kernelgate.aten.operations import Kind, name_of
-from kernelgate.aten.tape import Step, Tape, Use, Value
-from kernelgate.protocol.labels import is_gradient, is_output
+from kernelgate.aten.tape import Read, Step, Tape, Value
 from kernelgate.protocol.replies import Workload
 
 SOFTMAX_OPERATIONS = 5  # a maximum, a difference, an exponential, a sum and a quotient
@@ -21,24 +20,24 @@ _OVERWRITES = ("copy", "fill", "zero")
 def count(tape: Tape) -> Workload:
     """Each input is read once and each result written once; nothing between them need leave the chip."""
     roots = {value: value for value in tape.inputs.values()}  # the input whose memory a value lies in
-    read: Counter[Value] = Counter()
+    loaded: Counter[Value] = Counter()
     written: Counter[Value] = Counter()
     for step in tape.steps:
-        name, target = name_of(step.op), roots.get(step.uses[0].value) if step.uses else None
+        name, target = name_of(step.op), roots.get(step.reads[0].value) if step.reads else None
         if step.op.is_view or name == "_unsafe_view":
             roots |= {value: target for value in step.results if value and target}
             continue
         if name.endswith("_like") or name.startswith("new_"):
             continue
-        for position, use in enumerate(step.uses):
-            if use.value in roots:
-                read[roots[use.value]] += _bytes_read(step, position)
+        for position, read in enumerate(step.reads):
+            if read.value in roots:
+                loaded[roots[read.value]] += _bytes_read(step, position)
         if step.op._schema.is_mutable:
             for value in step.results:
                 if value is not None and value in roots:
                     written[roots[value]] += _scattered_bytes(step) if name in _SCATTERS else _bytes(value)
-    results = {value for label, value in tape.results.items() if is_output(label) or is_gradient(label)}
-    moved = sum(min(size, _bytes(root)) for traffic in (read, written) for root, size in traffic.items())
+    results = {value for key, value in tape.results.items() if key.role != "update"}
+    moved = sum(min(size, _bytes(root)) for traffic in (loaded, written) for root, size in traffic.items())
     narrowest = min(_operand_dtypes(tape), key=lambda dtype: dtype.itemsize, default=torch.float32)
     return Workload(
         operations=sum(map(_operations, tape.steps)),
@@ -49,7 +48,7 @@ def count(tape: Tape) -> Workload:
 
 
 def _is_float32_product(step: Step) -> bool:
-    return step.kind is Kind.PRODUCT and step.uses[0].value.dtype == torch.float32
+    return step.kind is Kind.PRODUCT and step.reads[0].value.dtype == torch.float32
 
 
 def _product_kind(step: Step) -> Literal["convolutions", "matrix products"]:
@@ -58,7 +57,7 @@ def _product_kind(step: Step) -> Literal["convolutions", "matrix products"]:
 
 def _operand_dtypes(tape: Tape) -> list[torch.dtype]:
     """A reference may narrow its float32 inputs itself, as under autocast."""
-    multiplied = [use.value.dtype for step in tape.steps if step.kind is Kind.PRODUCT for use in step.uses]
+    multiplied = [read.value.dtype for step in tape.steps if step.kind is Kind.PRODUCT for read in step.reads]
     return [dtype for dtype in (*tape.input_dtypes, *multiplied) if dtype.is_floating_point]
 
 
@@ -68,11 +67,11 @@ def _bytes(value: Value) -> int:
 
 
 def _scattered_bytes(step: Step) -> int:
-    return max((use.value.shape.numel() for use in step.uses[1:]), default=0) * step.uses[0].value.dtype.itemsize
+    return max((read.value.shape.numel() for read in step.reads[1:]), default=0) * step.reads[0].value.dtype.itemsize
 
 
 def _bytes_read(step: Step, position: int) -> int:
-    name, value = name_of(step.op), step.uses[position].value
+    name, value = name_of(step.op), step.reads[position].value
     if position == 0 and name in _GATHERS:
         return _elements(step) * value.dtype.itemsize
     is_overwritten = position == 0 and step.op._schema.is_mutable and name in (*_SCATTERS, *_OVERWRITES)
@@ -87,7 +86,7 @@ def _operations(step: Step) -> int:
     if step.kind is Kind.PRODUCT:
         return 2 * _multiplications(step)
     if step.kind is Kind.SUM:
-        return max((use.value.shape.numel() for use in step.uses), default=0)
+        return max((read.value.shape.numel() for read in step.reads), default=0)
     if step.kind is Kind.SOFTMAX:
         return SOFTMAX_OPERATIONS * _elements(step)
     return _elements(step) if step.kind in (Kind.POINTWISE, Kind.FUSED, Kind.OTHER) else 0
@@ -95,7 +94,7 @@ def _operations(step: Step) -> int:
 
 def _multiplications(step: Step) -> int:
     name = name_of(step.op)
-    shapes = [argument.value.shape for argument in step.args if isinstance(argument, Use)]
+    shapes = [argument.value.shape for argument in step.args if isinstance(argument, Read)]
     if name == "convolution":
         assert step.results[0] is not None
         positions = shapes[0] if step.args[6] else step.results[0].shape  # a transposed one spreads its input

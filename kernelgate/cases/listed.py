@@ -29,7 +29,7 @@ class ListedPlanner:
         self._all_large = is_large(self._light[0].point)
         self._fewest = len(_REGIMES) if is_fast else FEWEST_LARGE_CASES if self._all_large else FEWEST_CASES
 
-    def suite(self, free: Freedoms, lack: Lack) -> Plan:
+    def plan(self, free: Freedoms, lack: Lack) -> Plan:
         spec, plan = self._spec, Plan(cases=[])
         too_heavy = [each for each in spec.listed if lack(each.point)]
         if benchmarks := [each for each in too_heavy if each.point in spec.benchmarks]:

@@ -70,7 +70,7 @@ class Planner:
                 points.append((max if end else min)(found, key=lambda point: sizes.volume(self.spec, point)))
         return points or [self._valid_draw()]
 
-    def suite(self, free: Freedoms, lack: Lack) -> Plan:
+    def plan(self, free: Freedoms, lack: Lack) -> Plan:
         plan = Plan(cases=[self._case(point) for point in self.corners(0)])
         mixed = [self._mixed_case(free) for _ in range(MIXED_CASES)]
         plan.cases += sorted(mixed, key=lambda case: sizes.volume(self.spec, case.point))

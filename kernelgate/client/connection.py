@@ -4,6 +4,8 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import httpx
@@ -64,8 +66,7 @@ class Connection:
                 failure = self._refusal(response)
                 if response.status_code not in _PASSING:
                     raise failure
-                asked = response.headers.get("retry-after", "")
-                pause_s = int(asked) if asked.isdecimal() else pause_s
+                pause_s = asked_s if (asked_s := retry_after_s(response)) is not None else pause_s
             deadline = deadline or time.monotonic() + patience
             if time.monotonic() + pause_s > deadline:
                 raise failure
@@ -97,3 +98,14 @@ class Connection:
     def _stranger(self, response: httpx.Response) -> ServiceError:
         status = response.status_code
         return ServiceError(f"{self.url} answered {status}, and not as a kernelgate server does", status)
+
+
+def retry_after_s(response: httpx.Response) -> float | None:
+    """Retry-After holds either seconds or a date."""
+    header = response.headers.get("retry-after", "")
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(header))
+    with contextlib.suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(header)
+        return max(0.0, (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
+    return None

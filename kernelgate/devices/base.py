@@ -4,7 +4,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ from kernelgate.protocol.handles import (
 from kernelgate.protocol.machine import Hardware
 
 _WRITTEN_ELEMENTS = 2**22  # at a time, which bounds the copy that a strided tensor needs
+Name = TypeVar("Name")
 
 
 class Device(ABC):
@@ -81,7 +82,7 @@ class Device(ABC):
         """Never filled, even while empty tensors are poisoned."""
         return torch.empty(0, dtype=dtype, device=self.name).set_(self.storage(elements * dtype.itemsize))
 
-    def share(self, tensors: Mapping[str, Tensor], *, on_host: bool = False) -> dict[str, Values]:
+    def share(self, tensors: Mapping[Name, Tensor], *, on_host: bool = False) -> dict[Name, Values]:
         """Copies of the tensors as they are now, which a message can carry. Their buffer holds nothing else."""
         sizes = {name: tensor.numel() * tensor.element_size() for name, tensor in tensors.items()}
         if sum(sizes.values()) <= MOST_INLINE_BYTES:

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
 from kernelgate.formats.loading import describe_error
 from kernelgate.model.codes import Reason
 from kernelgate.protocol.faults import FaultError

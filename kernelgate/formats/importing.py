@@ -12,7 +12,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from kernelgate import devices
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
 from kernelgate.formats import cuda_names, fallbacks
 from kernelgate.formats.sizing import assigned_names
 

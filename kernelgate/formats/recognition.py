@@ -1,21 +1,27 @@
 """Telling which format a reference is in, and reading it into the one model. Runs inside a sandbox."""
 
 import ast
+import importlib
 from pathlib import Path
+from typing import cast
 
+from kernelgate.formats import catalog
 from kernelgate.formats import reference as own
+from kernelgate.formats.catalog import RULE_SETTINGS
 from kernelgate.formats.importing import Importer
 from kernelgate.formats.loading import user_code
-from kernelgate.formats.peers import definitions, gathering, gpu_mode, kernelbench
-from kernelgate.formats.peers.documents import DEFINITION_FILE, TASK_FILE
+from kernelgate.formats.peers.documents import TASK_FILE
 from kernelgate.formats.peers.listing import Reading
 from kernelgate.formats.reference import Reference
-from kernelgate.formats.sizing import RULE_SETTINGS, SIZING_FILE, Sizing, assigned_names
+from kernelgate.formats.sizing import SIZING_FILE, Sizing, assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.model.codes import Reason
 from kernelgate.model.errors import BadFileError
 from kernelgate.protocol.faults import FaultError
 from kernelgate.render.text import NAMED_CUDA
+
+# Imported in the fork server, so that no job waits for it.
+_READERS = {each.reader: importlib.import_module(f"kernelgate.formats.peers.{each.reader}") for each in catalog.PEERS}
 
 
 def load_reference(root: Path) -> Reference:
@@ -34,17 +40,17 @@ def _read(root: Path, importer: Importer) -> Reference:
     values = sizing.values
     rule = {name: values.pop(name) for name in RULE_SETTINGS if name in values}
     reading = Reading(root, importer, values, sizing.reduce_sizes, rule)
-    for name, reader in ((TASK_FILE, gpu_mode), (DEFINITION_FILE, definitions)):
-        if (root / name).is_file() and gathering.is_problem(name, (root / name).read_bytes()):
-            return reader.read(reading)
+    documents = {name: (root / name).read_bytes() for name in catalog.DOCUMENTS if (root / name).is_file()}
+    if reader := catalog.recognise(documents).reader:
+        return cast(Reference, _READERS[reader].read(reading))
     with user_code(root, "importing it"):
         tree = ast.parse((root / REFERENCE_FILE).read_bytes(), str(root / REFERENCE_FILE))
     assigned = [name for statement in tree.body for name in assigned_names(statement)]
     reading.require_known(assigned)
     defined = {*assigned, *(getattr(statement, "name", "") for statement in tree.body)}
-    if {"Model", "get_inputs"} <= defined and not {"reference", "DOMAIN"} & defined:
-        return kernelbench.read(reading, tree)
-    if "ref_kernel" in defined and "reference" not in defined:
+    if reader := catalog.recognise({}, defined).reader:
+        return cast(Reference, _READERS[reader].read(reading, tree))
+    if catalog.GPU_MODE.function in defined and "reference" not in defined:
         message = f"it is a part of a GPU MODE problem; give the folder with its {TASK_FILE}"
         raise FaultError(Reason.BAD_SETTING, message)
     names = reading.import_problem(values)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from kernelgate.aten.dtypes import dtype_name
+from kernelgate.formats.catalog import HOOKS, SETTINGS
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.submission import Target, is_module_class
 from kernelgate.model.codes import Reason, Unchecked
@@ -20,9 +21,7 @@ from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Axis, Calling, Spec
 
 MAX_AXES, MAX_LISTED_VALUES, MAX_BENCHMARKS = 32, 10_000, 64
-_FUNCTIONS = ("reference", "make_inputs", "make_module_args", "valid", "check")
-_PATH_LISTS = ("FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE")
-_SETTINGS = ("DOMAIN", "BENCHMARKS", "EQUIVALENCE", "PRECISION", "TOLERANCE", *_PATH_LISTS)
+_FUNCTIONS = ("reference", *HOOKS)
 
 # A peer's rule: from the point, the inputs, the reference's results and the submission's, to its complaint.
 OwnRule = Callable[[dict[str, Any], Any, Any, Any], str | None]
@@ -94,7 +93,7 @@ def require(condition: object, message: str) -> None:
 def refuse_misspellings(tree: ast.Module, names: dict[str, Any]) -> None:
     """A setting that is silently ignored changes verdicts. A name that the file itself uses is a helper."""
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-    absent = {name.lower(): name for name in (*_FUNCTIONS, *_SETTINGS) if name not in names}
+    absent = {name.lower(): name for name in (*_FUNCTIONS, *SETTINGS) if name not in names}
     for statement in tree.body:
         targets = getattr(statement, "targets", [getattr(statement, "target", statement)])
         for name in (getattr(target, "id", None) or getattr(target, "name", "") for target in targets):

@@ -10,7 +10,7 @@ from kernelgate.formats.peers import documents
 from kernelgate.model.errors import BadFileError, UsageError
 
 SIZING_FILE = "kernelgate.json"
-RULE_SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE")  # any problem takes these
+
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=100)]
 Value = Annotated[str, StringConstraints(max_length=1000)]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import decode_source
 from pathlib import Path
 
 from kernelgate.formats import archives
@@ -16,11 +17,12 @@ from kernelgate.formats.peers.gathering import REFERENCE_FILE
 from kernelgate.formats.sizing import SIZING_FILE, Sizing
 from kernelgate.model.errors import BadFileError, UsageError
 
-__all__ = ["MAX_NAME_CHARS", "REFERENCE_FILE", "PathLike", "Source"]
+__all__ = ["MAX_NAME_CHARS", "REFERENCE_FILE", "PathLike", "Source", "source_text"]
 
 PathLike = str | os.PathLike[str]
 
 MAX_NAME_CHARS = 200
+_SLOW_CODING = re.compile(rb"(?i)(.*\n)?[ \t\f]*#.*coding[:=][ \t._-]*(punycode|idna)")  # quadratic to decode
 _ARCHIVE_ENDINGS = (".zip", ".tar", ".gz", ".tgz")
 
 
@@ -88,8 +90,10 @@ class Source:
         if not any(data.strip() for data in modules.values()):
             raise BadFileError(f"{name} is empty")
         for path, data in modules.items():
+            culprit = name if len(files) == 1 else f"{path} in {name}"
+            if _SLOW_CODING.match(data):
+                raise BadFileError(f"{culprit} names an encoding of host names in its coding line; save it as UTF-8")
             if b"\0" in data:
-                culprit = name if len(files) == 1 else f"{path} in {name}"
                 raise BadFileError(f"{culprit} is a binary file, not Python source or a .zip or .tar.gz archive")
         return cls(name, files | modules)
 
@@ -121,6 +125,9 @@ class Source:
         sizing = Sizing(set=self.sizing.set | literals)
         return Source(self.name, self.files | {SIZING_FILE: sizing.model_dump_json().encode()})
 
+    def text(self, path: str) -> str:
+        return source_text(self.files[path]) if path.endswith(".py") else self.files[path].decode(errors="replace")
+
     @property
     def sizing(self) -> Sizing:
         return Sizing.read(self.files.get(SIZING_FILE))
@@ -136,6 +143,14 @@ class Source:
         for path, data in self.files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(data)
+
+
+def source_text(data: bytes) -> str:
+    """As Python reads it, by its coding line. A file that Python would refuse must still be shown to its author."""
+    try:
+        return decode_source(data)
+    except (SyntaxError, ValueError, LookupError):
+        return data.decode(errors="replace")
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from kernelgate.formats import catalog
 from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents, entries
@@ -21,12 +22,6 @@ from kernelgate.protocol.spec import Calling, Loading
 STEP = "forward_backward"
 ENTRY_NAMES = ("kernel", STEP)
 ENTRY_FILES = ("submission.py", "kernel.py")
-_PEERS_NAMES: dict[str | None, list[str]] = {
-    "KernelBench": ["ModelNew"],
-    "GPU MODE": ["custom_kernel"],
-    "FlashInfer-Bench": ["run"],
-    "SOL-ExecBench": ["run"],
-}
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,7 @@ def load_submission(root: Path, loading: Loading) -> Target:
             module = (
                 importer.import_file(root / file, "submission") if is_python else entries.build(root, solution, calling)
             )
-    names = [wanted] if wanted else [*_PEERS_NAMES.get(calling.format, []), *ENTRY_NAMES]
+    names = [wanted] if wanted else [catalog.named(calling.format).entry, *ENTRY_NAMES]
     name = next((name for name in names if callable(getattr(module, name, None))), None)
     if name is None:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]

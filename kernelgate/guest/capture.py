@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.aten import nesting
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
 from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
@@ -18,7 +18,7 @@ from kernelgate.guest.invocation import Invocation
 from kernelgate.model.report import Place
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Site
-from kernelgate.protocol.labels import update_label, upstream_label
+from kernelgate.protocol.keys import Key, upstream_path
 from kernelgate.protocol.replies import Declaration
 from kernelgate.sandbox.channel import Channel
 from kernelgate.structural.capture import nodes
@@ -33,7 +33,7 @@ from kernelgate.structural.graph import Capture, CaptureGraph
 class TracedInvocation(Invocation):
     def __init__(self, target: Target, call: Call, recorder: Recorder, step: bool) -> None:
         super().__init__(target, call, guarded=False)
-        seeds = [upstream_label(name) for name in call.upstream] if step else []  # a step's is always 1
+        seeds = [upstream_path(name) for name in call.upstream] if step else []  # a step's is always 1
         traced: dict[int, Tensor] = {}  # tied parameters stay one
         for name, tensor in self.inputs.items():
             if id(tensor) not in traced:
@@ -79,11 +79,11 @@ class CaptureGuest:
                 leaves = invocation.forward()
                 leaves |= invocation.backward(leaves)
             # Every input counts as a result, so that a write which changes only rare values shows too.
-            leaves |= {update_label(name): t for name, t in invocation.current().items() if name not in call.scratch}
+            leaves |= {Key("update", name): t for name, t in invocation.current().items() if name not in call.scratch}
             nodes.Node.here = None
             outputs = {
-                label: recorder.read(leaf) if isinstance(leaf, Tensor) else nodes.node(leaf)
-                for label, leaf in leaves.items()
+                str(key): recorder.read(leaf) if isinstance(leaf, Tensor) else nodes.node(leaf)
+                for key, leaf in leaves.items()
                 if isinstance(leaf, Tensor | int | float)
             }
         has_float64 = any(tensor.dtype.to_real() == torch.float64 for tensor in invocation.inputs.values())

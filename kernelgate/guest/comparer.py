@@ -20,6 +20,7 @@ from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.expectations import Distance, Expected, Judgement, Screen, Screened, Wrong
 from kernelgate.protocol.handles import Values, values_in, with_values
+from kernelgate.protocol.keys import Key
 from kernelgate.sandbox.channel import Channel
 
 # Beyond the coarse bound, rounding may still be the cause: deep models amplify it, and a jump moves single elements.
@@ -33,12 +34,12 @@ class Comparer:
 
     def compare(self, request: requests.Compare) -> Judgement:
         due = request.expectation.tensors
-        actual = {label: self._open(request.actual[label]) for label in due}
-        differing = [label for label in due if compare.bits_differ(actual[label], self._open(due[label].native))]
+        actual = {key: self._open(request.actual[key]) for key in due}
+        differing = [key for key in due if compare.bits_differ(actual[key], self._open(due[key].native))]
         judgement = Judgement(other_bits=differing)
-        for label in (label for label in differing if label not in request.unjudged):
-            ratios = self._ratios(actual[label], due[label])
-            if self._conclude(judgement, label, actual[label], due[label], ratios, explain=True):
+        for key in (key for key in differing if key not in request.unjudged):
+            ratios = self._ratios(actual[key], due[key])
+            if self._conclude(judgement, key, actual[key], due[key], ratios, explain=True):
                 break
         return judgement
 
@@ -49,49 +50,47 @@ class Comparer:
 
     def compare_bits(self, request: requests.CompareBits) -> Judgement:
         pairs = self._differing(request.actual, request.native)
-        for label, pair in pairs.items():
-            found = _Worst(label, *pair)
+        for key, pair in pairs.items():
+            found = _Worst(key, *pair)
             for parts in in_pieces(*pair):
                 found.add(compare.other_bits(*parts) * 2.0)
-            return Judgement(other_bits=list(pairs), wrong=Wrong(how="bits", mismatch=found.mismatch()))
+            return Judgement(other_bits=list(pairs), wrong=Wrong(how="bits", key=key, mismatch=found.mismatch()))
         return Judgement()
 
-    def screen_slabs(self, request: requests.ScreenSlabs) -> dict[str, list[Screened]]:
+    def screen_slabs(self, request: requests.ScreenSlabs) -> list[tuple[Key, list[Screened]]]:
         found, cut = {}, request.cut
-        for label, values in request.native.items():
-            pair = self._open(request.actual[label]), self._open(values)
-            dim = cut.results.get(label)
+        for key, values in request.native.items():
+            pair = self._open(request.actual[key]), self._open(values)
+            dim = cut.results.get(key)
             windows = [None] if dim is None else [cut.window(dim, values.shape, rows) for rows in cut.slabs]
-            found[label] = [
-                _screened(request.screen, label, *(narrowed(t, window) for t in pair)) for window in windows
-            ]
-        return found
+            found[key] = [_screened(request.screen, key, *(narrowed(t, window) for t in pair)) for window in windows]
+        return list(found.items())
 
     def compare_part(self, request: requests.ComparePart) -> Judgement:
         judgement = Judgement()
-        for label, due in request.expectation.tensors.items():
-            window = request.windows.get(label)
-            actual, native = (narrowed(self._open(side[label]), window) for side in (request.actual, request.native))
+        for key, due in request.expectation.tensors.items():
+            window = request.windows.get(key)
+            actual, native = (narrowed(self._open(side[key]), window) for side in (request.actual, request.native))
             if actual.shape != due.native.shape:
-                judgement.doubted.append(label)
+                judgement.doubted.append(key)
                 continue
-            near = torch.cat([_screen(request.screen, label, *parts) for parts in in_pieces(actual, native)])
+            near = torch.cat([_screen(request.screen, key, *parts) for parts in in_pieces(actual, native)])
             if (self._ratios(native, due).masked_fill_(near <= 1, 0) > 1).any():
-                judgement.doubted.append(label)
+                judgement.doubted.append(key)
             elif judgement.wrong is None:
                 ratios = self._ratios(actual, due)
                 ratios = torch.where(near <= 1, ratios.minimum(near), ratios)
-                if self._conclude(judgement, label, actual, due, ratios, request.explain) and window:
+                if self._conclude(judgement, key, actual, due, ratios, request.explain) and window:
                     assert judgement.wrong is not None
                     judgement.wrong.mismatch.index[window.dim] += window.start
         return judgement
 
     def compare_coarsely(self, request: requests.CompareCoarsely) -> Judgement:
         judgement = Judgement()
-        for label, pair in self._differing(request.actual, request.native).items():
-            ratio, wrong = _coarsely(label, *pair, request.rule)
+        for key, pair in self._differing(request.actual, request.native).items():
+            ratio, wrong = _coarsely(key, *pair, request.rule)
             judgement.ratio = max(judgement.ratio, ratio)
-            judgement.doubted += [label] if ratio > 1 else []
+            judgement.doubted += [key] if ratio > 1 else []
             judgement.wrong = judgement.wrong or wrong
         return judgement
 
@@ -100,9 +99,9 @@ class Comparer:
         copies = self._device.share({str(id(v)): self._open(v) for v in values_in(call)}, on_host=request.to_host)
         return with_values(call, lambda values: copies[str(id(values))])
 
-    def _differing(self, actual: dict[str, Values], native: dict[str, Values]) -> dict[str, tuple[Tensor, Tensor]]:
-        pairs = {label: (self._open(actual[label]), self._open(values)) for label, values in native.items()}
-        return {label: pair for label, pair in pairs.items() if compare.bits_differ(*pair)}
+    def _differing(self, actual: dict[Key, Values], native: dict[Key, Values]) -> dict[Key, tuple[Tensor, Tensor]]:
+        pairs = {key: (self._open(actual[key]), self._open(values)) for key, values in native.items()}
+        return {key: pair for key, pair in pairs.items() if compare.bits_differ(*pair)}
 
     def _ratios(self, actual: Tensor, due: Expected) -> Tensor:
         """Flat."""
@@ -110,7 +109,7 @@ class Comparer:
         return torch.cat([compare.ratios(*parts).float() for parts in in_pieces(actual, *expected)])
 
     def _conclude(
-        self, judgement: Judgement, label: str, actual: Tensor, due: Expected, ratios: Tensor, explain: bool
+        self, judgement: Judgement, key: Key, actual: Tensor, due: Expected, ratios: Tensor, explain: bool
     ) -> bool:
         """Whether the tensor is wrong. Only then is it brought to the host."""
 
@@ -121,23 +120,23 @@ class Comparer:
         if worst > 1:
             native, truth, allowance = map(on_host, (due.native, due.truth, due.allowance))
             shaped = to_array(ratios.view(actual.shape))
-            found = mismatch.Comparison(label, to_array(actual), native, truth, allowance, shaped)
-            judgement.wrong = wrong = Wrong(how="value", mismatch=mismatch.worst_element(found))
+            found = mismatch.Comparison(key, to_array(actual), native, truth, allowance, shaped)
+            judgement.wrong = wrong = Wrong(how="value", key=key, mismatch=mismatch.worst_element(found))
             if explain:
                 wrong.picture = picture(found)
                 wrong.shape_patterns, wrong.size_patterns = describe_shape(found), describe_size(found)
         elif (ties := due.ties) is not None:
             groups, allowance = on_host(ties.groups), on_host(ties.allowance)
-            if tie := mismatch.unbalanced_tie(label, to_array(actual), on_host(due.truth), groups, allowance):
-                judgement.wrong = Wrong(how="tie", mismatch=tie)
+            if tie := mismatch.unbalanced_tie(key, to_array(actual), on_host(due.truth), groups, allowance):
+                judgement.wrong = Wrong(how="tie", key=key, mismatch=tie)
         return judgement.wrong is not None
 
 
 class _Worst:
     """The worst element of a tensor whose ratios come piece by piece."""
 
-    def __init__(self, label: str, actual: Tensor, native: Tensor) -> None:
-        self._label, self._actual, self._native = label, actual, native
+    def __init__(self, key: Key, actual: Tensor, native: Tensor) -> None:
+        self._label, self._actual, self._native = key, actual, native
         self._seen = self._place = self.wrong_elements = 0
         self.ratio = self._allowed = 0.0
 
@@ -157,20 +156,20 @@ class _Worst:
         return mismatch.mismatch(self._label, list(index), got, wanted, allowed, self.wrong_elements, self._seen)
 
 
-def _screen(screen: Screen, label: str, actual: Tensor, native: Tensor) -> Tensor:
-    return bounds.screen_ratios(actual, native, screen.relative.get(label, 0.0), screen.absolute).float()
+def _screen(screen: Screen, key: Key, actual: Tensor, native: Tensor) -> Tensor:
+    return bounds.screen_ratios(actual, native, screen.relative.get(key, 0.0), screen.absolute).float()
 
 
-def _screened(screen: Screen, label: str, actual: Tensor, native: Tensor) -> Screened:
+def _screened(screen: Screen, key: Key, actual: Tensor, native: Tensor) -> Screened:
     differing = (parts for parts in in_pieces(actual, native) if not compare.are_identical(*parts))
-    ratio = max((float(_screen(screen, label, *parts).max()) for parts in differing), default=0.0)
+    ratio = max((float(_screen(screen, key, *parts).max()) for parts in differing), default=0.0)
     return Screened(ratio=ratio, distance=compare.distance(actual, native) if ratio > 1 else 0.0)
 
 
-def _coarsely(label: str, actual: Tensor, native: Tensor, rule: Rule) -> tuple[float, Wrong | None]:
+def _coarsely(key: Key, actual: Tensor, native: Tensor, rule: Rule) -> tuple[float, Wrong | None]:
     is_exact = not is_inexact(native.dtype)
     share, typical = (0.0, 0.0) if is_exact else (bounds.coarse_share(native.dtype, rule), bounds.typical_size(native))
-    found, gross, unwritten = _Worst(label, actual, native), 0, False
+    found, gross, unwritten = _Worst(key, actual, native), 0, False
     for parts in in_pieces(actual, native):
         ours, theirs = map(compare.as_working, parts)
         error, size = compare.gap(ours, theirs), theirs.abs().nan_to_num(0.0, 0.0)
@@ -180,4 +179,4 @@ def _coarsely(label: str, actual: Tensor, native: Tensor, rule: Rule) -> tuple[f
         gross += int((error > (GROSS_TIMES * allowed).maximum(GROSS_SHARE * (size + typical))).sum())
         unwritten |= bool((ours.isnan() & theirs.isfinite()).any())
     is_wrong = unwritten or (not is_exact and gross > GROSS_ELEMENTS * native.numel())
-    return found.ratio, Wrong(how="value", mismatch=found.mismatch()) if is_wrong else None
+    return found.ratio, Wrong(how="value", key=key, mismatch=found.mismatch()) if is_wrong else None

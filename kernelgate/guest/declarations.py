@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kernelgate.backends.triton import watch
-from kernelgate.backends.triton.watch import Watch, watching
+from kernelgate.backends import watch
+from kernelgate.backends.watch import Watch, watching
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.source import Source
 from kernelgate.formats.submission import Target, load_submission

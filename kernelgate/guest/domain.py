@@ -48,7 +48,7 @@ class Domain:
     def plan(self, seed: int) -> Plan:
         listed = self._reference.spec.listed
         can_be_made = not (listed and self.lack(listed[0].point))
-        plan = self.any_planner(seed).suite(self.freedoms if can_be_made else Freedoms([], [], False), self.lack)
+        plan = self.any_planner(seed).plan(self.freedoms if can_be_made else Freedoms([], [], False), self.lack)
         points = {json.dumps(case.point): case.point for case in (*plan.cases, *plan.large, *plan.benchmarks)}
         plan.in_slabs = [point for point in points.values() if self.is_large(point)]
         return plan

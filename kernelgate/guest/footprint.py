@@ -12,7 +12,7 @@ from kernelgate.aten.meter import Meter
 from kernelgate.formats.reference import Reference
 from kernelgate.guest import inputs
 from kernelgate.model.report import Point
-from kernelgate.protocol.labels import STATE, gradient_label
+from kernelgate.protocol.keys import STATE, Key
 from kernelgate.protocol.replies import Workload
 
 # A case is large if one of its tensors, or all of them together, hold more elements.
@@ -76,14 +76,14 @@ class _CallWithoutValues:
             self.given |= {STATE + name: tensor for name, tensor in module.state_dict(keep_vars=True).items()}
         self.upstream: list[Tensor] = []
 
-    def run(self) -> dict[str, Tensor]:
+    def run(self) -> dict[Key, Tensor]:
         leaves = nesting.leaves(self._function(*self._args, **self._kwargs), "output")
-        results = {label: leaf for label, leaf in leaves if isinstance(leaf, Tensor)}
+        results = {Key("output", path): leaf for path, leaf in leaves if isinstance(leaf, Tensor)}
         if outputs := [result for result in results.values() if result.requires_grad]:
             wanted = {name: tensor for name, tensor in self.given.items() if tensor.requires_grad}
             self.upstream = [torch.empty_like(output) for output in outputs]
             gradients = torch.autograd.grad(outputs, list(wanted.values()), self.upstream, materialize_grads=True)
-            results |= dict(zip(map(gradient_label, wanted), gradients, strict=True))
+            results |= {Key("gradient", name): each for name, each in zip(wanted, gradients, strict=True)}
         return results
 
 

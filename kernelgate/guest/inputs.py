@@ -23,7 +23,7 @@ from kernelgate.model.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTRE
 from kernelgate.model.report import Case, Point
 from kernelgate.protocol.calls import Call, ModuleSetup, Operand, Variant
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.labels import STATE
+from kernelgate.protocol.keys import STATE
 
 Signature = tuple[torch.Size, torch.dtype]
 

@@ -17,7 +17,7 @@ from kernelgate.guest.placing import GUARD_ELEMENTS, Placed
 from kernelgate.model.codes import FindingKind
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.labels import STATE, gradient_label, update_label, upstream_label
+from kernelgate.protocol.keys import SOLE_OUTPUT, STATE, Key, upstream_path
 from kernelgate.protocol.replies import Damage
 
 
@@ -66,15 +66,15 @@ class Invocation:
     def prepare_for_timing(self) -> None:
         self._kwargs |= self._target.prepared(*self._args)
 
-    def forward(self) -> dict[str, Any]:
+    def forward(self) -> dict[Key, Any]:
         """The leaves of the result. A step's gradients are among them."""
         if not self._target.step:
             self.result = self._function(*self._args, **self._kwargs)
-            return dict(nesting.leaves(self.result, "output"))
+            return output_leaves(self.result)
         with torch.no_grad():
             return self._step_results(self._function(*self._args, **self._kwargs))
 
-    def _step_results(self, result: Any) -> dict[str, Any]:
+    def _step_results(self, result: Any) -> dict[Key, Any]:
         names = [name for name in self.call.differentiated if name in self.placed]
         if self._module is not None:
             names += [STATE + name for name, tensor in self._module.named_parameters() if tensor.requires_grad]
@@ -87,15 +87,15 @@ class Invocation:
         gradients = {name: grad for name, grad in zip(names, result[1], strict=True) if name in self._differentiated}
         # A tied parameter has several names, and `named_parameters` gives the first.
         by_tensor = {id(self.inputs[name]): grad for name, grad in gradients.items()}
-        keys = {name: id(self.inputs[name]) for name in self._differentiated}
-        gradients = {name: by_tensor[key] for name, key in keys.items() if key in by_tensor}
-        return {"output": result[0]} | self._labelled(gradients)
+        tensors = {name: id(self.inputs[name]) for name in self._differentiated}
+        gradients = {name: by_tensor[tensor] for name, tensor in tensors.items() if tensor in by_tensor}
+        return {SOLE_OUTPUT: result[0]} | self._keyed(gradients)
 
-    def backward(self, outputs: dict[str, Any]) -> dict[str, Tensor]:
+    def backward(self, outputs: dict[Key, Any]) -> dict[Key, Tensor]:
         if not self.has_backward:
             return {}
         for name, upstream in self.call.upstream.items():
-            output = outputs.get(name)
+            output = outputs.get(Key("output", name))
             if not isinstance(output, Tensor) or output.shape != upstream.shape:
                 return {}  # the judge will name the wrong output, which says more than autograd's complaint
             if not output.requires_grad:
@@ -104,27 +104,27 @@ class Invocation:
                 )
                 raise FaultError(FindingKind.NOT_DIFFERENTIABLE, message)
         gradients = torch.autograd.grad(
-            [outputs[name] for name in self.call.upstream],
+            [outputs[Key("output", name)] for name in self.call.upstream],
             [self.inputs[name] for name in self._differentiated],
-            [self.inputs[upstream_label(name)] for name in self.call.upstream],
+            [self.inputs[upstream_path(name)] for name in self.call.upstream],
             allow_unused=True,
         )
-        return self._labelled(dict(zip(self._differentiated, gradients, strict=True)))
+        return self._keyed(dict(zip(self._differentiated, gradients, strict=True)))
 
-    def _labelled(self, gradients: dict[str, Any]) -> dict[str, Tensor]:
+    def _keyed(self, gradients: dict[str, Any]) -> dict[Key, Tensor]:
         def dense(name: str, gradient: Any) -> Any:
             if gradient is None:
                 return torch.zeros_like(self.inputs[name])
             return gradient.to_dense() if isinstance(gradient, Tensor) and gradient.is_sparse else gradient
 
-        return {gradient_label(name): dense(name, gradient) for name, gradient in gradients.items()}
+        return {Key("gradient", name): dense(name, gradient) for name, gradient in gradients.items()}
 
-    def updates(self) -> dict[str, Tensor]:
+    def updates(self) -> dict[Key, Tensor]:
         now = self.current()
         wanted = [name for name in self.call.written if name in now and name not in self.call.scratch]
-        return {update_label(name): now[name] for name in wanted}
+        return {Key("update", name): now[name] for name in wanted}
 
-    def results(self) -> tuple[dict[str, Tensor], dict[str, str]]:
+    def results(self) -> tuple[dict[Key, Tensor], dict[Key, str]]:
         """Both passes, as `split_leaves` gives them."""
         leaves = self.forward()
         return split_leaves(leaves | self.backward(leaves) | self.updates())
@@ -152,23 +152,27 @@ class Guard:
         ]
 
 
-def split_leaves(leaves: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, str]]:
+def output_leaves(result: Any) -> dict[Key, Any]:
+    return {Key("output", path): leaf for path, leaf in nesting.leaves(result, "output")}
+
+
+def split_leaves(leaves: dict[Key, Any]) -> tuple[dict[Key, Tensor], dict[Key, str]]:
     """Tensors and floats, which are compared by the rule, and constants, which must be equal."""
     measured, constants, device = {}, {}, devices.current().name
-    for label, leaf in leaves.items():
+    for key, leaf in leaves.items():
         if isinstance(leaf, np.generic):
             leaf = leaf.item()
         if isinstance(leaf, Tensor):
             if why := tensors.unfit(leaf):
-                raise FaultError(FindingKind.BAD_OUTPUT, f"{label} {why}")
+                raise FaultError(FindingKind.BAD_OUTPUT, f"{key} {why}")
             if leaf.device.type != device and leaf.dim():
-                raise FaultError(FindingKind.BAD_OUTPUT, f"{label} is on {leaf.device.type}, not on {device}")
-            measured[label] = leaf
+                raise FaultError(FindingKind.BAD_OUTPUT, f"{key} is on {leaf.device.type}, not on {device}")
+            measured[key] = leaf
         elif type(leaf) is float:
-            measured[label] = torch.tensor(leaf, dtype=torch.float64)
+            measured[key] = torch.tensor(leaf, dtype=torch.float64)
         elif leaf is None or type(leaf) in (bool, int, str):
-            constants[label] = repr(leaf)
+            constants[key] = repr(leaf)
         else:
             kinds = "a tensor, number, string, None or a nesting of them"
-            raise FaultError(FindingKind.BAD_OUTPUT, f"{label} is a {type(leaf).__name__}, not {kinds}")
+            raise FaultError(FindingKind.BAD_OUTPUT, f"{key} is a {type(leaf).__name__}, not {kinds}")
     return measured, constants

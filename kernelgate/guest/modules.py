@@ -13,7 +13,7 @@ from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.submission import Target
 from kernelgate.protocol.calls import Call, ModuleSetup
 from kernelgate.protocol.handles import Values
-from kernelgate.protocol.labels import STATE
+from kernelgate.protocol.keys import STATE
 
 _WITH_DROPOUT = torch.nn.modules.dropout._DropoutNd, torch.nn.RNNBase, torch.nn.MultiheadAttention
 

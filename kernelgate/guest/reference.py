@@ -20,7 +20,7 @@ from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.reference import Reference
 from kernelgate.guest import footprint, inputs, reuse
 from kernelgate.guest.domain import Domain, describe_need
-from kernelgate.guest.invocation import Guard, Invocation, split_leaves
+from kernelgate.guest.invocation import Guard, Invocation, output_leaves, split_leaves
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.slabs import Slabs, require_finite
 from kernelgate.model.codes import FindingKind, Reason
@@ -32,13 +32,13 @@ from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Variant
 from kernelgate.protocol.expectations import Cut, Expectation
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.labels import upstream_label
+from kernelgate.protocol.keys import SOLE_OUTPUT, Key, upstream_path
 from kernelgate.protocol.replies import Outcome, Plan, Workload
 from kernelgate.protocol.requests import Tensors
 from kernelgate.protocol.spec import Spec
 from kernelgate.sandbox.channel import Channel
 
-Results = tuple[dict[str, Tensor], dict[str, str]]
+Results = tuple[dict[Key, Tensor], dict[Key, str]]
 
 
 @dataclass
@@ -177,7 +177,7 @@ class ReferenceGuest:
     def ask_own_rule(self, request: requests.AskOwnRule) -> str | None:
         assert self._reference.own_rule is not None
         arguments, expected = self._arguments_and_result(request)
-        if request.outputs.keys() != split_leaves(dict(nesting.leaves(expected, "output")))[0].keys():
+        if request.outputs.keys() != split_leaves(output_leaves(expected))[0].keys():
             return "it does not return the outputs that the reference does"
         actual = self._refilled(expected, request.outputs)
         try:
@@ -223,7 +223,9 @@ class ReferenceGuest:
         return kwargs or tuple(args), result
 
     def _refilled(self, result: Any, outputs: Tensors) -> Any:
-        return nesting.refill(result, "output", {label: self._device.load(values) for label, values in outputs.items()})
+        return nesting.refill(
+            result, "output", {key.path: self._device.load(values) for key, values in outputs.items()}
+        )
 
     def _require_own_check_passes(self, request: requests.OfCase, natives: Tensors) -> None:
         if self._reference.check is not None:
@@ -262,15 +264,15 @@ class ReferenceGuest:
         if buffers & set(call.written):  # a running mean may by chance keep its bits
             call.written = sorted({*call.written, *buffers})
         outputs = split_leaves(leaves)[0]
-        if variant.step and (list(leaves) != ["output"] or outputs["output"].numel() != 1):
+        if variant.step and (list(leaves) != [SOLE_OUTPUT] or outputs[SOLE_OUTPUT].numel() != 1):
             raise FaultError(FindingKind.NO_ENTRY_POINT, "forward_backward needs a reference that returns one scalar")
         wanted = [name for name, tensor in invocation.inputs.items() if tensor.requires_grad]
-        signatures = {name: (t.shape, t.dtype) for name, t in outputs.items() if t.requires_grad}
+        signatures = {key.path: (t.shape, t.dtype) for key, t in outputs.items() if t.requires_grad}
         # A reference that updates its parameters is a whole training step, and has called autograd itself.
         if signatures and not set(wanted) & set(call.written):
             call.differentiated = wanted
             call.upstream = inputs.draw_upstream(signatures, case, variant, is_large=call.is_large)
-        names = [*invocation.inputs, *map(upstream_label, call.upstream)]
+        names = [*invocation.inputs, *map(upstream_path, call.upstream)]
         call.scratch = [name for name in names if nesting.is_under(name, self._reference.may_overwrite)]
         is_all = call.is_large and not call.upstream and case.layout == CONTIGUOUS
         return self._outcome(split_leaves(leaves | invocation.updates())) if is_all else None
@@ -301,15 +303,15 @@ class ReferenceGuest:
             raise FaultError(Reason.BAD_SETTING, f"{message}; use torch operations, or set TOLERANCE")
         return recorded
 
-    def _require_meant(self, native: dict[str, Tensor], case: Case, variant: Variant) -> None:
+    def _require_meant(self, native: dict[Key, Tensor], case: Case, variant: Variant) -> None:
         """Infinities that plain values give too are masks, and must be matched. Others come from our variation."""
-        masks = {label: not_finite(tensor) for label, tensor in native.items()}
+        masks = {key: not_finite(tensor) for key, tensor in native.items()}
         if case.values == PLAIN or not any(mask.any() for mask in masks.values()):
             return
         plain = case.but(values=PLAIN, values_of=None)
         with self._reference_code(case):
             usual = self._run_natively(self._prepared(plain, variant).call, plain)[0]
-        if any(label not in usual or not torch.equal(m, not_finite(usual[label])) for label, m in masks.items()):
+        if any(key not in usual or not torch.equal(m, not_finite(usual[key])) for key, m in masks.items()):
             raise FaultError(Reason.UNUSABLE_CASE, "the reference is not finite")
 
     @contextlib.contextmanager

@@ -14,7 +14,7 @@ from kernelgate.model.codes import Reason
 from kernelgate.model.report import Case, Point
 from kernelgate.protocol.calls import Call, ModuleSetup
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.labels import STATE
+from kernelgate.protocol.keys import STATE, Key
 
 _KEEPS_STATE = "a module is called again: the reference's own results depend on its earlier calls"
 
@@ -69,7 +69,7 @@ def _is_built_alike(reference: Reference, point: Point, other: Point) -> bool:
     return arguments(point) == arguments(other)
 
 
-def _last_results(reference: Reference, calls: list[Call]) -> tuple[dict[str, Tensor], dict[str, str]]:
+def _last_results(reference: Reference, calls: list[Call]) -> tuple[dict[Key, Tensor], dict[Key, str]]:
     instance = None
     for call in calls:
         invocation = Invocation(reference.target, call, guarded=True, may_borrow=call.is_large, instance=instance)
@@ -79,6 +79,6 @@ def _last_results(reference: Reference, calls: list[Call]) -> tuple[dict[str, Te
     return results
 
 
-def _are_equal(first: tuple[dict[str, Tensor], object], later: tuple[dict[str, Tensor], object]) -> bool:
+def _are_equal(first: tuple[dict[Key, Tensor], object], later: tuple[dict[Key, Tensor], object]) -> bool:
     is_alike = first[0].keys() == later[0].keys() and first[1] == later[1]
-    return is_alike and all(tensors.same_bits(tensor, later[0][label]) for label, tensor in first[0].items())
+    return is_alike and all(tensors.same_bits(tensor, later[0][key]) for key, tensor in first[0].items())

@@ -12,10 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate import devices
+from kernelgate import backends, devices
 from kernelgate.backends import dynamo
-from kernelgate.backends.triton import native
-from kernelgate.backends.triton.watch import Watch, watching
+from kernelgate.backends.watch import Watch, watching
 from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.loading import user_code
@@ -29,7 +28,7 @@ from kernelgate.model.codes import FindingKind
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import Activity
-from kernelgate.protocol.labels import STATE
+from kernelgate.protocol.keys import STATE, Key
 from kernelgate.protocol.replies import Damage, Entry, Instruction, Laps, Outcome
 from kernelgate.sandbox.channel import Channel
 from kernelgate.structural.capture.paths import Paths, unfollowed
@@ -37,7 +36,7 @@ from kernelgate.timing.placement import Padding
 
 PROGRESS_INTERVAL_S = 0.25
 
-Returned = dict[str, tuple[Tensor, Fingerprint]]
+Returned = dict[Key, tuple[Tensor, Fingerprint]]
 
 
 class RunnerGuest:
@@ -54,7 +53,7 @@ class RunnerGuest:
         self._padding = Padding()
         self._modules: tuple[object, list[Instance]] = None, []
         self._staged: list[tuple[Invocation, Guard]] = []
-        self._results: list[dict[str, Any]] = []
+        self._results: list[dict[Key, Any]] = []
 
     def load(self, request: requests.LoadSubmission) -> Entry:
         self._device.follow(request.rule)
@@ -201,7 +200,7 @@ class RunnerGuest:
     @contextlib.contextmanager
     def _running(self, watch: Watch) -> Iterator[None]:
         compiling = functools.partial(self._tell_progress, "compiling")
-        launches = native.observed(compiling) if self._device.is_gpu else contextlib.nullcontext()
+        launches = backends.observed(compiling) if self._device.is_gpu else contextlib.nullcontext()
         with watching(watch), user_code(self._root, f"`{self._target.name}`"), launches, self._compilations.counted():
             yield
 
@@ -210,7 +209,7 @@ class RunnerGuest:
             self._last_progress[activity] = perf_counter()
             self._channel.send({"progress": activity})
 
-    def _snapshot(self, leaves: dict[str, Any]) -> tuple[Outcome, dict[str, Tensor]]:
+    def _snapshot(self, leaves: dict[Key, Any]) -> tuple[Outcome, dict[Key, Tensor]]:
         """Take the bytes at once: work that is still going on in the background does not count."""
         measured, constants = split_leaves(leaves)
         return Outcome(tensors=self._device.share(measured), constants=constants), measured
@@ -223,16 +222,16 @@ class RunnerGuest:
             outcome.lacks_parameters = instance.lacks_parameters
 
 
-def _kept(results: dict[str, Tensor], invocation: Invocation) -> Returned:
+def _kept(results: dict[Key, Tensor], invocation: Invocation) -> Returned:
     """A result that is a view of an input changes when the input's buffer is used again."""
     inputs = {tensor.untyped_storage().data_ptr() for tensor in invocation.inputs.values()}
-    own = {label: tensor for label, tensor in results.items() if tensor.untyped_storage().data_ptr() not in inputs}
-    return {label: (tensor.detach(), Fingerprint(tensor)) for label, tensor in own.items()}
+    own = {key: tensor for key, tensor in results.items() if tensor.untyped_storage().data_ptr() not in inputs}
+    return {key: (tensor.detach(), Fingerprint(tensor)) for key, tensor in own.items()}
 
 
 def _overwritten(returned: Returned, culprit: str) -> list[Damage]:
     return [
-        Damage(kind=FindingKind.OUTPUT_CHANGED, message=f"{label} changed after it was returned, during {culprit}")
-        for label, (tensor, before) in returned.items()
+        Damage(kind=FindingKind.OUTPUT_CHANGED, message=f"{key} changed after it was returned, during {culprit}")
+        for key, (tensor, before) in returned.items()
         if not before.matches(tensor)
     ]

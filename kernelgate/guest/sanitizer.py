@@ -9,9 +9,8 @@ from pathlib import Path
 
 import torch
 
-from kernelgate import devices
+from kernelgate import backends, devices
 from kernelgate.backends.dynamo import Compilations
-from kernelgate.backends.triton import native
 from kernelgate.formats.submission import load_submission
 from kernelgate.guest.invocation import Invocation
 from kernelgate.protocol.handles import buffers_in
@@ -81,7 +80,7 @@ def make_calls() -> None:
     target, compilations = load_submission(root, loading), Compilations(lambda: None)
     for call in calls:
         started.write(b".")
-        with native.observed(lambda: None), compilations.counted():  # real tuning would take minutes here
+        with backends.observed(lambda: None), compilations.counted():  # real tuning would take minutes here
             invocation = Invocation(target, call, guarded=False)
             invocation.backward(invocation.forward())
         device.synchronize()

@@ -33,7 +33,7 @@ from kernelgate.numeric.simulation import Simulation, Weighted, as_number
 from kernelgate.protocol.calls import Call, Operand
 from kernelgate.protocol.expectations import Cut, Expectation, Rows
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.labels import is_gradient
+from kernelgate.protocol.keys import Key
 from kernelgate.protocol.requests import ExpectPart, Tensors
 
 MOST_CANDIDATES = 12
@@ -66,7 +66,7 @@ class Slabs:
         for rows, dims in _candidates(self.call.operands):
             with _if_it_can():
                 cut = self._tried(Cut(rows=rows, per_slab=self._per_slab(rows, dims), inputs=dims))
-                if (covered := sum(self.native[label].size for label in cut.results)) > most and (
+                if (covered := sum(self.native[key].size for key in cut.results)) > most and (
                     cut.results or cut.summed
                 ):
                     best, most = cut, covered
@@ -80,19 +80,19 @@ class Slabs:
         return best
 
     def expect(self, request: ExpectPart, rule: Rule) -> Expectation | None:
-        key = request.model_dump(exclude={"runs"})
+        asked = request.model_dump(exclude={"runs"})
         if request.cut is None and self.footprint.whole_replay_bytes > self.memory_bytes:
             return None
         with _if_it_can(unless_skipped=request.cut is None):
-            if self._last is None or self._last[0] != key or self._last[1].runs > request.runs:
+            if self._last is None or self._last[0] != asked or self._last[1].runs > request.runs:
                 self._last = None
-                self._last = key, self._oracle(request, rule)
+                self._last = asked, self._oracle(request, rule)
             return self._last[1].expect(request.runs)
         self._last = None
         return None
 
     def _oracle(self, request: ExpectPart, rule: Rule) -> Oracle:
-        cut, rows, labels = request.cut, request.rows, request.labels
+        cut, rows, keys = request.cut, request.rows, request.keys
 
         def simulation(part: Call) -> Simulation:
             return Simulation(
@@ -100,35 +100,35 @@ class Slabs:
             )
 
         if cut is None:
-            whole = Weighted([(1.0, functools.partial(simulation, self.call))], labels, ())
-            return Oracle(whole, {label: self._device.load(self.native[label]) for label in labels}, rule)
+            whole = Weighted([(1.0, functools.partial(simulation, self.call))], keys, ())
+            return Oracle(whole, {key: self._device.load(self.native[key]) for key in keys}, rule)
         parts = [rows] if rows else cut.slabs
         slabs = [(_share(cut, part), functools.partial(simulation, self._part(cut, part))) for part in parts]
         if rows is not None:
             found = self._run(self._part(cut, rows))
-            native = {label: _scaled(found[label], slabs[0][0] if label in cut.averaged else 1) for label in labels}
-            return Oracle(Weighted(slabs, labels, cut.averaged), native, rule)
+            native = {key: _scaled(found[key], slabs[0][0] if key in cut.averaged else 1) for key in keys}
+            return Oracle(Weighted(slabs, keys, cut.averaged), native, rule)
         terms = max(self.call.operands[name].values.size // self.call.operands[name].shape[-1] for name in cut.inputs)
-        summed = Weighted(slabs, labels, self._averaged(cut, labels), max(terms, cut.rows))
-        dtypes = {label: getattr(torch, self.native[label].dtype.name) for label in labels}
-        return Oracle(summed, {label: summed.truth[label].to(dtypes[label]) for label in labels}, rule)
+        summed = Weighted(slabs, keys, self._averaged(cut, keys), max(terms, cut.rows))
+        dtypes = {key: getattr(torch, self.native[key].dtype.name) for key in keys}
+        return Oracle(summed, {key: summed.truth[key].to(dtypes[key]) for key in keys}, rule)
 
-    def _averaged(self, cut: Cut, labels: list[str]) -> list[str]:
+    def _averaged(self, cut: Cut, keys: list[Key]) -> list[Key]:
         """Which are the means of their slabs' results. Raises unless all the others are the sums."""
-        sums: dict[str, Tensor] = {}
-        means: dict[str, Tensor] = {}
+        sums: dict[Key, Tensor] = {}
+        means: dict[Key, Tensor] = {}
         for rows in cut.slabs:
             found = self._run(self._part(cut, rows))
-            for label in labels:
-                sums[label] = as_number(found[label]) + sums.get(label, 0)
-                means[label] = as_number(found[label]) * _share(cut, rows) + means.get(label, 0)
+            for key in keys:
+                sums[key] = as_number(found[key]) + sums.get(key, 0)
+                means[key] = as_number(found[key]) * _share(cut, rows) + means.get(key, 0)
         averaged = []
-        for label in labels:
-            native = as_number(self._device.load(self.native[label]))
-            as_sum, as_mean = (compare.distance(total[label], native) for total in (sums, means))
+        for key in keys:
+            native = as_number(self._device.load(self.native[key]))
+            as_sum, as_mean = (compare.distance(total[key], native) for total in (sums, means))
             if min(as_sum, as_mean) > _LIKENESS_OF_SUMS:
-                raise ValueError(f"{label} is not the sum of its slabs")
-            averaged += [label] if as_mean < as_sum else []
+                raise ValueError(f"{key} is not the sum of its slabs")
+            averaged += [key] if as_mean < as_sum else []
         return averaged
 
     def _per_slab(self, rows: int, dims: dict[str, int]) -> int:
@@ -144,25 +144,25 @@ class Slabs:
         rows = cut.slabs[1]
         if self.call.upstream:  # which is cut as its output is
             forward = self._run(self._part(cut, rows).model_copy(update={"upstream": {}}))
-            dims = {name: self._dim(name, forward[name], cut, rows) for name in self.call.upstream}
-            cut.results = {name: dim for name, dim in dims.items() if dim is not None}
+            dims = {key: self._dim(key, forward[key], cut, rows) for key in forward if key.path in self.call.upstream}
+            cut.results = {key: dim for key, dim in dims.items() if dim is not None}
         found, results = self._run(self._part(cut, rows)), {}
-        for label, values in self.native.items():
-            if (dim := self._dim(label, found[label], cut, rows)) is None:
-                cut.summed += [label] if found[label].shape == values.shape and found[label].is_floating_point() else []
+        for key, values in self.native.items():
+            if (dim := self._dim(key, found[key], cut, rows)) is None:
+                cut.summed += [key] if found[key].shape == values.shape and found[key].is_floating_point() else []
                 continue
             due = narrowed(self._device.open(values), cut.window(dim, values.shape, rows))
-            if _are_alike(found[label], due):
-                results[label] = dim
-            elif is_inexact(due.dtype) and _are_alike(_scaled(found[label], _share(cut, rows)), due):
-                results[label] = dim
-                cut.averaged.append(label)
+            if _are_alike(found[key], due):
+                results[key] = dim
+            elif is_inexact(due.dtype) and _are_alike(_scaled(found[key], _share(cut, rows)), due):
+                results[key] = dim
+                cut.averaged.append(key)
         if cut.results.keys() - results.keys():
             raise ValueError("the upstream gradient cannot be cut")
         return cut.model_copy(update={"results": results})
 
-    def _dim(self, label: str, found: Tensor, cut: Cut, rows: Rows) -> int | None:
-        full = self.native[label].shape
+    def _dim(self, key: Key, found: Tensor, cut: Cut, rows: Rows) -> int | None:
+        full = self.native[key].shape
         dims = [dim for dim, (ours, theirs) in enumerate(zip(found.shape, full, strict=True)) if ours != theirs]
         if len(dims) != 1 or full[dims[0]] % cut.rows:
             return None
@@ -173,24 +173,25 @@ class Slabs:
         def parts(operands: dict[str, Operand], dims: dict[str, int]) -> dict[str, Operand]:
             return operands | {name: _in_rows(operands[name], cut, dims[name], rows) for name in operands.keys() & dims}
 
-        update = {"operands": parts(self.call.operands, cut.inputs), "upstream": parts(self.call.upstream, cut.results)}
+        outputs = {key.path: dim for key, dim in cut.results.items() if key.role == "output"}
+        update = {"operands": parts(self.call.operands, cut.inputs), "upstream": parts(self.call.upstream, outputs)}
         return self.call.model_copy(update=update)
 
-    def _run(self, part: Call) -> dict[str, Tensor]:
+    def _run(self, part: Call) -> dict[Key, Tensor]:
         """The module is built once, since its weights may be larger than a slab."""
         invocation = self.invoke(part, self._instance)
         self._instance = invocation.instance
-        return {label: tensor.detach().clone() for label, tensor in invocation.results()[0].items()}
+        return {key: tensor.detach().clone() for key, tensor in invocation.results()[0].items()}
 
 
 def require_finite(native: Tensors, *, are_masks_meant: bool) -> None:
     """Infinities under plain values are masks. A NaN gradient is an accident of autograd, and only NaN is 0/0."""
-    for label, values in native.items():
+    for key, values in native.items():
         tensor, missing, has_nan = devices.current().open(values), 0, False
         for (piece,) in compare.in_pieces(tensor) if is_inexact(tensor.dtype) else ():
             if not math.isfinite(abs((piece := compare.as_working(piece)).sum())):
                 missing, has_nan = missing + int((~piece.isfinite()).sum()), has_nan or bool(piece.isnan().any())
-        if missing and (not are_masks_meant or missing == tensor.numel() or (has_nan and is_gradient(label))):
+        if missing and (not are_masks_meant or missing == tensor.numel() or (has_nan and key.role == "gradient")):
             raise FaultError(Reason.UNUSABLE_CASE, "the reference is not finite")
 
 

@@ -1,11 +1,10 @@
 """A dry run in the fork server. Torch loads much on first use; paying for that once makes a job start in 50 ms."""
 
 import contextlib
-import importlib.util
-import os
 
 import torch
 
+from kernelgate import backends
 from kernelgate.aten import tape
 from kernelgate.aten.meter import Meter
 from kernelgate.devices.base import poison_empty_tensors
@@ -13,19 +12,13 @@ from kernelgate.model.report import Rule
 from kernelgate.numeric.oracle import Oracle
 from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol.expectations import QUICK_RUNS
+from kernelgate.protocol.keys import SOLE_OUTPUT, Key
 
 
 def warm_up(*, interpret: bool, dry_run: bool, on_cpu: bool) -> None:
     torch.set_num_threads(1)
-    if interpret:
-        os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
-    if importlib.util.find_spec("triton") is not None:
-        if interpret:
-            from kernelgate.backends.triton import interpreter
-
-            interpreter.install()
-        else:
-            importlib.import_module("triton")
+    for backend in backends.every():
+        backend.warm_up(interpret=interpret)
     if dry_run:
         poison_empty_tensors(True)
         _judge_something(on_cpu)
@@ -35,8 +28,8 @@ def warm_up(*, interpret: bool, dry_run: bool, on_cpu: bool) -> None:
 def _judge_something(on_cpu: bool) -> None:
     x = torch.randn(4, 4)
 
-    def compute() -> dict[str, torch.Tensor]:
-        return {"output": torch.nn.functional.layer_norm(x @ x, (4,)).softmax(-1)}
+    def compute() -> dict[Key, torch.Tensor]:
+        return {SOLE_OUTPUT: torch.nn.functional.layer_norm(x @ x, (4,)).softmax(-1)}
 
     simulation = Simulation(lambda _: tape.record(compute, {"x": x}, ["x"], []), Rule(), seed=0)
     Oracle(simulation, compute(), Rule()).expect(QUICK_RUNS)

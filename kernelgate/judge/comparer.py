@@ -40,10 +40,10 @@ class Comparer:
 
     def distance(self, actual: Tensors, native: Tensors, *, how_far: bool = False) -> Distance:
         """A tensor that is missing, or has another shape or dtype, differs without bound."""
-        alike = {label: due for label, due in native.items() if have_one_form(actual.get(label), due)}
-        given = {label: actual[label] for label in alike}
+        alike = {key: due for key, due in native.items() if have_one_form(actual.get(key), due)}
+        given = {key: actual[key] for key in alike}
         found = self.ask(requests.MeasureDistance(actual=given, native=alike, how_far=how_far))
-        unlike = [label for label in native if label not in alike]
+        unlike = [key for key in native if key not in alike]
         return Distance(other_bits=unlike + found.other_bits, worst=math.inf) if unlike else found
 
     def lend(self, call: Call, *, to_host: bool = False) -> Call:

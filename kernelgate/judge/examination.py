@@ -161,9 +161,9 @@ class _Examination:
         outcomes = [self._attempt(case, 2 * ORDINARY_BUDGET, poison=False).outcome for _ in range(REPEATS)]
         first, *others = [outcome.tensors if outcome else {} for outcome in outcomes]
         differing = [self._reference.comparer.distance(other, first).other_bits for other in others if other]
-        for label in (label for label in first if any(label in labels for labels in differing)):
+        for key in (key for key in first if any(key in keys for keys in differing)):
             where = describe_point(case.point)
-            self.notes.append(f"{label} differs from run to run, within its allowance, at {where}")
+            self.notes.append(f"{key} differs from run to run, within its allowance, at {where}")
 
     def _compile(self) -> None:
         self.progress(Progress(stage=f"compiling for {self.compile_check.target}"))

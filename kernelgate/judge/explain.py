@@ -80,11 +80,11 @@ class Explainer:
         """The same fault in enough elements to show its shape."""
         if smallest.wrong is None or smallest.wrong.how != "value":
             return smallest
-        label = smallest.wrong.mismatch.tensor
+        key = smallest.wrong.mismatch.tensor
 
         def elements(trial: Trial | None) -> int:
             wrong = trial and trial.wrong
-            return wrong.mismatch.elements if wrong and wrong.picture and wrong.mismatch.tensor == label else 0
+            return wrong.mismatch.elements if wrong and wrong.picture and wrong.mismatch.tensor == key else 0
 
         tried = [trial for (_, precision), trial in self._tried.items() if trial and precision is None]
         best = max([smallest, self._first, *tried], key=elements)

@@ -156,5 +156,5 @@ def _difference(comparer: Comparer, baseline: Outcome, submission: Outcome) -> f
     """Roughly how far apart two results are. The rule itself is too dear to apply in every round."""
     if submission.damage or baseline.constants != submission.constants:
         return math.inf
-    wanted = {label: values for label, values in baseline.tensors.items() if not submission.excuses(label)}
+    wanted = {key: values for key, values in baseline.tensors.items() if not submission.excuses(key)}
     return comparer.distance(submission.tensors, wanted, how_far=True).worst

@@ -5,7 +5,7 @@ import secrets
 import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from kernelgate.formats.source import Source
@@ -22,11 +22,12 @@ from kernelgate.judge.results import Job, Result, bad_file, build_report, result
 from kernelgate.judge.screening import screen
 from kernelgate.judge.stages import check
 from kernelgate.judge.structure import capture_warnings
-from kernelgate.model.errors import BadFileError, SandboxError
+from kernelgate.model.errors import BadFileError, SandboxError, UsageError
 from kernelgate.model.report import Environment, Progress, Report, Screening
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox.forkserver import ForkServer
+from kernelgate.sandbox.policy import missing_layers
 from kernelgate.timing.device_lock import DeviceLock
 from kernelgate.timing.roofline import Ceilings
 
@@ -67,6 +68,12 @@ class Judge:
         """This starts an empty sandbox to see which layers hold."""
         with contextlib.closing(self.server.spawn("runner")) as sandbox:
             return self._tools.environment(sandbox.isolation)
+
+    def require_sandbox(self, why: str, other_lacks: Sequence[str] = ()) -> None:
+        """Before running code that nobody has read. `why` says what is at stake."""
+        lacks = [*(f"this machine cannot apply {layer}" for layer in missing_layers(self.environment())), *other_lacks]
+        if lacks and not self.settings.allow_unsandboxed:
+            raise UsageError(f"{'; '.join(lacks)}, and {why}. To go on regardless, set KERNELGATE_ALLOW_UNSANDBOXED=1")
 
     def ceilings(self) -> tuple[float, float]:
         """Operations in float32, and bytes from the device's main memory, in a second. This starts CUDA on a GPU."""

@@ -9,14 +9,14 @@ from kernelgate.cases import sizes
 from kernelgate.judge.comparer import have_one_form
 from kernelgate.judge.endings import NotJudged, OverLimit, Skipped, Undecided
 from kernelgate.judge.reference import ReferenceHandle
-from kernelgate.judge.values import Results
+from kernelgate.judge.values import Comparison
 from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, Progress
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Variant
 from kernelgate.protocol.expectations import Expectation
-from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Outcome, Plan
 from kernelgate.render.text import describe_case, describe_point
 
@@ -91,18 +91,14 @@ def _require_repeatable(reference: ReferenceHandle, case: Case, plan: Plan) -> N
     for reseed in (1,) if is_large else (1, 2):
         with contextlib.suppress(Skipped):
             native, outcome = _native(reference, case, plan), _rerun(reference, case, reseed)
-            labels = [
-                label for label in _differing(reference, native, outcome) if not (spec.has_check and is_output(label))
+            keys = [
+                key for key in _differing(reference, native, outcome) if not (spec.has_check and key.role == "output")
             ]
-            due = {label: native.tensors[label] for label in labels if label in native.tensors}
-            unlike = [
-                label
-                for label in labels
-                if label not in due or not have_one_form(outcome.tensors.get(label), due[label])
-            ]
-            if labels and not unlike:
-                results = Results(reference, case, Variant(), spec.rule, outcome.tensors, due)
-                unlike = [wrong.mismatch.tensor] if (wrong := results.assess(is_large=is_large).wrong) else []
+            due = {key: native.tensors[key] for key in keys if key in native.tensors}
+            unlike = [key for key in keys if key not in due or not have_one_form(outcome.tensors.get(key), due[key])]
+            if keys and not unlike:
+                results = Comparison(reference, case, Variant(), spec.rule, outcome.tensors, due)
+                unlike = [wrong.key] if (wrong := results.assess(is_large=is_large).wrong) else []
             if unlike:
                 raise NotJudged(
                     Reason.BAD_REFERENCE,
@@ -111,8 +107,8 @@ def _require_repeatable(reference: ReferenceHandle, case: Case, plan: Plan) -> N
                 )
 
 
-def _differing(reference: ReferenceHandle, native: Outcome, outcome: Outcome) -> list[str]:
-    constants = [label for label, due in native.constants.items() if outcome.constants.get(label) != due]
+def _differing(reference: ReferenceHandle, native: Outcome, outcome: Outcome) -> list[Key]:
+    constants = [key for key, due in native.constants.items() if outcome.constants.get(key) != due]
     return sorted(reference.comparer.distance(outcome.tensors, native.tensors).other_bits + constants)
 
 
@@ -121,46 +117,43 @@ def _unmet_choices(reference: ReferenceHandle, cases: list[Case], usable: list[C
     for axis in reference.spec.axes:
         if not axis.is_size:
             unmet = {str(case.point[axis.name]) for case in cases} - {str(case.point[axis.name]) for case in usable}
-            warnings += [f"no case with {axis.name}={label} is usable, so it is not checked" for label in sorted(unmet)]
+            warnings += [f"no case with {axis.name}={key} is usable, so it is not checked" for key in sorted(unmet)]
     return warnings
 
 
 def _loose_tensors(reference: ReferenceHandle, plain: list[Case]) -> list[str]:
     """A tensor whose allowance is always a good part of its values is hardly checked at all."""
-    tightest: dict[str, float] = {}
+    tightest: dict[Key, float] = {}
     for case in plain:
-        for label, due in _expectation(reference, case).tensors.items():
+        for key, due in _expectation(reference, case).tensors.items():
             if due.looseness is not None:
-                tightest[label] = min(due.looseness, tightest.get(label, math.inf))
+                tightest[key] = min(due.looseness, tightest.get(key, math.inf))
     return [
-        f"{label} is checked only loosely: its allowance is over {LOOSE_SHARE:.0%} of its values in every plain case"
-        for label, share in tightest.items()
-        if share > LOOSE_SHARE and not (reference.spec.has_check and is_output(label))
+        f"{key} is checked only loosely: its allowance is over {LOOSE_SHARE:.0%} of its values in every plain case"
+        for key, share in tightest.items()
+        if share > LOOSE_SHARE and not (reference.spec.has_check and key.role == "output")
     ]
 
 
 def _vacuities(reference: ReferenceHandle, probes: list[Case], plan: Plan) -> list[str]:
     """Results that no input moves, and inputs that move no result. Either lets a wrong kernel pass."""
-    labels: set[str] = set()
+    keys: set[Key] = set()
     redrawn: set[str] = set()
-    moved: set[str] = set()
+    moved: set[Key] = set()
     influential: set[str] = set()
     for case in probes:
         call, native = reference.call(case, Variant()), _native(reference, case, plan)
-        labels |= native.outputs.keys()
+        keys |= native.outputs.keys()
         for name in call.operands:
-            if (name in influential and labels <= moved) or name in call.scratch:
+            if (name in influential and keys <= moved) or name in call.scratch:
                 continue
             with contextlib.suppress(Skipped):  # raised when the new draw equals the old
                 changed = set(_differing(reference, native, _rerun(reference, case, 1, replace=name)))
                 redrawn.add(name)
                 moved |= changed
                 influential |= {name} if changed else set()
-    constant = sorted(labels - moved) if redrawn else []
+    constant = sorted(keys - moved) if redrawn else []
     return [
-        *(
-            f"the reference's {label} is constant: it stayed the same when the inputs were drawn anew"
-            for label in constant
-        ),
+        *(f"the reference's {key} is constant: it stayed the same when the inputs were drawn anew" for key in constant),
         *(f"the reference ignores its input {name}" for name in sorted(redrawn - influential) if moved),
     ]

@@ -67,7 +67,7 @@ class Tally:
         if trial.passed:
             self.passed.append(case)
             if trial.is_large:
-                self.coarse.setdefault(describe_point(case.point), set()).update(trial.coarse)
+                self.coarse.setdefault(describe_point(case.point), set()).update(map(str, trial.coarse))
             self.informative += trial.informative
             self.worst_ratio = max(self.worst_ratio, trial.ratio)
             if self.largest is None or self._volume(case) > self._volume(self.largest):
@@ -78,7 +78,7 @@ class Tally:
 
     def large_points(self) -> list[str]:
         """A note for each that the rule itself judged."""
-        ruled = [point for point, labels in self.coarse.items() if not labels]
+        ruled = [point for point, keys in self.coarse.items() if not keys]
         return [f"at {point}, every element was held to the rule, in slabs" for point in ruled[:MOST_NOTES]]
 
     def _volume(self, case: Case) -> float:
@@ -97,9 +97,9 @@ class Tally:
             least = describe_point(min(others, key=lambda point: sizes.volume(self._spec, point)))
             text = f"{counted(len(others), 'point')} {why}, the smallest being {least}"
             yield Gap.of(Unchecked.TOO_LARGE_TO_INTERPRET, text)
-        for where, labels in self.coarse.items():
-            if labels:
-                yield Gap.of(Unchecked.COARSE_BOUND, _COARSE.format(", ".join(sorted(labels)[:8]), where))
+        for where, keys in self.coarse.items():
+            if keys:
+                yield Gap.of(Unchecked.COARSE_BOUND, _COARSE.format(", ".join(sorted(keys)[:8]), where))
         if unshared := ", ".join(sorted(self.unshared)):
             yield Gap.of(Unchecked.UNSHARED_STATE, f"{unshared}: the module has nothing of the same name and shape")
         yield from (Gap.of(Unchecked.OTHER_PATH, path) for path in sorted(self._other_paths))

@@ -6,14 +6,14 @@ from kernelgate.judge.counts import Fate
 from kernelgate.judge.endings import NotJudged, Skipped, Undecided
 from kernelgate.judge.reference import ReferenceHandle
 from kernelgate.judge.runner import Runner
-from kernelgate.judge.values import Results
+from kernelgate.judge.values import Comparison
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Case, Finding, Precision, Rule
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Variant
 from kernelgate.protocol.expectations import Wrong
 from kernelgate.protocol.faults import Fault, FaultError
-from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Outcome
 from kernelgate.protocol.requests import Tensors
 from kernelgate.render.text import describe_point
@@ -34,9 +34,9 @@ class Trial:
     wrong: Wrong | None = None
     informative: bool = False
     ratio: float = 0.0
-    other_bits: list[str] = field(default_factory=list)  # the tensors whose bits differ from the reference's
+    other_bits: list[Key] = field(default_factory=list)  # the tensors whose bits differ from the reference's
     is_large: bool = False
-    coarse: list[str] = field(default_factory=list)  # the tensors that only the coarse bound judged
+    coarse: list[Key] = field(default_factory=list)  # the tensors that only the coarse bound judged
 
     @property
     def passed(self) -> bool:
@@ -86,7 +86,7 @@ class Trials:
     def assess(self, case: Case, outcome: Outcome, precision: Precision, *, is_large: bool) -> Trial:
         trial = Trial(case, outcome=outcome, is_large=is_large)
         native = self.reference.native(case, self.variant, precision, is_large=is_large)
-        due = {label: values for label, values in native.tensors.items() if not outcome.excuses(label)}
+        due = {key: values for key, values in native.tensors.items() if not outcome.excuses(key)}
         if fault := wrong_attributes(outcome, due, native.constants):
             trial.finding = Finding(kind=fault[0], message=fault[1], case=case)
             return trial
@@ -94,7 +94,7 @@ class Trials:
             trial.finding = Finding(kind=outcome.damage[0].kind, message=outcome.damage[0].message, case=case)
             return trial
         rule = self.rule.model_copy(update={"precision": precision})
-        found = Results(self.reference, case, self.variant, rule, outcome.tensors, due).assess(is_large=is_large)
+        found = Comparison(self.reference, case, self.variant, rule, outcome.tensors, due).assess(is_large=is_large)
         trial.other_bits, trial.ratio, trial.informative = found.other_bits, found.ratio, found.informative
         trial.wrong, trial.coarse = found.wrong, found.coarse
         if found.wrong is not None:
@@ -136,25 +136,28 @@ def _finding_of(wrong: Wrong, case: Case, patterns: list[str]) -> Finding:
     return Finding(kind=kind, message=message, case=case, mismatch=mismatch, patterns=patterns)
 
 
-def wrong_attributes(outcome: Outcome, tensors: Tensors, constants: dict[str, str]) -> tuple[FindingKind, str] | None:
+def wrong_attributes(outcome: Outcome, tensors: Tensors, constants: dict[Key, str]) -> tuple[FindingKind, str] | None:
     """Attributes come before values."""
 
-    def outline(tensors: list[str], constants: dict[str, str]) -> str:
-        parts = [f"a tensor as {label}" for label in tensors if is_output(label)]
-        parts += [f"{value[:40]} as {label}" for label, value in constants.items()]
+    def outline(tensors: list[Key], constants: dict[Key, str]) -> str:
+        parts = [f"a tensor as {key}" for key in tensors if key.role == "output"]
+        parts += [f"{value[:40]} as {key}" for key, value in constants.items()]
         return ", ".join(parts[:8]) + (", ..." if len(parts) > 8 else "") or "an empty nesting"
 
-    if set(outcome.outputs) != set(filter(is_output, tensors)) or outcome.constants.keys() != constants.keys():
+    if (
+        set(outcome.outputs) != {key for key in tensors if key.role == "output"}
+        or outcome.constants.keys() != constants.keys()
+    ):
         ours, theirs = outline(list(outcome.tensors), outcome.constants), outline(list(tensors), constants)
         return FindingKind.BAD_OUTPUT, f"it returns {ours}; the reference returns {theirs}"
-    for label, value in constants.items():
-        if outcome.constants[label] != value:
-            return FindingKind.WRONG_VALUE, f"{label} is {outcome.constants[label][:200]}, expected {value[:200]}"
-    for label, expected in tensors.items():
-        if (actual := outcome.tensors.get(label)) is None:
-            return FindingKind.BAD_OUTPUT, f"{label} is missing"
+    for key, value in constants.items():
+        if outcome.constants[key] != value:
+            return FindingKind.WRONG_VALUE, f"{key} is {outcome.constants[key][:200]}, expected {value[:200]}"
+    for key, expected in tensors.items():
+        if (actual := outcome.tensors.get(key)) is None:
+            return FindingKind.BAD_OUTPUT, f"{key} is missing"
         if actual.shape != expected.shape:
-            return FindingKind.WRONG_SHAPE, f"{label} has shape {list(actual.shape)}, expected {list(expected.shape)}"
+            return FindingKind.WRONG_SHAPE, f"{key} has shape {list(actual.shape)}, expected {list(expected.shape)}"
         if actual.dtype != expected.dtype:
-            return FindingKind.WRONG_DTYPE, f"{label} has dtype {actual.dtype.name}, expected {expected.dtype.name}"
+            return FindingKind.WRONG_DTYPE, f"{key} has dtype {actual.dtype.name}, expected {expected.dtype.name}"
     return None

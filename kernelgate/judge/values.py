@@ -10,7 +10,7 @@ from kernelgate.model.report import Case, Rule
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Variant, Window
 from kernelgate.protocol.expectations import QUICK_RUNS, RUNS, Cut, Judgement, Rows, Screen, Screened, Wrong
-from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.keys import Key
 from kernelgate.protocol.requests import Tensors
 from kernelgate.render.text import describe_point
 
@@ -22,16 +22,16 @@ _AS_WRONG = 0.1  # a slab that is this far from the reference, against the faili
 
 @dataclass
 class Assessment:
-    other_bits: list[str] = field(default_factory=list)  # the tensors whose bits differ from the reference's
+    other_bits: list[Key] = field(default_factory=list)  # the tensors whose bits differ from the reference's
     ratio: float = 0.0
     wrong: Wrong | None = None
     informative: bool = True
     patterns: list[str] = field(default_factory=list)
-    coarse: list[str] = field(default_factory=list)  # the tensors that the rule could not be applied to
+    coarse: list[Key] = field(default_factory=list)  # the tensors that the rule could not be applied to
 
 
 @dataclass
-class Results:
+class Comparison:
     """One case's results. `native` holds the reference's own, without those that are excused."""
 
     reference: ReferenceHandle
@@ -43,7 +43,7 @@ class Results:
 
     def __post_init__(self) -> None:
         self._ask, self.case = self.reference.comparer.ask, as_expected(self.case)
-        self._unjudged = [label for label in self.native if self.reference.spec.has_check and is_output(label)]
+        self._unjudged = [key for key in self.native if self.reference.spec.has_check and key.role == "output"]
         self._found = Assessment()
 
     def assess(self, *, is_large: bool) -> Assessment:
@@ -52,25 +52,22 @@ class Results:
             self._in_slabs()
         else:
             self._whole()
-        judged = [label for label in found.other_bits if label not in self._unjudged]
+        judged = [key for key in found.other_bits if key not in self._unjudged]
         if judged and found.wrong is None and self.rule.equivalence == "bitwise":
             found.wrong = self._ask(requests.CompareBits(**self._sides(judged[:1]))).wrong
         return found
 
-    def _sides(self, labels: list[str]) -> dict[str, Tensors]:
+    def _sides(self, keys: list[Key]) -> dict[str, Tensors]:
         return {
-            name: {label: side[label] for label in labels}
-            for name, side in (("actual", self.actual), ("native", self.native))
+            name: {key: side[key] for key in keys} for name, side in (("actual", self.actual), ("native", self.native))
         }
 
     def _whole(self) -> None:
         """The quick allowance is never the larger, so only what comes close to it needs the thorough one."""
         for runs in (QUICK_RUNS, RUNS):
             expectation = self.reference.expectation(self.case, self.variant, self.rule.precision, runs)
-            due = expectation.model_copy(
-                update={"tensors": {label: expectation.tensors[label] for label in self.native}}
-            )
-            actual = {label: self.actual[label] for label in self.native}
+            due = expectation.model_copy(update={"tensors": {key: expectation.tensors[key] for key in self.native}})
+            actual = {key: self.actual[key] for key in self.native}
             judgement = self._ask(requests.Compare(actual=actual, expectation=due, unjudged=self._unjudged))
             if judgement.ratio <= CLOSE_RATIO:
                 break
@@ -81,55 +78,55 @@ class Results:
     def _in_slabs(self) -> None:
         found = self._found
         found.other_bits = self.reference.comparer.distance(self.actual, self.native).other_bits
-        labels = [label for label in found.other_bits if label not in self._unjudged]
-        if not labels or self.rule.equivalence == "bitwise":
+        keys = [key for key in found.other_bits if key not in self._unjudged]
+        if not keys or self.rule.equivalence == "bitwise":
             return
         self._cut = cut = self.reference.cached(requests.FindCut(case=self.case, variant=self.variant))
         tolerated = min(self.rule.rtol, 1) / 2  # it is a share of the truth, which is not known here
-        relative = {label: cut.least_noise.get(label, 0) + tolerated for label in labels}
+        relative = {key: cut.least_noise.get(key, 0) + tolerated for key in keys}
         self._screen = Screen(relative=relative, absolute=self.rule.atol)
-        screened = self._ask(requests.ScreenSlabs(**self._sides(labels), cut=cut, screen=self._screen))
+        screened = dict(self._ask(requests.ScreenSlabs(**self._sides(keys), cut=cut, screen=self._screen)))
         near = [slab.ratio for slabs in screened.values() for slab in slabs if slab.ratio <= 1]
         found.ratio = max(near, default=0.0)
-        suspects = [label for label in labels if any(slab.ratio > 1 for slab in screened[label])]
+        suspects = [key for key in keys if any(slab.ratio > 1 for slab in screened[key])]
 
-        left = [label for label in suspects if label not in (*cut.results, *cut.summed)]
-        left += self._by_slab({label: screened[label] for label in suspects if label in cut.results})
-        if (summed := [label for label in suspects if label in cut.summed]) and found.wrong is None:
+        left = [key for key in suspects if key not in (*cut.results, *cut.summed)]
+        left += self._by_slab({key: screened[key] for key in suspects if key in cut.results})
+        if (summed := [key for key in suspects if key in cut.summed]) and found.wrong is None:
             left += self._settle(summed, cut, None)
         if left and found.wrong is None:
             left = self._settle(left, None, None)
         if left and found.wrong is None:
             self._coarsely(left)
 
-    def _by_slab(self, screened: dict[str, list[Screened]]) -> list[str]:
+    def _by_slab(self, screened: dict[Key, list[Screened]]) -> list[Key]:
         """The furthest slabs first. Returns the results that turn out not to be made of their slabs'."""
         slabs, doubted = self._cut.slabs, []
         for at in sorted(
             range(len(slabs)), key=lambda at: -max((s[at].distance for s in screened.values()), default=0)
         ):
-            if labels := [label for label in screened if screened[label][at].ratio > 1 and label not in doubted]:
-                doubted += self._settle(labels, self._cut, slabs[at])
+            if keys := [key for key in screened if screened[key][at].ratio > 1 and key not in doubted]:
+                doubted += self._settle(keys, self._cut, slabs[at])
             if (wrong := self._found.wrong) is not None:
-                self._found.patterns += self._where(wrong, screened[wrong.mismatch.tensor], at)
+                self._found.patterns += self._where(wrong, screened[wrong.key], at)
                 break
         return doubted
 
     def _settle(
-        self, labels: list[str], cut: Cut | None, rows: Rows | None, steps: tuple[int, ...] = PART_RUNS
-    ) -> list[str]:
-        """Adds runs until every element is within its allowance, or all are made. Returns the labels left open."""
+        self, keys: list[Key], cut: Cut | None, rows: Rows | None, steps: tuple[int, ...] = PART_RUNS
+    ) -> list[Key]:
+        """Adds runs until every element is within its allowance, or all are made. Returns the keys left open."""
         found, of_case = self._found, {"case": self.case, "variant": self.variant, "precision": self.rule.precision}
         for runs in steps:
             part = requests.ExpectPart.model_validate(
-                of_case | {"runs": runs, "labels": labels, "cut": cut, "rows": rows}
+                of_case | {"runs": runs, "labels": keys, "cut": cut, "rows": rows}
             )
             if (expectation := self.reference.ask(part)) is None:
-                return labels
-            windows = {label: self._window(label, rows) for label in labels} if rows else {}
+                return keys
+            windows = {key: self._window(key, rows) for key in keys} if rows else {}
             judgement = self._ask(
                 requests.ComparePart(
-                    **self._sides(labels),
+                    **self._sides(keys),
                     windows=windows,
                     screen=self._screen,
                     expectation=expectation,
@@ -147,7 +144,7 @@ class Results:
         found.ratio, found.wrong = max(found.ratio, judgement.ratio), judgement.wrong
         if judgement.wrong is not None and rows is not None:
             judgement.wrong.picture, judgement.wrong.shape_patterns = None, []  # of a few rows, they would mislead
-            self._counted_in = windows[judgement.wrong.mismatch.tensor]
+            self._counted_in = windows[judgement.wrong.key]
         return judgement.doubted
 
     def _fails_closely(self, judgement: Judgement, rows: Rows) -> bool:
@@ -157,34 +154,34 @@ class Results:
             or (count := max(2, (rows.stop - rows.start) // ZOOM_SHARE)) >= rows.stop - rows.start
         ):
             return False
-        label, index = judgement.wrong.mismatch.tensor, judgement.wrong.mismatch.index
-        dim = self._cut.results[label]
-        start = min(index[dim] * self._cut.rows // self.native[label].shape[dim], rows.stop - count)
-        self._settle([label], self._cut, Rows(start=start, stop=start + count), (RUNS,))
+        key, index = judgement.wrong.key, judgement.wrong.mismatch.index
+        dim = self._cut.results[key]
+        start = min(index[dim] * self._cut.rows // self.native[key].shape[dim], rows.stop - count)
+        self._settle([key], self._cut, Rows(start=start, stop=start + count), (RUNS,))
         return self._found.wrong is not None
 
-    def _window(self, label: str, rows: Rows) -> Window:
-        return self._cut.window(self._cut.results[label], self.native[label].shape, rows)
+    def _window(self, key: Key, rows: Rows) -> Window:
+        return self._cut.window(self._cut.results[key], self.native[key].shape, rows)
 
     def _where(self, wrong: Wrong, screened: list[Screened], failing: int) -> list[str]:
-        least, label, near = _AS_WRONG * screened[failing].distance, wrong.mismatch.tensor, self._counted_in
+        least, key, near = _AS_WRONG * screened[failing].distance, wrong.key, self._counted_in
         alike = [
             rows
             for rows, slab in zip(self._cut.slabs, screened, strict=True)
             if slab.distance >= least and slab.ratio > 1
         ]
-        span = self._window(label, Rows(start=alike[0].start, stop=alike[-1].stop))
+        span = self._window(key, Rows(start=alike[0].start, stop=alike[-1].stop))
         return [
             f"{len(alike)} of {len(screened)} slabs have errors of about this size, between indices {span.start} and "
             f"{span.stop - 1} of dimension {span.dim}",
             f"wrong elements were counted only from index {near.start} to {near.stop - 1} of that dimension",
         ]
 
-    def _coarsely(self, labels: list[str]) -> None:
+    def _coarsely(self, keys: list[Key]) -> None:
         """Where plain values give a gross error, rounding is not the cause. Varied ones can be ill conditioned."""
-        judgement = self._ask(requests.CompareCoarsely(**self._sides(labels), rule=self.rule))
+        judgement = self._ask(requests.CompareCoarsely(**self._sides(keys), rule=self.rule))
         if not judgement.doubted:
-            self._found.coarse = labels
+            self._found.coarse = keys
         elif judgement.wrong is not None and self.case.values == PLAIN:
             self._found.ratio, self._found.wrong = judgement.ratio, judgement.wrong
             self._found.patterns.append(

@@ -24,7 +24,6 @@ Precision = Literal["full", "tf32", "input"]
 Standing = Literal["holds", "differs", "not_shown", "not_checked"]
 Side = Literal["submission", "reference", "compiled", "rival"]
 Clock = Literal["judge", "cupti", "events"]
-Format = Literal["KernelBench", "GPU MODE", "FlashInfer-Bench", "SOL-ExecBench"]
 Label = bool | int | float | Text | None
 Point = dict[Text, Label]
 
@@ -205,7 +204,7 @@ class Rule(BaseModel):
     precision: Precision = "full"
     atol: float = 0.0
     rtol: float = 0.0
-    tf32_convolutions: bool = False  # whatever `precision` says, as KernelBench runs them on a GPU
+    tf32_convolutions: bool = False  # whatever `precision` says, where the problem's own harness runs them so
 
 
 class Resized(BaseModel):
@@ -218,7 +217,7 @@ class Resized(BaseModel):
 class Peer(BaseModel):
     """The problem is in another harness's format. `passed` is what that harness's own rule says, if it was asked."""
 
-    format: Format
+    format: Text
     rule: Text
     passed: bool | None = None
     message: Text | None = None

@@ -32,6 +32,7 @@ class JudgeSettings(BaseSettings):
     sandbox_read: str = ""  # further folders that uploaded code may read and import from, joined by ":"
     sandbox_env: str = ""  # further variables that uploaded code gets, joined by ","
     sandbox_namespaces: bool = True
+    allow_unsandboxed: bool = False
     lock_dir: Path = Path("/tmp")  # not TMPDIR, which may differ between the judges that share a device
 
     @property

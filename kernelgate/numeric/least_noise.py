@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 
 from kernelgate.aten.operations import PLAIN_PRODUCTS, Kind, name_of
-from kernelgate.aten.tape import Step, Tape, Use, Value, map_leaves
+from kernelgate.aten.tape import Read, Step, Tape, Value, map_leaves
 from kernelgate.numeric.noise import FLOAT32_UNIT, FLOAT64_UNIT, is_double
 from kernelgate.numeric.rounding import terms_of
+from kernelgate.protocol.keys import Key
 
 # The rule allows 8 times the root mean square of 16 runs. That is below a quarter of one step's noise only if all
 # runs happen to cancel it with other noise, about once in 10^10 elements.
@@ -22,23 +23,23 @@ class _Share(NamedTuple):
     since: int  # the step that adds it
 
 
-def least_noise(tape: Tape, most_terms: int) -> dict[str, float]:
+def least_noise(tape: Tape, most_terms: int) -> dict[Key, float]:
     """For each result, a share of its elements' values that the rule allows at least."""
     shares: dict[Value, _Share] = {}
     made: dict[Value, int] = {}
     last_write = -1
     for at, step in enumerate(tape.steps):
         found = [_Share(_own_share(step, most_terms), at)]
-        for use in step.uses if _keeps_shares(step) else ():
+        for read in step.reads if _keeps_shares(step) else ():
             # An operand that is older than this noise cannot hold it too, and so cancel it.
-            others = [max(made.get(other.value, -1), last_write) for other in step.uses if other is not use]
-            if (share := shares.get(use.value)) and all(age < share.since for age in others):
+            others = [max(made.get(other.value, -1), last_write) for other in step.reads if other is not read]
+            if (share := shares.get(read.value)) and all(age < share.since for age in others):
                 found.append(share)
         if step.op._schema.is_mutable:  # it may have written to a part of any of them
             shares, last_write = {}, at
         for value in filter(None, step.results):
             shares[value], made[value] = max(found), at
-    return {label: ALLOWED_TIMES * shares[value].size for label, value in tape.results.items() if value in shares}
+    return {key: ALLOWED_TIMES * shares[value].size for key, value in tape.results.items() if value in shares}
 
 
 def _keeps_shares(step: Step) -> bool:
@@ -51,7 +52,7 @@ def _own_share(step: Step, most_terms: int) -> float:
         return 0.0
     unit, name = FLOAT64_UNIT if is_double(result.dtype) else FLOAT32_UNIT, name_of(step.op)
     if step.kind in (Kind.SUM, Kind.PRODUCT) and name in _SUMS:
-        args = map_leaves(Use, lambda use: _without_values(use.value), step.args)
+        args = map_leaves(Read, lambda read: _without_values(read.value), step.args)
         return unit * math.sqrt(min(terms_of(step.op, args, _without_values(result)), most_terms))
     if step.kind is Kind.SOFTMAX and name in ("_softmax", "_safe_softmax") and result.shape:
         return unit * math.sqrt(min(result.shape[step.args[1]], most_terms))

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelgate.model.report import Mismatch
+from kernelgate.protocol.keys import Key
 
 
 @dataclass(frozen=True)
 class Comparison:
-    label: str
+    key: Key
     actual: np.ndarray
     native: np.ndarray
     truth: np.ndarray
@@ -31,7 +32,7 @@ def worst_element(comparison: Comparison) -> Mismatch:
     index = np.unravel_index(int(comparison.ratios.argmax()), comparison.ratios.shape)
     due = comparison.native if is_exact(comparison.actual) else comparison.truth
     allowed = describe_allowance(comparison.allowance[index]) if np.isfinite(comparison.truth[index]) else "0"
-    return _mismatch(comparison.label, comparison.actual, due, index, allowed, comparison.ratios > 1)
+    return _mismatch(comparison.key, comparison.actual, due, index, allowed, comparison.ratios > 1)
 
 
 def describe_allowance(allowance: float) -> str:
@@ -40,7 +41,7 @@ def describe_allowance(allowance: float) -> str:
 
 
 def unbalanced_tie(
-    label: str, actual: np.ndarray, truth: np.ndarray, groups: np.ndarray, allowance: np.ndarray
+    key: Key, actual: np.ndarray, truth: np.ndarray, groups: np.ndarray, allowance: np.ndarray
 ) -> Mismatch | None:
     """A group of tied elements whose gradients add up wrongly. Its numbers are the group's sums."""
     grouped = groups >= 0
@@ -51,21 +52,21 @@ def unbalanced_tie(
     members = groups == (group := wrong[0])
     index = np.unravel_index(int(members.argmax()), members.shape)
     sums = (np.broadcast_to(total[group], members.shape) for total in totals)
-    return _mismatch(label, next(sums), next(sums), index, f"{allowance[group]:.1e}", members)
+    return _mismatch(key, next(sums), next(sums), index, f"{allowance[group]:.1e}", members)
 
 
 def _mismatch(
-    label: str, actual: np.ndarray, due: np.ndarray, index: tuple[np.intp, ...], allowed: str, wrong: np.ndarray
+    key: Key, actual: np.ndarray, due: np.ndarray, index: tuple[np.intp, ...], allowed: str, wrong: np.ndarray
 ) -> Mismatch:
     got, wanted = (array[index].item() if is_exact(array) else widened(array[index]).item() for array in (actual, due))
-    return mismatch(label, [int(at) for at in index], got, wanted, allowed, int(wrong.sum()), actual.size)
+    return mismatch(key, [int(at) for at in index], got, wanted, allowed, int(wrong.sum()), actual.size)
 
 
 def mismatch(
-    label: str, index: list[int], got: complex, wanted: complex, allowed: str, wrong_elements: int, elements: int
+    key: Key, index: list[int], got: complex, wanted: complex, allowed: str, wrong_elements: int, elements: int
 ) -> Mismatch:
     return Mismatch(
-        tensor=label,
+        tensor=str(key),
         index=index,
         actual=_digits(got, wanted),
         expected=_digits(wanted, got),

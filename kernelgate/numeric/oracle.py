@@ -16,7 +16,7 @@ from kernelgate.numeric.replay import widen
 from kernelgate.numeric.simulation import Results, Simulation, Weighted, as_number
 from kernelgate.protocol.expectations import RUNS, Expectation, Expected, Ties
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.labels import gradient_label, is_gradient
+from kernelgate.protocol.keys import Key
 
 # The allowance is twice the root of the summed squared deviations: for 16 runs, 8 times their root mean square.
 SPREAD_FACTOR = 2.0
@@ -36,37 +36,37 @@ class Oracle:
     def __init__(self, simulation: Simulation | Weighted, native: Results, rule: Rule) -> None:
         self._simulation, self._native, self._rule = simulation, native, rule
         _require_comparable(native, simulation.truth)
-        self._spreads = {label: torch.zeros_like(t, dtype=torch.float64) for label, t in simulation.truth.items()}
+        self._spreads = {key: torch.zeros_like(t, dtype=torch.float64) for key, t in simulation.truth.items()}
         self.runs = 0
 
     def expect(self, runs: int) -> Expectation:
         simulation = self._simulation
         for run in range(self.runs, runs):
-            for label, deviation in _deviations(simulation, run).items():
-                self._spreads[label].hypot_(deviation)
+            for key, deviation in _deviations(simulation, run).items():
+                self._spreads[key].hypot_(deviation)
             self.runs = run + 1
-        found = {label: self._allowance(label) for label in simulation.truth}
-        allowances, ties = {label: allowance for label, (allowance, _) in found.items()}, {}
+        found = {key: self._allowance(key) for key in simulation.truth}
+        allowances, ties = {key: allowance for key, (allowance, _) in found.items()}, {}
         if runs == RUNS and simulation.tape.discontinuous:
             _allow_jumps(simulation, allowances)
             ties = _allow_kinks(simulation, allowances)
         parts = {"native": self._native, "truth": simulation.truth, "allowance": allowances}
-        shared = devices.current().share({f"{part} {label}": parts[part][label] for part in parts for label in found})
+        shared = devices.current().share({(part, key): parts[part][key] for part in parts for key in found})
         tensors = {
-            label: Expected(
-                **{part: shared[f"{part} {label}"] for part in parts},
-                ties=ties.get(label),
-                looseness=_looseness(self._native[label].dtype, simulation.truth[label], allowances[label]),
+            key: Expected(
+                **{part: shared[part, key] for part in parts},
+                ties=ties.get(key),
+                looseness=_looseness(self._native[key].dtype, simulation.truth[key], allowances[key]),
             )
-            for label in found
+            for key in found
         }
         informative = not found or any(is_telling for _, is_telling in found.values())
         return Expectation(tensors=tensors, constants={}, informative=informative)
 
-    def _allowance(self, label: str) -> tuple[Tensor, bool]:
+    def _allowance(self, key: Key) -> tuple[Tensor, bool]:
         """And whether the tensor is larger than its rounding errors."""
-        truth, native, rule = self._simulation.truth[label], self._native[label], self._rule
-        spread, dtype, thorough = SPREAD_FACTOR * self._spreads[label], native.dtype, self.runs == RUNS
+        truth, native, rule = self._simulation.truth[key], self._native[key], self._rule
+        spread, dtype, thorough = SPREAD_FACTOR * self._spreads[key], native.dtype, self.runs == RUNS
         if not is_inexact(dtype):
             return spread, True
         working = torch.float64 if any(map(is_double, self._simulation.tape.input_dtypes)) else torch.float32
@@ -102,7 +102,7 @@ def _distance(value: Tensor, truth: Tensor) -> Tensor:
 
 
 def _deviations(simulation: Simulation | Weighted, run: int, gain: float = 1.0) -> Results:
-    return {label: _distance(found, simulation.truth[label]) for label, found in simulation.results(run, gain).items()}
+    return {key: _distance(found, simulation.truth[key]) for key, found in simulation.results(run, gain).items()}
 
 
 def _largest(tensor: Tensor) -> float:
@@ -116,15 +116,15 @@ def _looseness(dtype: torch.dtype, truth: Tensor, allowance: Tensor) -> float | 
 
 
 def _require_comparable(native: Results, truths: Results) -> None:
-    if native.keys() != truths.keys() or any(native[label].shape != truths[label].shape for label in native):
+    if native.keys() != truths.keys() or any(native[key].shape != truths[key].shape for key in native):
         raise FaultError(Reason.UNUSABLE_CASE, "rounding changes the shapes of the reference's tensors")
-    for label, truth in truths.items():
-        value = as_number(native[label])
+    for key, truth in truths.items():
+        value = as_number(native[key])
         if (value.sum() + truth.sum()).isfinite():
             continue
         agree = (value == truth) | (value.isnan() & truth.isnan()) | (value.isfinite() & truth.isfinite())
         # A NaN gradient is an accident of autograd, and a tensor of nothing but NaN is 0/0.
-        if not agree.all() or (truth.isnan().any() if is_gradient(label) else truth.isnan().all()):
+        if not agree.all() or (truth.isnan().any() if key.role == "gradient" else truth.isnan().all()):
             raise FaultError(Reason.UNUSABLE_CASE, "the reference is not finite")
 
 
@@ -147,25 +147,25 @@ def floor(dtype: torch.dtype, working: torch.dtype) -> float:
 def _allow_jumps(simulation: Simulation | Weighted, allowances: Results) -> None:
     """A comparison of rounded values can go either way. Stronger noise finds all that are close enough to."""
     for run in range(PROBE_RUNS):
-        for label, deviation in _deviations(simulation, RUNS + run, PROBE_GAIN).items():
-            allowances[label] = allowances[label].maximum(PROBE_FACTOR * finite(deviation))
+        for key, deviation in _deviations(simulation, RUNS + run, PROBE_GAIN).items():
+            allowances[key] = allowances[key].maximum(PROBE_FACTOR * finite(deviation))
 
 
-def _allow_kinks(simulation: Simulation | Weighted, allowances: Results) -> dict[str, Ties]:
+def _allow_kinks(simulation: Simulation | Weighted, allowances: Results) -> dict[Key, Ties]:
     """At a kink or a tie, many gradients are right. Find them by moving the inputs very slightly."""
     tape, truths = simulation.tape, simulation.truth
-    labels = [label for label in allowances if is_gradient(label) and not truths[label].is_complex()]
-    runs = [simulation.results(0, 0, partial(_nudged, direction)) for direction in _DIRECTIONS if labels]
-    inputs = {gradient_label(name): tape.starts[value] for name, value in tape.inputs.items()}
+    keys = [key for key in allowances if key.role == "gradient" and not truths[key].is_complex()]
+    runs = [simulation.results(0, 0, partial(_nudged, direction)) for direction in _DIRECTIONS if keys]
+    inputs = {Key("gradient", name): tape.starts[value] for name, value in tape.inputs.items()}
     ties = {}
-    for label in labels:
-        moves = finite(torch.stack([run[label] - truths[label] for run in runs]))
-        jumped = moves.abs().amax(0) > allowances[label]
+    for key in keys:
+        moves = finite(torch.stack([run[key] - truths[key] for run in runs]))
+        jumped = moves.abs().amax(0) > allowances[key]
         if jumped.any():
-            values = widen(inputs[label])
+            values = widen(inputs[key])
             tied = torch.isin(values, values[jumped])
-            ties[label] = _conserving_ties(values, tied, moves, allowances[label])
-            allowances[label] = torch.where(tied, allowances[label] + 2 * _largest(moves.abs()), allowances[label])
+            ties[key] = _conserving_ties(values, tied, moves, allowances[key])
+            allowances[key] = torch.where(tied, allowances[key] + 2 * _largest(moves.abs()), allowances[key])
     return ties
 
 

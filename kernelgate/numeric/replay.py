@@ -9,11 +9,12 @@ from torch import Tensor
 
 from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
-from kernelgate.aten.tape import ROUNDING_KINDS, Step, Tape, Use, Value, flat, map_leaves
+from kernelgate.aten.tape import ROUNDING_KINDS, Read, Step, Tape, Value, flat, map_leaves
 from kernelgate.model.errors import is_out_of_memory
 from kernelgate.numeric import softmax
 from kernelgate.numeric.noise import TF32_UNIT, Noise, is_double, is_narrow, narrow_unit
 from kernelgate.numeric.rounding import Rounder, with_operands
+from kernelgate.protocol.keys import Key
 
 Nudge = Callable[[Tensor], Tensor]
 
@@ -59,19 +60,19 @@ class Replay:
         self._terms: dict[int, Tensor] = {}  # of each product in the backward pass, by origin
         self._has_attention = _has_attention(tape)
 
-    def run(self) -> dict[str, Tensor]:
+    def run(self) -> dict[Key, Tensor]:
         with _float64_by_default():
             for step in self._tape.steps:
                 self._perform(step)
-                for value in step.last_uses:
+                for value in step.last_reads:
                     self._live.pop(value, None)
-        return {label: self._live[value] for label, value in self._tape.results.items()}
+        return {key: self._live[value] for key, value in self._tape.results.items()}
 
     def _perform(self, step: Step) -> None:
         if step.kind is Kind.SCALAR:
-            self.scalars.append(float(self._operand(step, step.uses[0])))
+            self.scalars.append(float(self._operand(step, step.reads[0])))
             return
-        operands = [self._operand(step, use) for use in step.uses]
+        operands = [self._operand(step, read) for read in step.reads]
         args, kwargs = _filled(step, operands)
         if torch.Tag.inplace_view in step.op.tags:
             args[0] = args[0].detach()  # the old shape may be used again under another name
@@ -93,11 +94,11 @@ class Replay:
             elif self._live.setdefault(value, tensor) is not tensor:
                 self._live[value].copy_(tensor)  # the operation wrote to a noisy copy of its operand
         for index in step.side_writes:
-            self._live[step.uses[index].value].copy_(operands[index])
+            self._live[step.reads[index].value].copy_(operands[index])
 
     def _natively(self, step: Step, operands: list[Tensor]) -> Any:
         """For operations that have no float64 form. The operands are replaced by their narrow copies."""
-        operands[:] = [tensor.to(use.value.dtype) for tensor, use in zip(operands, step.uses, strict=True)]
+        operands[:] = [tensor.to(read.value.dtype) for tensor, read in zip(operands, step.reads, strict=True)]
         args, kwargs = _filled(step, operands)
         result = step.op(*args, **kwargs)
         result = map_leaves(Tensor, widen, args[0] if result is None else result)
@@ -105,11 +106,11 @@ class Replay:
             return result
         return Rounder(self._noise, self._noise.unit(torch.float32)).run(lambda: result, Kind.OTHER, [], {})
 
-    def _operand(self, step: Step, use: Use) -> Tensor:
-        tensor, noise, dtype = self._live[use.value], self._noise, use.value.dtype
-        if noise is None or step.kind is Kind.MOVE or not is_inexact(dtype) or use.history.whole:
+    def _operand(self, step: Step, read: Read) -> Tensor:
+        tensor, noise, dtype = self._live[read.value], self._noise, read.value.dtype
+        if noise is None or step.kind is Kind.MOVE or not is_inexact(dtype) or read.history.whole:
             return tensor
-        unrounded = is_narrow(dtype) and not use.history.exact
+        unrounded = is_narrow(dtype) and not read.history.exact
         if step.kind is Kind.JUMP:
             # Really rounded, not shaken: `x == x.amax()` must see the same x twice.
             return tensor.to(dtype).double() if unrounded else tensor
@@ -117,11 +118,11 @@ class Replay:
             return noise.shaken(tensor, dtype)
         if step.kind is Kind.CAST:
             return tensor
-        if noise.half and step.backward and use.history.origins & self._tape.saved:
+        if noise.half and step.backward and read.history.origins & self._tape.saved:
             return noise.shaken(tensor, noise.half)
         if step.kind is Kind.PRODUCT:
-            return self._matrix_operand(step, use, tensor, noise)
-        if not use.history.exact:
+            return self._matrix_operand(step, read, tensor, noise)
+        if not read.history.exact:
             return tensor
         if noise.inside:
             return (
@@ -131,9 +132,9 @@ class Replay:
         is_covered = step.kind is Kind.SUM or name_of(step.op) in SCALINGS
         return tensor if is_covered else noise.scaled(tensor, noise.unit(dtype))
 
-    def _matrix_operand(self, step: Step, use: Use, tensor: Tensor, noise: Noise) -> Tensor:
+    def _matrix_operand(self, step: Step, read: Read, tensor: Tensor, noise: Noise) -> Tensor:
         if noise.half:
-            is_wide_input = use.history.origins & self._tape.saved
+            is_wide_input = read.history.origins & self._tape.saved
             nothing_to_round = step.origin in self._tape.bare_products and not is_wide_input
             return tensor if nothing_to_round else noise.shaken(tensor, noise.half)
         return noise.scaled(tensor, TF32_UNIT) if self._uses_tf32(step) else tensor
@@ -141,7 +142,7 @@ class Replay:
     def _uses_tf32(self, step: Step) -> bool:
         assert self._noise is not None
         is_allowed = self._noise.tf32 or (self._noise.tf32_convolutions and "convolution" in name_of(step.op))
-        return is_allowed and not self._noise.half and not is_double(step.uses[0].value.dtype)
+        return is_allowed and not self._noise.half and not is_double(step.reads[0].value.dtype)
 
     def _compute(self, step: Step, args: Any, kwargs: dict[str, Any]) -> Any:
         op, name, noise = step.op, name_of(step.op), self._noise
@@ -191,24 +192,24 @@ class Replay:
             self._spreads[step.origin] = spread
             return result
         grad, probs, dim = args[:3]
-        terms = _recall(self._terms, step.uses[0], grad)
+        terms = _recall(self._terms, step.reads[0], grad)
         if terms is None and self._has_attention:  # a mask or a scale stands between the product and the softmax
             terms = grad.square().mean(dim, keepdim=True).sqrt()
         # How far each element of `grad` may be from the copy of it that the correction is taken from.
         slack = (grad - self._tape.true_gradients.get(step.origin, grad)).abs() / noise.gain
         if terms is not None:
             slack = slack.maximum(terms * softmax.saved_output_unit(noise, unit))
-        return softmax.backward(grad, probs, dim, _recall(self._spreads, step.uses[1], probs), slack, noise, unit)
+        return softmax.backward(grad, probs, dim, _recall(self._spreads, step.reads[1], probs), slack, noise, unit)
 
 
 def _filled(step: Step, operands: list[Tensor]) -> tuple[Any, dict[str, Any]]:
     in_order = iter(operands)
-    args, kwargs = map_leaves(Use, lambda _: next(in_order), [step.args, step.kwargs])
+    args, kwargs = map_leaves(Read, lambda _: next(in_order), [step.args, step.kwargs])
     return args, kwargs
 
 
-def _recall(table: dict[int, Tensor], use: Use, like: Tensor) -> Tensor | None:
-    found = [table[origin] for origin in use.history.origins if origin in table]
+def _recall(table: dict[int, Tensor], read: Read, like: Tensor) -> Tensor | None:
+    found = [table[origin] for origin in read.history.origins if origin in table]
     return found[0].reshape(like.shape) if found and found[0].numel() == like.numel() else None
 
 

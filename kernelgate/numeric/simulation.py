@@ -16,8 +16,9 @@ from kernelgate.model.report import Rule
 from kernelgate.numeric.noise import MOST_TERMS, Noise
 from kernelgate.numeric.replay import Nudge, Replay, widen
 from kernelgate.protocol.faults import FaultError
+from kernelgate.protocol.keys import Key
 
-Results = dict[str, Tensor]
+Results = dict[Key, Tensor]
 
 
 def as_number(tensor: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ class Simulation:
         self._record, self._rule, self._seed, self._most_terms = record, rule, seed, most_terms
         self.tape = record([])
         self._reads_scalars = any(step.kind is Kind.SCALAR for step in self.tape.steps)
-        self.truth = {label: as_number(tensor) for label, tensor in self._run(lambda: None).items()}
+        self.truth = {key: as_number(tensor) for key, tensor in self._run(lambda: None).items()}
 
     def noise(self, run: int, gain: float) -> Noise:
         return Noise(self.tape.input_dtypes, self._rule, self._seed * 64 + run, gain, self._most_terms)
@@ -45,7 +46,7 @@ class Simulation:
             if is_out_of_memory(error):
                 raise
             results = {}
-        if any(label not in results or results[label].shape != truth.shape for label, truth in self.truth.items()):
+        if any(key not in results or results[key].shape != truth.shape for key, truth in self.truth.items()):
             raise FaultError(Reason.UNUSABLE_CASE, "rounding changes the shapes of the reference's tensors")
         return results
 
@@ -67,11 +68,11 @@ class Weighted:
     def __init__(
         self,
         slabs: Sequence[tuple[float, Callable[[], Simulation]]],
-        labels: Collection[str],
-        averaged: Collection[str],
+        keys: Collection[Key],
+        averaged: Collection[Key],
         terms: int = 0,
     ) -> None:
-        self._slabs, self._labels, self._averaged, self._terms = slabs, labels, averaged, terms
+        self._slabs, self._labels, self._averaged, self._terms = slabs, keys, averaged, terms
         self._first = slabs[0][1]()
         self.tape = self._first.tape
         self.truth = self._total(lambda simulation: simulation.truth)
@@ -82,16 +83,16 @@ class Weighted:
             return totals
         noise = self._first.noise(-1 - run, gain)
         growth = math.sqrt(min(self._terms, noise.most_terms))
-        dtypes = {label: value.dtype for label, value in self.tape.results.items()}
-        return {label: noise.scaled(total, growth * noise.unit(dtypes[label])) for label, total in totals.items()}
+        dtypes = {key: value.dtype for key, value in self.tape.results.items()}
+        return {key: noise.scaled(total, growth * noise.unit(dtypes[key])) for key, total in totals.items()}
 
     def _total(self, results_of: Callable[[Simulation], Results]) -> Results:
         totals: Results = {}
         for share, simulation in self._simulations():
             results = results_of(simulation)
-            for label in self._labels:
-                term = as_number(results[label]) * share if label in self._averaged else as_number(results[label])
-                totals[label] = torch.add(totals[label], term) if label in totals else term
+            for key in self._labels:
+                term = as_number(results[key]) * share if key in self._averaged else as_number(results[key])
+                totals[key] = torch.add(totals[key], term) if key in totals else term
         return totals
 
     def _simulations(self) -> Iterator[tuple[float, Simulation]]:

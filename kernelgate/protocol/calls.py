@@ -6,7 +6,7 @@ from pydantic import ConfigDict
 
 from kernelgate.model.report import Place, Text
 from kernelgate.protocol.handles import Values
-from kernelgate.protocol.labels import STATE, upstream_label
+from kernelgate.protocol.keys import STATE, upstream_path
 from kernelgate.protocol.message import Message
 
 Mode = Literal["train", "eval", "without dropout"]  # of a module whose weights follow from the seed alone
@@ -62,7 +62,7 @@ class Call(Message):
     @property
     def placed(self) -> dict[str, Operand]:
         """The inputs and the upstream gradients."""
-        return self.operands | {upstream_label(name): operand for name, operand in self.upstream.items()}
+        return self.operands | {upstream_path(name): operand for name, operand in self.upstream.items()}
 
     def tensors(self) -> dict[str, Values]:
         state = self.module.state if self.module else {}

@@ -6,6 +6,7 @@ from typing import Literal
 from kernelgate.model.report import Mismatch, Text
 from kernelgate.protocol.calls import Window
 from kernelgate.protocol.handles import Values
+from kernelgate.protocol.keys import Key
 from kernelgate.protocol.message import Message
 
 # Replays with noise. Each adds to the allowance, so what passes after a few would pass after all.
@@ -28,13 +29,13 @@ class Expected(Message):
 
 
 class Expectation(Message):
-    tensors: dict[str, Expected]
-    constants: dict[str, str]
+    tensors: dict[Key, Expected]
+    constants: dict[Key, str]
     informative: bool  # rounding does not drown every result
 
     @property
-    def natives(self) -> dict[str, Values]:
-        return {label: expected.native for label, expected in self.tensors.items()}
+    def natives(self) -> dict[Key, Values]:
+        return {key: expected.native for key, expected in self.tensors.items()}
 
 
 class Rows(Message):
@@ -50,10 +51,10 @@ class Cut(Message):
     rows: int = 1
     per_slab: int = 1
     inputs: dict[str, int] = {}  # the dimension along which each is cut; the others go whole into every slab
-    results: dict[str, int] = {}  # the same for the results that are made of their slabs' results
-    averaged: list[str] = []  # of those, the ones that shrink as rows are added, such as a mean's gradient
-    summed: list[str] = []  # results that may be the sum or the mean of their slabs', such as a weight's gradient
-    least_noise: dict[str, float] = {}  # a share of each element that the rule is sure to allow
+    results: dict[Key, int] = {}  # the same for the results that are made of their slabs' results
+    averaged: list[Key] = []  # of those, the ones that shrink as rows are added, such as a mean's gradient
+    summed: list[Key] = []  # results that may be the sum or the mean of their slabs', such as a weight's gradient
+    least_noise: dict[Key, float] = {}  # a share of each element that the rule is sure to allow
 
     @property
     def slabs(self) -> list[Rows]:
@@ -70,7 +71,7 @@ class Cut(Message):
 class Screen(Message):
     """The cheap bound on the distance from the reference's own result, beyond the last rounding."""
 
-    relative: dict[str, float]
+    relative: dict[Key, float]
     absolute: float
 
 
@@ -82,7 +83,7 @@ class Screened(Message):
 
 
 class Distance(Message):
-    other_bits: list[str]  # the tensors that differ at all
+    other_bits: list[Key]  # the tensors that differ at all
     worst: float  # the largest difference in any, as a share of that tensor's largest value
 
 
@@ -99,6 +100,7 @@ class Wrong(Message):
     """The summary of a tensor that is wrong."""
 
     how: Literal["value", "tie", "bits"]
+    key: Key
     mismatch: Mismatch
     picture: Picture | None = None
     shape_patterns: list[Text] = []
@@ -106,7 +108,7 @@ class Wrong(Message):
 
 
 class Judgement(Message):
-    other_bits: list[str] = []
+    other_bits: list[Key] = []
     ratio: float = 0.0  # of error to allowance, at the worst element
     wrong: Wrong | None = None
-    doubted: list[str] = []  # results whose expectation the reference's own full-size result does not meet
+    doubted: list[Key] = []  # results whose expectation the reference's own full-size result does not meet

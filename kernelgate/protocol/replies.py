@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from kernelgate.model.codes import FindingKind, Unchecked
 from kernelgate.model.report import Case, Clock, CompiledKernel, Gap, Place, Point, Text
 from kernelgate.protocol.handles import Values
-from kernelgate.protocol.labels import is_output
+from kernelgate.protocol.keys import STATE, Key
 from kernelgate.protocol.message import Message, Seconds
 
 
@@ -44,8 +44,8 @@ class Instruction(NamedTuple):
 
 
 class Outcome(Message):
-    tensors: dict[Text, Values]
-    constants: dict[Text, Text]  # outputs that are not tensors or floats, as their repr
+    tensors: dict[Key, Values]
+    constants: dict[Key, Text]  # outputs that are not tensors or floats, as their repr
     damage: list[Damage] = []
     unshared: list[Text] = []  # the reference's parameters and buffers that the module lacks
     state_differs: bool = False
@@ -55,13 +55,12 @@ class Outcome(Message):
     call_s: Seconds = 0.0
 
     @property
-    def outputs(self) -> dict[str, Values]:
-        return {label: values for label, values in self.tensors.items() if is_output(label)}
+    def outputs(self) -> dict[Key, Values]:
+        return {key: values for key, values in self.tensors.items() if key.role == "output"}
 
-    def excuses(self, label: str) -> bool:
+    def excuses(self, key: Key) -> bool:
         """Whether the tensor belongs to module state that the submission does not have."""
-        name = label.rpartition(" ")[2]
-        return not is_output(label) and name.startswith("self.") and name in self.unshared
+        return key.role != "output" and key.path.startswith(STATE) and key.path in self.unshared
 
 
 class Laps(Message):

@@ -6,11 +6,12 @@ from kernelgate.model.report import Case, Point, Precision, Rule
 from kernelgate.protocol.calls import Call, Site, Variant, Window
 from kernelgate.protocol.expectations import Cut, Distance, Expectation, Judgement, Rows, Screen, Screened
 from kernelgate.protocol.handles import Values
+from kernelgate.protocol.keys import Key
 from kernelgate.protocol.message import Bytes, Message, Request
 from kernelgate.protocol.replies import Compilation, Declaration, Entry, Laps, Outcome, Plan, Sanitized, Workload
 from kernelgate.protocol.spec import Loading, Spec
 
-Tensors = dict[str, Values]
+Tensors = dict[Key, Values]
 Named = dict[str, dict[str, np.ndarray]]  # for each registered name of a reference, its files' bytes
 
 
@@ -79,7 +80,7 @@ class ExpectPart(OfCase, Request[Expectation | None]):
 
     precision: Precision
     runs: int
-    labels: list[str]
+    keys: list[Key]
     cut: Cut | None = None
     rows: Rows | None = None
 
@@ -175,7 +176,7 @@ class Compare(Request[Judgement]):
 
     actual: Tensors
     expectation: Expectation
-    unjudged: list[str] = []
+    unjudged: list[Key] = []
 
 
 class MeasureDistance(Request[Distance]):
@@ -189,7 +190,7 @@ class CompareBits(Request[Judgement]):
     native: Tensors
 
 
-class ScreenSlabs(Request[dict[str, list[Screened]]]):
+class ScreenSlabs(Request[list[tuple[Key, list[Screened]]]]):
     """A result that is not cut counts as one slab."""
 
     actual: Tensors
@@ -203,7 +204,7 @@ class ComparePart(Request[Judgement]):
 
     actual: Tensors
     native: Tensors
-    windows: dict[str, Window]
+    windows: dict[Key, Window]
     screen: Screen
     expectation: Expectation
     explain: bool  # or else `wrong` holds only the worst element

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kernelgate.model.report import Format, Gap, Label, Peer, Point, Resized, Rule, Text
+from kernelgate.model.report import Gap, Label, Peer, Point, Resized, Rule, Text
 from kernelgate.protocol.calls import Mode
 
 
@@ -44,7 +44,7 @@ class Calling(BaseModel):
     """How a submission is loaded and called. All but `is_module` is for the peers' formats."""
 
     is_module: bool = False
-    format: Format | None = None
+    format: str | None = None
     modules: dict[str, str] = {}  # the problem's Python files
     sizes: dict[str, Resized] = {}  # its globals that have other values
     mode: Mode | None = None

@@ -55,8 +55,12 @@ def describe_case(case: Case) -> str:
     return f"{describe_point(case.point)}, {describe_values(case)}, {describe_layout(case)}{upstream}{reused}"
 
 
+def pace(speedup: Speedup) -> str:
+    return "faster" if speedup.low > MARGIN else "slower" if speedup.high < 1 / MARGIN else "even"
+
+
 def describe_speedup(speedup: Speedup) -> str:
-    word = "faster" if speedup.low > MARGIN else "slower" if speedup.high < 1 / MARGIN else "no measurable difference"
+    word = pace(speedup).replace("even", "no measurable difference")
     return f"{speedup.value:.2f}x ({speedup.low:.2f} to {speedup.high:.2f}), {word}"
 
 

@@ -9,7 +9,7 @@ import os
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from pydantic import BaseModel
@@ -33,6 +33,12 @@ class GarbledMessageError(Exception):
     pass
 
 
+def _in_pairs(field: object) -> object:
+    """JSON's keys are strings alone."""
+    is_keyed = isinstance(field, dict) and isinstance(next(iter(field), None), tuple)
+    return {"$pairs": list(cast(dict[Any, Any], field).items())} if is_keyed else field
+
+
 class Channel:
     """`wait(writing)` is called when a non-blocking socket is not ready, and may raise to give up."""
 
@@ -54,7 +60,7 @@ class Channel:
             if isinstance(value, Handle):
                 return {"$handle": value.dtype.name, "shape": value.shape, "in": value.buffer, "at": value.offset}
             if isinstance(value, BaseModel):
-                return value.__dict__
+                return {name: _in_pairs(field) for name, field in value.__dict__.items()}
             raise TypeError(f"a {type(value).__name__} cannot cross the channel")
 
         text = json.dumps(message, default=encode).encode()
@@ -73,6 +79,8 @@ class Channel:
             nonlocal room
             if "$buffer" in item:
                 return buffers[item["$buffer"]]
+            if "$pairs" in item:
+                return {tuple(key): value for key, value in item["$pairs"]}
             if "$array" not in item and "$handle" not in item:
                 return item
             shape = tuple(int(size) for size in item["shape"])

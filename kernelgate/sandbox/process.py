@@ -66,7 +66,7 @@ class Sandbox:
             raise SandboxError(f"a sandbox did not start: {self.log.strip() or repr(error)}") from None
 
     def ask(self, request: Request[Reply], timeout_s: float) -> Reply:
-        """Whatever goes wrong in there is a `ProblemError`."""
+        """Whatever goes wrong in there is a `FaultError`."""
         self._deadline = time.monotonic() + timeout_s
         try:
             self._channel.send({"request": type(request).__name__, "fields": request})

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernelgate.formats.catalog import DOCUMENTS, RULE_SETTINGS
 from kernelgate.formats.peers import documents
 from kernelgate.formats.peers.documents import DEFINITION_FILE, TASK_FILE
 from kernelgate.formats.peers.gathering import is_problem
-from kernelgate.formats.sizing import RULE_SETTINGS, assigned_names
+from kernelgate.formats.sizing import assigned_names
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.model.errors import BadFileError, UsageError
 from kernelgate.model.records import MOST_PROBLEMS
@@ -61,7 +62,7 @@ def find_problems(
 
 
 def _is_one_problem(folder: Path) -> bool:
-    return any(os.access(folder / name, os.F_OK) for name in (REFERENCE_FILE, TASK_FILE, DEFINITION_FILE))
+    return any(os.access(folder / name, os.F_OK) for name in (REFERENCE_FILE, *DOCUMENTS))
 
 
 def _problems_in(walk: Walk, folder: Path, skipped: list[str]) -> Iterator[Path]:
@@ -82,7 +83,7 @@ def _is_definition(path: Path) -> bool:
 
 
 def _name(walk: Walk, path: Path) -> str:
-    """Its path without the ending. KernelBench's level is always part of it, since each level has a problem 1."""
+    """Its path without the ending. A folder such as `level1` is always part of it, since each level has a problem 1."""
     parts = (path if path.is_dir() else path.with_suffix("")).relative_to(walk.root).parts
     top = walk.root.resolve().name
     level = [top] if re.fullmatch(LEVEL, top) else []

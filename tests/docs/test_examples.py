@@ -18,7 +18,7 @@ from tests.support.snippets import EXAMPLES
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("docs")]
 
-# tests/install and tests/service/test_demo.py do the first two. The Llama step takes minutes, and has its own test.
+# tests/install and tests/app/cli/test_demo.py do the first two. The Llama step takes minutes, and has its own test.
 RUN_ELSEWHERE = ("pip install", "make ", "kernelgate verify examples/llama/")
 GIT = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"} | {
     f"GIT_{role}_{part}": "tests" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")

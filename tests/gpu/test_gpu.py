@@ -6,7 +6,7 @@ import pytest
 
 import kernelgate
 from kernelgate.sandbox.toolchain import search_path
-from tests.library import test_large as large
+from tests.library.judge import test_large as large
 from tests.support.snippets import (
     CORPUS,
     DOUBLE,

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from kernelgate.aten import nesting
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
 from kernelgate.structural.capture import nodes
 from kernelgate.structural.capture.guards import guarded
 from kernelgate.structural.capture.paths import Paths

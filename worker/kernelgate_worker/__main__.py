@@ -15,12 +15,12 @@ from celery import signals
 from celery.exceptions import SecurityWarning, WorkerShutdown
 
 from kernelgate.judge.pipeline import Judge
-from kernelgate.model.errors import KernelgateError, UsageError
+from kernelgate.model.errors import KernelgateError
 from kernelgate.model.records import WorkerRecord
 from kernelgate.model.report import Environment
 from kernelgate.model.settings import JudgeSettings, validated
 from kernelgate.sandbox.linux import signal_when_parent_dies
-from kernelgate.sandbox.policy import missing_layers, software_folders
+from kernelgate.sandbox.policy import software_folders
 from kernelgate_app import logs
 from kernelgate_app.broker import WAKE_TASK, Waker, make_celery, queue_name
 from kernelgate_app.config import ServiceSettings
@@ -34,17 +34,11 @@ REFUSED = 2
 log = logging.getLogger("kernelgate_worker")
 
 
-def require_isolation(settings: ServiceSettings, environment: Environment, readable: list[str]) -> None:
-    lacks = [f"this machine cannot apply {layer}" for layer in missing_layers(environment)]
-    data = settings.data_dir.resolve()
-    if data.exists():
-        lacks += [
-            f"uploaded code can read {f}, which holds the data folder"
-            for f in readable
-            if data.is_relative_to(Path(f).resolve())
-        ]
-    if lacks and not settings.allow_unsandboxed:
-        raise UsageError(f"{'; '.join(lacks)}. To run uploaded code regardless, set KERNELGATE_ALLOW_UNSANDBOXED=1")
+def require_isolation(settings: ServiceSettings, judge: Judge) -> None:
+    data, readable = settings.data_dir.resolve(), [*judge.settings.extra_folders, *judge.server.toolchain]
+    above = [name for name in software_folders(readable) if data.exists() and data.is_relative_to(Path(name).resolve())]
+    lacks = [f"uploaded code can read {name}, which holds the data folder" for name in above]
+    judge.require_sandbox("a worker runs whatever is uploaded", lacks)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
@@ -80,7 +74,7 @@ def run(settings: ServiceSettings, judge: Judge) -> None:
     if not sys.argv[1:] and settings.database_url is None:  # in the wrong folder, it would idle without a word
         log.warning("KERNELGATE_DATABASE_URL is not set, so this takes only jobs from %s", settings.data_dir.resolve())
     environment = judge.environment()
-    require_isolation(settings, environment, software_folders([*judge.settings.extra_folders, *judge.server.toolchain]))
+    require_isolation(settings, judge)
     record = _describe(settings, environment)
     worker = Worker(settings, database, judge, Waker(settings), record)
     presence = Presence(database, record, settings.lease_seconds)

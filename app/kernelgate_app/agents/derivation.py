@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from kernelgate.formats.source import source_text
 from kernelgate.judge import scaffolding
 from kernelgate.model.errors import KernelgateError, UsageError
 from kernelgate.model.report import Progress
@@ -98,7 +99,7 @@ class Derivation:
 
     def _judge(self, origin: str, code: bytes) -> Version:
         with self._showing(origin) as progress:
-            version = Version(origin, code.decode(errors="replace"), self._task.judge(code, progress))
+            version = Version(origin, source_text(code), self._task.judge(code, progress))
         self._judged[version.code.strip()] = version
         return version
 

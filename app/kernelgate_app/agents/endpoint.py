@@ -4,14 +4,13 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any, Literal, TypedDict
 
 import httpx
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from kernelgate.client.connection import retry_after_s
 from kernelgate.model.errors import ServiceError, UsageError
 from kernelgate.model.report import printable
 from kernelgate.model.settings import MIB, Timeout
@@ -118,7 +117,7 @@ class Endpoint:
         problem = _problem(body)
         refusal = f"{self._name} answered {status}: {self._shown(problem.get('message') or response.reason_phrase)}"
         if status in (408, 429) or status >= 500:
-            raise _PassingError(refusal, pause_s=retry_after_s(response.headers.get("Retry-After", "")))
+            raise _PassingError(refusal, pause_s=retry_after_s(response))
         if (problem.get("code"), problem.get("param")) == ("unsupported_parameter", "max_tokens") and (
             limit := self._fields.pop("max_tokens", None)
         ):
@@ -169,19 +168,6 @@ class Endpoint:
         """Endpoints quote the key that they refuse."""
         text = str(theirs).replace(self._key, "[key]") if self._key else str(theirs)
         return str(printable(clip(" ".join(text.split()), _DETAIL_CHARS)))
-
-
-def retry_after_s(header: str) -> float | None:
-    """Retry-After holds either seconds or a date."""
-    try:
-        return max(0.0, float(header))
-    except ValueError:
-        pass
-    try:
-        moment = parsedate_to_datetime(header)
-    except (ValueError, OverflowError):
-        return None
-    return max(0.0, (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
 
 
 def _completions_url(base_url: str) -> httpx.URL:

@@ -6,23 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic_settings import BaseSettings, SettingsConfigDict
-
 from kernelgate import local
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.judge.options import Options
 from kernelgate.model.errors import BadFileError, KernelgateError, UsageError
 from kernelgate.model.report import Environment, Level, Progress, Report
 from kernelgate.model.settings import JudgeSettings, validated
-from kernelgate.sandbox.policy import missing_layers
 
 CANDIDATE_FILE = "candidate.py"
-
-
-class _Consent(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="KERNELGATE_", env_ignore_empty=True)
-
-    allow_unsandboxed: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,16 +35,12 @@ class Task:
         progress(Progress(stage="starting"))
         with local.shared_judge(validated(JudgeSettings)) as judge:
             environment = judge.environment()
-            if (missing := missing_layers(environment)) and not validated(_Consent).allow_unsandboxed:
-                raise UsageError(
-                    f"this machine lacks {', '.join(missing)}, and nobody reads a model's code before it runs. "
-                    "To run it regardless, set KERNELGATE_ALLOW_UNSANDBOXED=1"
-                )
+            judge.require_sandbox("nobody reads a model's code before it runs")
             if not (screening := judge.screen(source, progress)).usable:
                 raise UsageError(f"{reference} is unusable: {screening.reason}")
             with contextlib.closing(judge.handle(source)) as handle:
                 spec = handle.spec
-        files = {name: data.decode(errors="replace") for name, data in source.files.items() if name.endswith(".py")}
+        files = {name: source.text(name) for name in source.files if name.endswith(".py")}
         timed = options.benchmark and bool(spec.benchmarks)
         return cls(reference, files, options.equivalence or spec.rule.equivalence, timed, options.timeout, environment)
 

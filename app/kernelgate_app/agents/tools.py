@@ -161,8 +161,8 @@ def _refuse_other_servers(references: str | None) -> None:
 
 def _describe_source(source: Source) -> str:
     parts = [
-        f"# {source.name}: {name}\n" + (data.decode(errors="replace") if name.endswith(".py") else "# not shown\n")
-        for name, data in source.files.items()
+        f"# {source.name}: {name}\n" + (source.text(name) if name.endswith(".py") else "# not shown\n")
+        for name in source.files
     ]
     return clip("\n".join(parts), _SOURCE_CHARS)
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.routing import APIRoute
 
 from kernelgate_app.api.admission import SignedRoute
-from kernelgate_app.api.problems import MEDIA_TYPE, Problem
+from kernelgate_app.api.refusals import MEDIA_TYPE, Refusal
 
 LONGEST_WAIT_S = 600.0
 ZIP = "application/zip"
@@ -18,7 +18,7 @@ Version = Annotated[int | None, Query(ge=1, lt=10**9, description="The latest if
 
 
 def make_router(tag: str, route_class: type[APIRoute] = SignedRoute) -> APIRouter:
-    problem = {"description": "A problem document", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    problem = {"description": "A problem document", "content": {MEDIA_TYPE: {"schema": Refusal.model_json_schema()}}}
     return APIRouter(prefix="/api/v1", tags=[tag], responses={"4XX": problem, "5XX": problem}, route_class=route_class)
 
 

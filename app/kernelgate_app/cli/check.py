@@ -1,7 +1,6 @@
 """`kernelgate check`. What it needs is imported inside it, so that `--help` stays quick."""
 
 import contextlib
-import os
 import re
 import signal
 import sys
@@ -14,7 +13,7 @@ from kernelgate.model.errors import UsageError
 from kernelgate_app.cli import output
 
 if TYPE_CHECKING:
-    from kernelgate_app.gate.results import Outcome
+    from kernelgate_app.gate.results import Summary
     from kernelgate_app.gate.selection import Selection
     from kernelgate_app.gate.trees import Change
 
@@ -46,12 +45,13 @@ def check(
     Exit status: 0 all passed, 1 any failed, 2 bad usage, a bad kernelgate.toml or an unusable reference, 3 otherwise.
     """
     from kernelgate.judge.options import Options
+    from kernelgate.judge.shared import shared_judge
     from kernelgate.model.settings import JudgeSettings, validated
     from kernelgate_app.config import NAME_PATTERN, NAME_RULE
     from kernelgate_app.gate import loading, running
     from kernelgate_app.gate.ci import current_job
     from kernelgate_app.gate.git import Repository
-    from kernelgate_app.gate.results import Outcome
+    from kernelgate_app.gate.results import Summary
     from kernelgate_app.gate.trees import Change, Commit, Folder
 
     if url and (seed, timeout, device, references) != (None,) * 4:
@@ -71,25 +71,26 @@ def check(
 
     inside = running.references_inside(references, repository.folder)
     head = (job and job.head) or (change.head.sha if isinstance(change.head, Commit) else None)
-    outcome = Outcome.of(change, _select(change, names or [], everything, no_bench, inside), head)
-    outcome.references = references
-    prepared = [loading.prepare(task, change) for task in outcome.selection.tasks]
+    summary = Summary.of(change, _select(change, names or [], everything, no_bench, inside), head)
+    summary.references = references
+    prepared = [loading.prepare(task, change) for task in summary.selection.tasks]
     if url:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job then cancels what it queued
         results = running.on_server(prepared, url, output.showing_progress)
     else:
-        if ci and prepared and os.environ.get("KERNELGATE_ALLOW_UNSANDBOXED", "").lower() not in ("1", "true"):
-            running.require_sandbox(settings)
+        if ci and prepared:
+            with shared_judge(settings) as judge:
+                judge.require_sandbox("a change's code could read the job's tokens unless --url names a server")
         results = running.here(prepared, settings, options, output.showing_progress)
     with job.printing_reports() if job else contextlib.nullcontext():
         for result in results:
-            outcome.results.append(result)
-            _show_latest(outcome, as_json)
-        _sum_up(outcome, as_json)
-    _write_files(outcome, junit, markdown)
+            summary.results.append(result)
+            _show_latest(summary, as_json)
+        _sum_up(summary, as_json)
+    _write_files(summary, junit, markdown)
     if job:
-        job.publish(outcome)
-    raise typer.Exit(_exit_status(outcome, change))
+        job.publish(summary)
+    raise typer.Exit(_exit_status(summary, change))
 
 
 def _select(change: "Change", names: list[str], everything: bool, no_bench: bool, inside: str | None) -> "Selection":
@@ -109,31 +110,31 @@ def _select(change: "Change", names: list[str], everything: bool, no_bench: bool
     return selection
 
 
-def _show_latest(outcome: "Outcome", as_json: bool) -> None:
+def _show_latest(summary: "Summary", as_json: bool) -> None:
     import json
 
     from kernelgate_app.gate import wording
 
-    result = outcome.results[-1]
+    result = summary.results[-1]
     if as_json and result.report:
         facts = {"check": result.task.check.name, "proposed": result.task.proposed, "remark": result.speed_remark}
         print(json.dumps(result.report.model_dump(mode="json") | facts | {"verdict": result.state}), flush=True)
     else:
         link = f"\n  {'report':<23}{result.link}" if result.link else ""
-        print(f"{wording.describe(outcome, result)}{link}\n", flush=True)
+        print(f"{wording.describe(summary, result)}{link}\n", flush=True)
 
 
-def _sum_up(outcome: "Outcome", as_json: bool) -> None:
-    selection = outcome.selection
+def _sum_up(summary: "Summary", as_json: bool) -> None:
+    selection = summary.selection
     lines = [*selection.problems, *(f"{notice.subject} {notice.text}" for notice in selection.notices)]
-    print(*lines, f"kernelgate: {outcome.headline}", sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
+    print(*lines, f"kernelgate: {summary.headline}", sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
 
 
-def _write_files(outcome: "Outcome", junit_path: Path | None, markdown_path: Path | None) -> None:
+def _write_files(summary: "Summary", junit_path: Path | None, markdown_path: Path | None) -> None:
     from kernelgate_app.gate import junit, markdown
 
-    _write(junit_path, junit.render(outcome))
-    _write(markdown_path, markdown.render(outcome))
+    _write(junit_path, junit.render(summary))
+    _write(markdown_path, markdown.render(summary))
 
 
 def _write(path: Path | None, text: str) -> None:
@@ -146,10 +147,10 @@ def _write(path: Path | None, text: str) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _exit_status(outcome: "Outcome", change: "Change") -> int:
-    reports = [result.report for result in outcome.results if result.report]
+def _exit_status(summary: "Summary", change: "Change") -> int:
+    reports = [result.report for result in summary.results if result.report]
     # With no base, a path that is not there is a slip, as it is for `verify`. With one, the change has deleted it.
-    is_mistyped = not change.base and not all(change.head.under(r.task.check.submission) for r in outcome.results)
-    if outcome.selection.problems or is_mistyped or output.exit_status(reports) == output.BAD_USAGE:
+    is_mistyped = not change.base and not all(change.head.under(r.task.check.submission) for r in summary.results)
+    if summary.selection.problems or is_mistyped or output.exit_status(reports) == output.BAD_USAGE:
         return output.BAD_USAGE
-    return {"passed": output.PASSED, "failed": output.FAILED}.get(outcome.state, output.OTHERWISE)
+    return {"passed": output.PASSED, "failed": output.FAILED}.get(summary.state, output.OTHERWISE)

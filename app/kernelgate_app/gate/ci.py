@@ -16,7 +16,7 @@ from kernelgate.model.errors import UsageError
 from kernelgate_app.gate import markdown, wording
 from kernelgate_app.gate.forge import GITHUB_HEADERS, Api, Comment, ForgeError, Json
 from kernelgate_app.gate.git import GitError, Repository
-from kernelgate_app.gate.results import Outcome
+from kernelgate_app.gate.results import Summary
 
 _RETRY_PAUSES_S = (1.0, 3.0, 9.0)
 _LONGEST_WAIT_S = 120.0  # a runner's minutes are paid for
@@ -57,17 +57,17 @@ class CiJob(ABC):
     def printing_reports(self) -> Iterator[None]:
         yield
 
-    def render(self, outcome: Outcome) -> str:
+    def render(self, outcome: Summary) -> str:
         return markdown.render(
             outcome, headline=outcome.headline + (f" ({markdown.code(self.label)})" if self.label else "")
         )
 
-    def publish(self, outcome: Outcome) -> None:
+    def publish(self, outcome: Summary) -> None:
         """The verdict is the job's exit status, so a comment that cannot be posted is only a warning."""
         if self.head is not None and (trouble := self._post(outcome)):
             print(f"kernelgate: no comment was posted: {trouble}", file=sys.stderr)
 
-    def _post(self, outcome: Outcome) -> str | None:
+    def _post(self, outcome: Summary) -> str | None:
         token = os.environ.get(self.token_variable, "").strip()
         if not (token and token.isascii() and token.isprintable()):
             return f"{self.token_variable} holds no token"
@@ -119,7 +119,7 @@ class GitHubActions(CiJob):
         finally:
             print(f"::{word}::", flush=True)
 
-    def publish(self, outcome: Outcome) -> None:
+    def publish(self, outcome: Summary) -> None:
         prefix = self.repository.prefix
         for note in wording.annotations(outcome):
             place = f"file={_property(prefix + note.spot.path)},line={note.spot.line},title={_property(note.title)}"

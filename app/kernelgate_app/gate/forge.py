@@ -9,6 +9,7 @@ from typing import Any
 
 import httpx
 
+from kernelgate.client.connection import retry_after_s
 from kernelgate.model.errors import KernelgateError
 from kernelgate.model.report import printable
 
@@ -80,9 +81,9 @@ def _parsed(response: httpx.Response) -> Any:
 def _pause_s(response: httpx.Response, message: str) -> float | None:
     if response.status_code not in (403, 429):
         return None
-    after, reset = response.headers.get("retry-after", ""), response.headers.get("x-ratelimit-reset", "")
-    if after.isdecimal():
-        pause_s = float(after)
+    after_s, reset = retry_after_s(response), response.headers.get("x-ratelimit-reset", "")
+    if after_s is not None:
+        pause_s = after_s
     elif response.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
         sent = email.utils.parsedate_tz(response.headers.get("date", ""))  # the reset is by their clock
         pause_s = float(reset) - (email.utils.mktime_tz(sent) if sent else time.time())

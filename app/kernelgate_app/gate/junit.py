@@ -6,19 +6,19 @@ from xml.etree.ElementTree import Element, SubElement
 
 from kernelgate_app.gate import wording
 from kernelgate_app.gate.config import CONFIG_FILE
-from kernelgate_app.gate.results import Outcome
+from kernelgate_app.gate.results import Summary
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def render(outcome: Outcome) -> str:
+def render(summary: Summary) -> str:
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="kernelgate")
-    for problem in outcome.selection.problems:
+    for problem in summary.selection.problems:
         case = SubElement(suite, "testcase", classname="kernelgate", name=CONFIG_FILE, file=CONFIG_FILE)
         SubElement(case, "failure", type="bad_configuration", message=problem).text = problem
-    for result in outcome.results:
-        task, report, text = result.task, result.report, wording.describe(outcome, result)
+    for result in summary.results:
+        task, report, text = result.task, result.report, wording.describe(summary, result)
         case = SubElement(suite, "testcase", classname="kernelgate", name=task.title, file=task.check.submission)
         case.set("time", f"{report.duration_s if report else 0:.3f}")
         if result.state != "passed":

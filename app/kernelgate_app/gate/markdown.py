@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from kernelgate.model.report import Report, printable
 from kernelgate.render.text import describe_speedup
 from kernelgate_app.gate import wording
-from kernelgate_app.gate.results import WORST_FIRST, Outcome, Result
+from kernelgate_app.gate.results import WORST_FIRST, Result, Summary
 
 # GitHub takes 65,535 bytes in a summary. The rest is for a marker, a remark and the fixed sentences.
 _NOTICE_BYTES, _TABLE_BYTES, _DETAIL_BYTES, _PROBLEM_BYTES = 6_000, 24_000, 28_000, 1_500
@@ -50,7 +50,7 @@ def _fitting(parts: Iterable[str], most_bytes: int, between: str, noun: str) -> 
     return between.join(kept) + (f"\n\nLeft out for lack of room: {left} more {noun}." if left else "")
 
 
-def render(outcome: Outcome, *, headline: str | None = None, remark: str = "") -> str:
+def render(outcome: Summary, *, headline: str | None = None, remark: str = "") -> str:
     """`headline` and `remark` are Markdown."""
     selection = outcome.selection
     results = sorted(outcome.results, key=lambda result: WORST_FIRST.index(result.state))
@@ -94,7 +94,7 @@ def _against_reference(report: Report) -> str:
     return "not timed" + (" (interpreted)" if report.environment and report.environment.triton_interpreted else "")
 
 
-def _detail(outcome: Outcome, result: Result) -> str:
+def _detail(outcome: Summary, result: Result) -> str:
     body = block(wording.describe(outcome, result), _ONE_DETAIL_BYTES)
     report = result.report
     # The block may have been cut, and the way to see the rest must not go with it.
@@ -106,7 +106,7 @@ def _detail(outcome: Outcome, result: Result) -> str:
     return f"<details><summary>What was checked in <code>{result.task.title}</code></summary>\n\n{body}\n\n</details>"
 
 
-def _footer(outcome: Outcome) -> str:
+def _footer(outcome: Summary) -> str:
     facts = [f"commit {code(outcome.head[:12])}"] if outcome.head else []
     facts += [f"checks and references from {code(outcome.base[:12])}"] if outcome.base else []
     if outcome.start and any(result.against_base for result in outcome.results):

@@ -88,7 +88,7 @@ def _why_untimed(report: Report) -> str:
     return "nothing was timed; the reference has no BENCHMARKS, or a note below says why"
 
 
-class Outcome(BaseModel):
+class Summary(BaseModel):
     selection: Selection
     results: list[Result] = []
     head: str | None = None  # commits

@@ -16,7 +16,6 @@ from kernelgate.judge.shared import shared_judge
 from kernelgate.model.errors import BadFileError, KernelgateError, ServiceError, UsageError
 from kernelgate.model.report import Progress
 from kernelgate.model.settings import JudgeSettings
-from kernelgate.sandbox.policy import missing_layers
 from kernelgate_app.gate import trees
 from kernelgate_app.gate.loading import Job, not_judged
 from kernelgate_app.gate.results import Result
@@ -56,17 +55,6 @@ def resolver(where: str | None, change: Change, root: Path) -> named.Resolver:
             return Source(found.name.replace(copy, top), found.files)
 
     return from_the_base
-
-
-def require_sandbox(settings: JudgeSettings) -> None:
-    """A runner holds tokens, and only the sandbox keeps a change's code from them."""
-    with shared_judge(settings) as judge:
-        missing = missing_layers(judge.environment())
-    if missing:
-        raise UsageError(
-            f"this runner's sandbox lacks {', '.join(missing)}, so a change's code could read the job's tokens; "
-            "use --url, or set KERNELGATE_ALLOW_UNSANDBOXED=1"
-        )
 
 
 def here(prepared: Prepared, settings: JudgeSettings, options: Options, showing: ShowProgress) -> Iterator[Result]:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from kernelgate.render.text import describe_speedup, finding_rows, render
 from kernelgate_app.gate.config import CONFIG_FILE
-from kernelgate_app.gate.results import Outcome, Result, Spot
+from kernelgate_app.gate.results import Result, Spot, Summary
 
 MAX_ANNOTATION_CHARS = 4_000
 MAX_LINE = 10**6
@@ -27,11 +27,11 @@ def against_base(result: Result) -> str:
     return {"unknown": "no base", "absent": "new", "same": "unchanged", "different": "not timed"}[result.earlier]
 
 
-def describe(outcome: Outcome, result: Result) -> str:
+def describe(summary: Summary, result: Result) -> str:
     lines = [f"{result.state.upper()}  {result.task.title}"]
     if (report := result.report) is None:
         return lines[0]
-    shown = report.model_copy(update={"replay": report.replay and outcome.replay(result, report.seed)})
+    shown = report.model_copy(update={"replay": report.replay and summary.replay(result, report.seed)})
     shown.findings = [
         finding.model_copy(update={"file": result.origins.get(finding.file or "", finding.file)})
         for finding in report.findings
@@ -41,7 +41,7 @@ def describe(outcome: Outcome, result: Result) -> str:
     lines += [f"in its paths, {pattern} matches no file" for pattern in result.idle_paths]
     lines += render(shown).split("\n")[1:]
     if report.verdict == "passed" and result.state != "passed":
-        lines.append(f"  {'replay':<23}{outcome.replay(result, report.seed)}")
+        lines.append(f"  {'replay':<23}{summary.replay(result, report.seed)}")
     return "\n".join(lines)
 
 
@@ -59,9 +59,9 @@ def elsewhere(result: Result) -> str | None:
     return None
 
 
-def annotations(outcome: Outcome) -> list[Annotation]:
-    found = [Annotation(Spot(path=CONFIG_FILE), "failure", CONFIG_FILE, text) for text in outcome.selection.problems]
-    found += [annotation for result in outcome.results for annotation in _annotations(result)]
+def annotations(summary: Summary) -> list[Annotation]:
+    found = [Annotation(Spot(path=CONFIG_FILE), "failure", CONFIG_FILE, text) for text in summary.selection.problems]
+    found += [annotation for result in summary.results for annotation in _annotations(result)]
     return [annotation._replace(message=annotation.message[:MAX_ANNOTATION_CHARS]) for annotation in found]
 
 

@@ -4,7 +4,7 @@ from sqlalchemy.orm import Session
 
 from kernelgate_app.gate import markdown, wording
 from kernelgate_app.gate.forge import Json
-from kernelgate_app.gate.results import Outcome
+from kernelgate_app.gate.results import Summary
 from kernelgate_app.github import outbox
 from kernelgate_app.github.settings import GitHubSettings
 from kernelgate_app.github.tables import Run
@@ -17,7 +17,7 @@ def report_url(settings: GitHubSettings, run: Run, index: int | None = None) -> 
     return f"{settings.public_url.rstrip('/')}/github/reports/{run.key}" + ("" if index is None else f"/{index}")
 
 
-def show(session: Session, settings: GitHubSettings, run: Run, outcome: Outcome) -> None:
+def show(session: Session, settings: GitHubSettings, run: Run, outcome: Summary) -> None:
     """Keep the outcome, and put what it means in the outbox."""
     run.outcome = outcome.model_dump(mode="json")
     headline, remark, conclusion = outcome.headline, "", None
@@ -52,7 +52,7 @@ def show(session: Session, settings: GitHubSettings, run: Run, outcome: Outcome)
     outbox.put(session, run.pull_id, outbox.COMMENT, {"text": text}, may_create=is_news and is_wanted)
 
 
-def _annotations(outcome: Outcome) -> list[Json]:
+def _annotations(outcome: Summary) -> list[Json]:
     return [
         {
             "path": note.spot.path,

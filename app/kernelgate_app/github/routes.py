@@ -14,7 +14,7 @@ from sqlalchemy import select
 
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.gate import wording
-from kernelgate_app.gate.results import Outcome
+from kernelgate_app.gate.results import Summary
 from kernelgate_app.github import events
 from kernelgate_app.github.bot import Bot
 from kernelgate_app.github.tables import Run
@@ -78,7 +78,7 @@ def report(bot: TheBot, key: str, index: int | None = None) -> PlainTextResponse
     """For whoever can read the pull request, and so has the link. They need no account here."""
     with bot.database() as session:
         stored = session.scalar(select(Run.outcome).filter_by(key=key)) if re.fullmatch("[0-9a-f]{32}", key) else None
-    outcome = Outcome.model_validate(stored) if stored else None
+    outcome = Summary.model_validate(stored) if stored else None
     if outcome is None or (index is not None and not 0 <= index < len(outcome.results)):
         raise RefusedError(404, "there is no such report")
     parts = [f"kernelgate at {outcome.head}: {outcome.headline}", *outcome.selection.problems, outcome.fault]

@@ -14,7 +14,7 @@ from kernelgate_app.errors import RefusedError
 from kernelgate_app.gate import loading, selection
 from kernelgate_app.gate.forge import ForgeError
 from kernelgate_app.gate.loading import Job
-from kernelgate_app.gate.results import Outcome, Result
+from kernelgate_app.gate.results import Result, Summary
 from kernelgate_app.github import posts
 from kernelgate_app.github.leases import Lease
 from kernelgate_app.github.remote import Repository
@@ -40,7 +40,7 @@ def cancel(session: Session, settings: GitHubSettings, run: Run) -> None:
     elif run.state == "running":
         submissions.withdraw(session, list(run.pending or {}))
         run.state, run.pending = "cancelled", None
-        posts.show(session, settings, run, Outcome.model_validate(run.outcome))
+        posts.show(session, settings, run, Summary.model_validate(run.outcome))
 
 
 def advance(lease: Lease, repository: Repository, settings: GitHubSettings, waker: Waker) -> bool:
@@ -58,7 +58,7 @@ def _start(lease: Lease, repository: Repository, settings: GitHubSettings, waker
     except (ForgeError, BadFileError) as error:
         if isinstance(error, ForgeError) and error.is_passing:
             raise
-        outcome, jobs = Outcome(selection=selection.Selection(), head=run.head_sha, fault=str(error)), {}
+        outcome, jobs = Summary(selection=selection.Selection(), head=run.head_sha, fault=str(error)), {}
     with lease.transaction() as session:
         run = session.get_one(Run, run.id)
         for index, job in jobs.items():
@@ -75,9 +75,9 @@ def _start(lease: Lease, repository: Repository, settings: GitHubSettings, waker
     return run.state == "running"
 
 
-def _plan(repository: Repository, run: Run) -> tuple[Outcome, dict[int, Job]]:
+def _plan(repository: Repository, run: Run) -> tuple[Summary, dict[int, Job]]:
     change = repository.change(run.base_branch, run.head_sha)
-    outcome, jobs, size = Outcome.of(change, selection.select(change), run.head_sha), {}, 0
+    outcome, jobs, size = Summary.of(change, selection.select(change), run.head_sha), {}, 0
     for index, task in enumerate(outcome.selection.tasks):
         result, job = loading.prepare(task, change) if run.may_run else (Result(task=task), None)
         outcome.results.append(result)
@@ -117,7 +117,7 @@ def _gather(lease: Lease, settings: GitHubSettings, run: Run) -> bool:
         if is_late:
             submissions.withdraw(session, list(pending))
         run = session.get_one(Run, run.id)
-        outcome = Outcome.model_validate(run.outcome)
+        outcome = Summary.model_validate(run.outcome)
         for submission_id, report in session.execute(ended).all():
             result = outcome.results[pending.pop(submission_id)]
             if report is not None:

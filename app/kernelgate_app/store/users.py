@@ -38,10 +38,6 @@ def require_role(user: User, role: Role, doing: str) -> None:
         raise RefusedError(403, f"{doing} needs the role {role}, and {user.name} has the role {user.role}")
 
 
-def authenticate(session: Session, token: str) -> User | None:
-    return authenticate_all(session, [token])[0]
-
-
 def authenticate_all(session: Session, tokens: list[str]) -> list[User | None]:
     digests = [digest(token) for token in tokens]
     holders = {row[0]: row[1] for row in session.execute(_HOLDERS, {"digests": list(set(digests))})}

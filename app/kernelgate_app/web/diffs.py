@@ -72,14 +72,14 @@ def compare(old: Source, new: Source) -> list[FileDiff]:
         elif lines > lines_left or chars > chars_left or len(diffs) >= MOST_FILES:
             diffs.append(FileDiff(name, [], "These files differ, and are beyond what one page compares."))
         else:
-            hunks = _hunks(new_path, before, after)
+            hunks = _hunks(new_path, old.text(old_path) if before else "", new.text(new_path) if after else "")
             diffs.append(FileDiff(name, hunks, None if hunks else "These differ only in what a page does not show."))
             lines_left, chars_left = lines_left - lines, chars_left - chars
     return diffs
 
 
-def _hunks(path: str, before: bytes, after: bytes) -> list[list[Row]]:
-    old, new = (plain_lines(data, MOST_LINES)[0] if data else () for data in (before, after))
+def _hunks(path: str, before: str, after: str) -> list[list[Row]]:
+    old, new = (plain_lines(text, MOST_LINES)[0] if text else () for text in (before, after))
     old_lines, new_lines = (list(enumerate(highlighted(path, lines), 1)) for lines in (old, new))
     return [
         [

@@ -72,9 +72,9 @@ def listings(source: Source, anchor: str, first: Iterable[str] = ()) -> Listings
     files: dict[str, Listing] = {}
     lines_left, chars_left = MOST_LINES, _MOST_HIGHLIGHTED_CHARS
     for path in paths:
-        if len(files) == MOST_FILES or lines_left == 0 or is_binary(data := source.files[path]):
+        if len(files) == MOST_FILES or lines_left == 0 or is_binary(source.files[path]):
             continue
-        lines, left_out = plain_lines(data, lines_left)
+        lines, left_out = plain_lines(source.text(path), lines_left)
         chars = sum(map(len, lines))
         marked = highlighted(path, lines) if chars <= chars_left else tuple(map(escape, lines))
         files[path] = Listing(path, f"{anchor}{len(files) or ''}", marked, left_out)
@@ -86,11 +86,11 @@ def is_binary(data: bytes) -> bool:
     return b"\0" in data
 
 
-def plain_lines(data: bytes, most: int) -> tuple[tuple[str, ...], int]:
+def plain_lines(code: str, most: int) -> tuple[tuple[str, ...], int]:
     """The first lines, without characters that reorder or hide text, and how many follow them."""
-    lines = data.removesuffix(b"\n").split(b"\n", most)
-    left_out = lines.pop().count(b"\n") + 1 if len(lines) > most else 0
-    texts = (line[: 5 * MOST_LINE_CHARS].decode(errors="replace").rstrip() for line in lines)
+    lines = code.removesuffix("\n").split("\n", most)
+    left_out = lines.pop().count("\n") + 1 if len(lines) > most else 0
+    texts = (line[: 5 * MOST_LINE_CHARS].rstrip() for line in lines)
     cut = (text[:MOST_LINE_CHARS] + " …" if text[MOST_LINE_CHARS:] else text for text in texts)
     return tuple(str(printable(text)) for text in cut), left_out
 

@@ -18,10 +18,6 @@ def interval(speedup: Speedup) -> str:
     return f"{speedup.low:.2f} to {speedup.high:.2f}"
 
 
-def pace(speedup: Speedup) -> str:
-    return "faster" if speedup.low > text.MARGIN else "slower" if speedup.high < 1 / text.MARGIN else "even"
-
-
 def si(value: float) -> str:
     for prefix in ("", " k", " M", " G", " T"):
         if value < 999.5:
@@ -61,7 +57,7 @@ def _passed(report: Report) -> str:
         "slower": f"is slower, at {times(speedup.value)} its speed",
         "even": "is not measurably faster or slower",
     }
-    return f"{opening}{matches}, and {endings[pace(speedup)]}."
+    return f"{opening}{matches}, and {endings[text.pace(speedup)]}."
 
 
 def _failed(finding: Finding) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from kernelgate.formats import catalog
 from kernelgate.render import text
 from kernelgate.suites import scores
 from kernelgate_app.web import phrases
@@ -29,7 +30,8 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(text=text, say=phrases, scores=scores, asset=asset, stylesheets=STYLESHEETS, script=SCRIPT)
+_templates.globals.update(text=text, peers=catalog.PEERS)
+_templates.globals.update(say=phrases, scores=scores, asset=asset, stylesheets=STYLESHEETS, script=SCRIPT)
 
 
 def render(template: str, /, **values: Any) -> str:

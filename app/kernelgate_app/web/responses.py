@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from kernelgate_app.api.problems import Problem
+from kernelgate_app.api.refusals import Refusal
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.web import rendering
 from kernelgate_app.web.access import Visit, local_address, visit_of
@@ -41,12 +41,12 @@ def download(name: str, content: bytes) -> Response:
     return Response(content, media_type="application/octet-stream", headers=headers)
 
 
-def problem_page(request: Request, problem: Problem) -> Response:
+def refusal_page(request: Request, refusal: Refusal) -> Response:
     visit = Visit(request, request.app.state.service, None)
-    if problem.status == 401:
+    if refusal.status == 401:
         destination = local_address(visit.address) if request.method == "GET" else "/"
         return page(visit, "signin.html", 401, destination=destination, mistake=None, offered=None)
-    if problem.status < 500:  # otherwise the database may be what failed
+    if refusal.status < 500:  # otherwise the database may be what failed
         with contextlib.suppress(RefusedError):
             visit = visit_of(request, visit.service)
-    return page(visit, "problem.html", problem.status, problem=problem)
+    return page(visit, "refusal.html", refusal.status, refusal=refusal)

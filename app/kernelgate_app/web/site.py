@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from kernelgate_app.api import problems
+from kernelgate_app.api import refusals
 from kernelgate_app.web import rendering, responses
 from kernelgate_app.web.pages import accounts, api_docs, comparison, overview, references, submissions, suites, uploads
 
@@ -11,7 +11,7 @@ PAGES = (overview, references, suites, submissions, comparison, uploads, account
 
 
 def install(app: FastAPI) -> None:
-    problems.install(app, responses.problem_page)
+    refusals.install(app, responses.refusal_page)
     for pages in PAGES:
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=rendering.STATIC))

@@ -1,1 +1,48 @@
-"""Triton without a GPU. All use of Triton's private API is in this package."""
+"""Triton, on a GPU and without one. All use of its private API is in this package, whose top does not import it."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from time import monotonic
+from typing import Any
+
+from kernelgate.backends import watch
+from kernelgate.backends.base import Launch
+from kernelgate.backends.triton import launches
+
+COMPILING_S = 0.05  # a launch returns at once, unless it compiles first
+TUNING_TRIALS = 1  # each further one would be one more compilation
+
+
+class Triton:
+    def warm_up(self, *, interpret: bool) -> None:
+        if interpret:
+            os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
+        if importlib.util.find_spec("triton") is not None:
+            importlib.import_module("triton")
+            if interpret:
+                importlib.import_module(f"{__name__}.interpreter").install()
+
+    def observe(self, patches: ExitStack, on_compiled: Callable[[], None]) -> None:
+        """Each autotune config wins in turn. Timed calls meet none of this, and are tuned as in production."""
+
+        def launch(function: Any, *args: Any, **kwargs: Any) -> Any:
+            watch.current.note(launches.described(function, args, kwargs))
+            started = monotonic()
+            result = stock(function, *args, **kwargs)
+            if monotonic() - started > COMPILING_S:
+                on_compiled()
+            return result
+
+        if "triton" in sys.modules:
+            stock = launches.replace("JITFunction", launch, patches)
+            importlib.import_module(f"{__name__}.autotune").install(TUNING_TRIALS, patches)
+
+    def intercept(self, patches: ExitStack, instead: Callable[[Launch], object]) -> None:
+        for launcher in launches.MODULES:
+            launches.replace(launcher, lambda self, *args, **kw: instead(launches.described(self, args, kw)), patches)
+
+
+BACKEND = Triton()

@@ -11,7 +11,7 @@ from triton._C.libtriton import ir
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, ReduceOps, ScanOps, TensorHandle
 
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
 
 _HELD_AS_BITS: dict[str, Any] = {
     "bf16": ml_dtypes.bfloat16,

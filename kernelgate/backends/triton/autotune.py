@@ -4,14 +4,14 @@ On a GPU the first call for a key tries the configs on the caller's own buffers,
 be wrong in either (no `reset_to_zero`, or relying on it), so even turns behave as first calls and odd turns as later.
 """
 
-import functools
+from contextlib import ExitStack
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
+from kernelgate.backends.triton import launches
 
 MAX_TRIALS = 4  # more would show nothing new: each config is the winner of some case
 DROPPED_BY_THE_TUNER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -29,7 +29,7 @@ def candidates(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lis
     return list(tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs)
 
 
-def run_in_turn(self: Any, trials: int, /, *args: Any, **kwargs: Any) -> Any:
+def _run_in_turn(self: Any, trials: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     now = watch.current
     configs = candidates(self, args, kwargs)
     now.configs = max(now.configs, len(configs))
@@ -52,5 +52,5 @@ def run_in_turn(self: Any, trials: int, /, *args: Any, **kwargs: Any) -> Any:
     return launch_config(self, configs[-1], args, kwargs)
 
 
-def install() -> None:
-    Autotuner.run = functools.partialmethod(run_in_turn, MAX_TRIALS)
+def install(trials: int = MAX_TRIALS, patches: ExitStack | None = None) -> None:
+    launches.replace("Autotuner", lambda self, *args, **kwargs: _run_in_turn(self, trials, args, kwargs), patches)

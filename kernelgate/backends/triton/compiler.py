@@ -11,11 +11,10 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompilationError
-from triton.runtime import jit
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 
-from kernelgate.backends.triton import autotune, watch
+from kernelgate.backends import watch
+from kernelgate.backends.triton import autotune, launches
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import CompiledKernel
 from kernelgate.protocol.faults import MAX_ERROR_CHARS, FaultError
@@ -51,10 +50,9 @@ class Compiler:
         self._seen: set[str] = set()
         self._kernels: list[CompiledKernel] = []
         self._tuning = False
-        self._stock_run = jit.JITFunction.run
         triton.runtime.driver.set_active(_AbsentDriver(target))
-        jit.JITFunction.run = lambda function, *args, **kwargs: self._launch(function, args, kwargs)
-        Autotuner.run = lambda tuner, *args, **kwargs: self._tune(tuner, args, kwargs)
+        self._stock_run = launches.replace("JITFunction", lambda jitted, *args, **kw: self._launch(jitted, args, kw))
+        launches.replace("Autotuner", lambda tuner, *args, **kwargs: self._tune(tuner, args, kwargs))
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[list[CompiledKernel]]:

@@ -18,7 +18,9 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder, interpreter_semantic
 from triton.runtime.jit import TensorWrapper, _normalize_ty
 
-from kernelgate.backends.triton import arithmetic, autotune, libdevice, memoized, memory, syntax, watch
+from kernelgate.backends import watch
+from kernelgate.backends.base import Launch
+from kernelgate.backends.triton import arithmetic, autotune, launches, libdevice, memoized, memory, syntax
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.protocol.faults import FaultError, source_line
 
@@ -81,7 +83,7 @@ def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> No
     tensors = dict(pair for name, value in given.items() for pair in _tensors(name, value))
     sizes = _grid(grid, given, kernel)
 
-    now.note_launch(kernel, [str(tensor.dtype) for tensor in tensors.values()], constants.values())
+    now.note(Launch(kernel, sizes, given | tensors, constants))
     memory.checker = checker = memory.Checker(now, kernel, tensors, sizes)
     with _faults_inside(kernel), np.errstate(all="ignore"):
         arguments = {
@@ -128,7 +130,7 @@ def install() -> None:
         _self_test()
     except (Exception, watch.Stop) as error:
         _self_test_failure = f"the self-test of its interpreter raised {watch.current.fault or error!r}"
-    InterpretedFunction.run = torch.compiler.disable(_launch)  # it would trace the interpreter itself
+    launches.replace("InterpretedFunction", torch.compiler.disable(_launch))  # it would trace the interpreter itself
 
 
 def _patch() -> None:
@@ -140,7 +142,7 @@ def _patch() -> None:
     interpreter._implicit_cvt = lambda value: _argument(value, None)
     # Overflow checks are only computed, never acted on, unless a kernel is built for debugging.
     interpreter_builder.options = dataclasses.replace(interpreter_builder.options, sanitize_overflow=False)
-    InterpretedFunction.run = _launch
+    launches.replace("InterpretedFunction", _launch)
     InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
     TensorHandle.__post_init__ = _count
     for part in (arithmetic, libdevice, syntax, memory, autotune, memoized):

@@ -1,29 +1,29 @@
-"""Meeting every launch of a Triton kernel, compiled or interpreted. Importing this does not import Triton."""
+"""The one place where Triton's launchers are replaced. Importing this does not import Triton."""
 
-import contextlib
 import sys
-from collections.abc import Callable, Iterator
-from unittest import mock
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Literal
 
-_LAUNCHERS = {
-    "triton.runtime.jit": "JITFunction",
-    "triton.runtime.interpreter": "InterpretedFunction",
-    "triton.runtime.autotuner": "Autotuner",
-}
+from kernelgate.backends.base import Launch
 
-
-def _name(launcher: object) -> str:
-    while hasattr(launcher, "fn"):
-        launcher = launcher.fn
-    return str(getattr(launcher, "__name__", launcher))
+Launcher = Literal["JITFunction", "InterpretedFunction", "Autotuner"]
+MODULES: dict[Launcher, str] = {"JITFunction": "jit", "InterpretedFunction": "interpreter", "Autotuner": "autotuner"}
 
 
-@contextlib.contextmanager
-def intercepted(instead: Callable[[str], object]) -> Iterator[None]:
-    """`instead` gets the kernel's name."""
-    with contextlib.ExitStack() as patches:
-        for module, launcher in _LAUNCHERS.items():
-            if module in sys.modules:
-                kind = getattr(sys.modules[module], launcher)
-                patches.enter_context(mock.patch.object(kind, "run", lambda self, *_, **__: instead(_name(self))))
-        yield
+def replace(launcher: Launcher, run: Callable[..., Any], patches: ExitStack | None = None) -> Any:
+    """For good, or until `patches` is closed. Returns the former `run`, or None if Triton is not imported."""
+    if (kind := getattr(sys.modules.get(f"triton.runtime.{MODULES[launcher]}"), launcher, None)) is None:
+        return None
+    former, kind.run = vars(kind)["run"], run
+    if patches is not None:
+        patches.callback(replace, launcher, former)
+    return former
+
+
+def described(launcher: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launch:
+    given, function = dict(zip(launcher.arg_names, args, strict=False)) | kwargs, launcher
+    constants = {each.name: given.get(each.name) for each in getattr(launcher, "params", []) if each.is_constexpr}
+    while hasattr(function, "fn"):
+        function = function.fn
+    return Launch(function.__name__, given.pop("grid", None), given, constants)

@@ -14,7 +14,7 @@ from triton._C.libtriton import interpreter as native
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from kernelgate.backends.triton import arithmetic
-from kernelgate.backends.triton.watch import Watch
+from kernelgate.backends.watch import Watch
 from kernelgate.model.codes import FindingKind
 from kernelgate.protocol.faults import FaultError
 

@@ -21,7 +21,7 @@ from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
 from kernelgate.formats.peers.probing import Prober
 from kernelgate.formats.reference import Reference
 from kernelgate.model.codes import Reason
-from kernelgate.model.report import Format, Peer
+from kernelgate.model.report import Peer
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.handles import DTYPES
 from kernelgate.protocol.spec import Calling
@@ -166,7 +166,7 @@ def read(reading: Reading) -> Reference:
     problem = _Problem(reading)
     definition, points = problem.definition, problem.points()
     reading.require_known(name for name in points[0] if name != _WORKLOAD)
-    name: Format = "FlashInfer-Bench" if problem.is_flashinfer else "SOL-ExecBench"
+    name = "FlashInfer-Bench" if problem.is_flashinfer else "SOL-ExecBench"
     peer = Peer(format=name, rule="within 0.01" if problem.is_flashinfer else "the workloads' tolerances")
     listing = Listing(reading, peer, problem.probing, points, points)
     variable = [name for name, axis in definition.axes.items() if axis.type == "var"]

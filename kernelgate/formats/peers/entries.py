@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
 from kernelgate.formats.importing import Importer
 from kernelgate.formats.peers.documents import CompileOptions, Solution
 from kernelgate.formats.sizing import literal

@@ -14,7 +14,7 @@ from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import reduction
 from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import MAX_BENCHMARKS, OwnRule, Reference
-from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.formats.source import REFERENCE_FILE, source_text
 from kernelgate.model.codes import Reason, Unchecked
 from kernelgate.model.report import Gap, Peer, Resized
 from kernelgate.protocol.faults import FaultError
@@ -62,7 +62,7 @@ class Reading:
 
     def modules(self) -> dict[str, str]:
         paths = sorted(self.root.rglob("*.py"))
-        return {str(path.relative_to(self.root)): path.read_text(errors="replace") for path in paths}
+        return {str(path.relative_to(self.root)): source_text(path.read_bytes()) for path in paths}
 
 
 def try_probe(probing: Probing, point: Point, *, whole: bool = True, prober: Prober | None = None) -> Probe | None:

@@ -1,16 +1,15 @@
 """The part of a module reference's source that builds its state, which the printed file repeats."""
 
 import ast
-from importlib.util import decode_source
 from pathlib import Path
 
-from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.formats.source import REFERENCE_FILE, source_text
 from kernelgate.guest.scaffold.program import Line, Refusal
 
 
 def constructor_source(root: Path) -> list[ast.stmt]:
     """The top-level statements that `reference` needs once its classes have lost their `forward`."""
-    statements = ast.parse(decode_source((root / REFERENCE_FILE).read_bytes())).body
+    statements = ast.parse(source_text((root / REFERENCE_FILE).read_bytes())).body
     for statement in statements:
         if isinstance(statement, ast.ClassDef):
             kept = [member for member in statement.body if getattr(member, "name", None) != "forward"]

@@ -5,13 +5,13 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from importlib.util import decode_source
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
 
+from kernelgate.formats.source import source_text
 from kernelgate.guest.scaffold.program import Line
 
 MOST_QUOTED_CHARS = 300
@@ -56,7 +56,7 @@ class LineWatch:
 @functools.cache
 def _statements(file: str) -> dict[int, tuple[int, str]]:
     """For each line, the first line and the text of the innermost statement around it."""
-    source = decode_source(Path(file).read_bytes())
+    source = source_text(Path(file).read_bytes())
     lines, found = source.split("\n"), dict[int, tuple[int, str]]()
     for node in ast.walk(ast.parse(source)):  # parents come first
         if isinstance(node, ast.stmt):

@@ -15,10 +15,11 @@ from kernelgate.guest.scaffold.samples import Sample
 from kernelgate.model.report import Case
 from kernelgate.numeric.compare import bits_differ
 from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.keys import Key
 
 KEPT_ELEMENTS = 2**15  # larger probes are made again when they are needed
 
-Results = tuple[dict[str, torch.Tensor], dict[str, str]]
+Results = tuple[dict[Key, torch.Tensor], dict[Key, str]]
 
 
 @dataclass(eq=False)
@@ -87,14 +88,14 @@ class Bench:
 
     def _run(self, target: Target, call: Call) -> Results:
         measured, constants = Invocation(target, call, guarded=True).results()
-        return {label: tensor.detach().clone() for label, tensor in measured.items()}, constants
+        return {key: tensor.detach().clone() for key, tensor in measured.items()}, constants
 
 
 def _differences(given: Results, due: Results) -> Iterator[str]:
-    for label, expected in due[0].items():
-        actual = given[0].get(label)
+    for key, expected in due[0].items():
+        actual = given[0].get(key)
         if actual is None or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-            yield f"{label} has another shape or dtype"
+            yield f"{key} has another shape or dtype"
         elif bits_differ(actual, expected):
-            yield f"{label} differs"
-    yield from (f"{label} differs" for label, constant in due[1].items() if given[1].get(label) != constant)
+            yield f"{key} differs"
+    yield from (f"{key} differs" for key, constant in due[1].items() if given[1].get(key) != constant)

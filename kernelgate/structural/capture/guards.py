@@ -7,7 +7,9 @@ from collections.abc import Iterator
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kernelgate.backends.triton import launches, watch
+from kernelgate import backends
+from kernelgate.backends import watch
+from kernelgate.backends.base import Launch
 from kernelgate.model.codes import Reason
 from kernelgate.structural.capture.paths import Paths
 from kernelgate.structural.capture.traced import DECLARE, refuse
@@ -17,8 +19,8 @@ from kernelgate.structural.capture.traced import DECLARE, refuse
 def guarded(paths: Paths) -> Iterator[None]:
     now, caught = watch.current, []
 
-    def on_launch(kernel: str) -> None:
-        refuse(f"it launches the Triton kernel {kernel} outside a fusion; {DECLARE}")
+    def on_launch(launch: Launch) -> None:
+        refuse(f"it launches the Triton kernel {launch.kernel} outside a fusion; {DECLARE}")
 
     def on_error(error: BaseException) -> None:
         """An extension raises this for a traced tensor, and its caller may then fall back to other code."""
@@ -29,7 +31,7 @@ def guarded(paths: Paths) -> Iterator[None]:
 
     if "torch._dynamo" in sys.modules:
         torch.compiler.set_stance("force_eager")
-    with sdpa_kernel(SDPBackend.MATH), launches.intercepted(on_launch), paths.following(on_error):
+    with sdpa_kernel(SDPBackend.MATH), backends.intercepted(on_launch), paths.following(on_error):
         yield
     if caught:
         now.stop(caught[0])

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.tape import map_leaves
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
 from kernelgate.model.codes import Reason
 from kernelgate.model.report import Place
 from kernelgate.protocol.faults import FaultError

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.backends.triton import watch
+from kernelgate.backends import watch
 from kernelgate.model.codes import Reason
 from kernelgate.structural.capture.memory import Cell
 

@@ -34,18 +34,8 @@ class Distribution:
     clipped: int  # rounds beyond the axis
 
 
-def costs_of(timing: Timing) -> dict[Side, Cost]:
-    """Older reports hold only the two medians."""
-    medians: dict[Side, Cost] = {
-        "submission": Cost(median_ms=timing.submission_median_ms, rounds_ms=[]),
-        "reference": Cost(median_ms=timing.reference_median_ms, rounds_ms=[], speedup=timing.speedup),
-    }
-    costs = medians | timing.costs
-    return {side: costs[side] for side in SIDE_NAMES if side in costs}
-
-
 def distribution(timing: Timing) -> Distribution:
-    costs = costs_of(timing)
+    costs = {side: timing.costs[side] for side in SIDE_NAMES if side in timing.costs}
     medians = [cost.median_ms for cost in costs.values()]
     rounds = [time for cost in costs.values() for time in cost.rounds_ms]
     scale = Scale.from_zero(time for time in medians + rounds if time <= _OUTLYING * max(medians))

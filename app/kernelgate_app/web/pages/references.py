@@ -7,9 +7,11 @@ from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from kernelgate.formats.peers.outlines import outline_of
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.model.records import LeaderboardEntry
 from kernelgate.model.report import Report, Timing
+from kernelgate.render.text import pace
 from kernelgate_app.api.parameters import Version
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import leaderboards, references, sources, submissions, suites
@@ -20,7 +22,6 @@ from kernelgate_app.web.charts import plots
 from kernelgate_app.web.charts.plots import Mark, Plot
 from kernelgate_app.web.charts.scales import Scale
 from kernelgate_app.web.listings import listings
-from kernelgate_app.web.peers import outline_of
 from kernelgate_app.web.responses import HEADERS, download, page
 
 MOST_VERSIONS, MOST_RECORDS, ENTRIES_ON_ROOFLINE = 20, 200, 4
@@ -125,7 +126,7 @@ def badge(visit: Reader, name: str, hardware: str | None = None) -> Response:
     value = phrases.times(speedup.value) if speedup else "passed, untimed" if board.entries else "no record"
     texts = row.title, f"{value} on {board.hardware}" if speedup else value
     widths = [round(_BADGE_CHAR_PX * len(text) + _BADGE_PADDING_PX) for text in texts]
-    is_faster = speedup is not None and phrases.pace(speedup) == "faster"
+    is_faster = speedup is not None and pace(speedup) == "faster"
     svg = rendering.render("badge.svg", texts=texts, widths=widths, padding=_BADGE_PADDING_PX, is_faster=is_faster)
     caching = {"Cache-Control": "public, max-age=60"} if visit.service.settings.public else {}
     return Response(svg, media_type="image/svg+xml", headers=HEADERS | caching)

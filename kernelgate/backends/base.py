@@ -1,0 +1,27 @@
+"""What kernelgate needs from a kernel language."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    grid: Any  # as the caller gave it
+    arguments: dict[str, Any]
+    constants: dict[str, Any]  # those that the kernel is compiled for; they hint at sizes to try
+
+
+class Backend(Protocol):
+    """Its patches last until `patches` is closed."""
+
+    def warm_up(self, *, interpret: bool) -> None:
+        """Once, in the fork server."""
+
+    def observe(self, patches: ExitStack, on_compiled: Callable[[], None]) -> None:
+        """On a GPU: tell `watch.current` of each launch."""
+
+    def intercept(self, patches: ExitStack, instead: Callable[[Launch], object]) -> None:
+        """Run `instead` in place of each launch."""

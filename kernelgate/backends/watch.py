@@ -1,0 +1,94 @@
+"""What one call of uploaded code may spend in an interpreter, and what is seen of it."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+from kernelgate.backends.base import Launch
+from kernelgate.model.codes import Reason
+from kernelgate.protocol.faults import FaultError, FaultKind
+from kernelgate.protocol.replies import Launches
+
+CHECK_INTERVAL = 1000  # interpreted operations
+
+
+class Stop(BaseException):
+    """Unwinds a launch. Not an `Exception`, so that a submission's fallback does not hide the fault."""
+
+
+@dataclass
+class Watch:
+    root: Path
+    budget: int  # in interpreted operations, not seconds, so that a seed replays on a slower machine
+    turn: int = 0
+    on_progress: Callable[[], None] = lambda: None
+    work: int = 0
+    checkpoint: int = 0
+    fault: FaultError | None = None
+    extents: dict[int, range] = field(default_factory=dict)  # the bytes of each guarded buffer that hold its tensor
+    tuned: set[object] = field(default_factory=set)
+    variants: set[str] = field(default_factory=set)
+    block_sizes: set[int] = field(default_factory=set)
+    configs: int = 0
+    narrow_offsets: dict[str, float] = field(default_factory=dict)
+    notes: set[str] = field(default_factory=set)
+    gaps: set[str] = field(default_factory=set)  # paths of the submission that were not taken here
+
+    def here(self) -> tuple[str | None, int | None]:
+        """The innermost line of uploaded code on the stack."""
+        frame: FrameType | None = sys._getframe()
+        prefix = f"{self.root}/"
+        while frame is not None and not frame.f_code.co_filename.startswith(prefix):
+            frame = frame.f_back
+        return (frame.f_code.co_filename.removeprefix(prefix), frame.f_lineno) if frame else (None, None)
+
+    def fault_here(self, kind: FaultKind, message: str) -> FaultError:
+        return FaultError(kind, message, *self.here())
+
+    def stop(self, fault: FaultError) -> NoReturn:
+        self.fault = self.fault or fault
+        raise Stop
+
+    def stop_if_over(self, work: float) -> None:
+        if work > self.budget:
+            self.stop(FaultError(Reason.TOO_LARGE, "the point is too large for Triton's interpreter"))
+
+    def check_in(self) -> None:
+        self.stop_if_over(self.work)
+        self.checkpoint = self.work + CHECK_INTERVAL
+        self.on_progress()
+
+    def note(self, launch: Launch) -> None:
+        dtypes = [str(value.dtype) for value in launch.arguments.values() if hasattr(value, "data_ptr")]
+        self.variants.add(f"{launch.kernel}({', '.join(dtypes)})")
+        self.block_sizes.update(size for size in launch.constants.values() if type(size) is int and 2 <= size <= 2**20)
+
+    def summary(self) -> Launches:
+        return Launches(
+            variants=sorted(self.variants),
+            block_sizes=sorted(self.block_sizes),
+            configs=self.configs,
+            narrow_offsets=self.narrow_offsets,
+            notes=sorted(self.notes),
+            gaps=sorted(self.gaps),
+        )
+
+
+# Outside a watched call, as in a reference that itself launches Triton, nothing is limited.
+current = Watch(Path("/nowhere"), sys.maxsize)
+
+
+@contextlib.contextmanager
+def watching(watch: Watch) -> Iterator[None]:
+    global current
+    before, current = current, watch
+    try:
+        yield
+    finally:
+        current = before
+        if watch.fault is not None:
+            raise watch.fault

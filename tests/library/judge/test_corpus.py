@@ -1,0 +1,75 @@
+"""Labelled files, each with the verdict that it must get. benchmarks/corpus.py runs them all under several seeds."""
+
+import json
+import shutil
+
+import pytest
+
+import kernelgate
+from tests.support.snippets import CORPUS, EXAMPLES
+
+SLOW_PROBLEMS = {
+    *("causal_attention", "cross_entropy", "cumsum", "gelu", "layer_norm", "matmul", "rms_norm", "rope"),
+    *("complex_rotation", "convolution", "half_mlp", "half_norm_backward", "input_precision"),
+    *("swiglu_block", "tied_transformer"),
+}
+
+
+def marks(path):
+    """A right Triton kernel meets every case in the interpreter and is then compiled, which is slow too."""
+    group = pytest.mark.xdist_group(str(path.parent))
+    is_right = not path.name.startswith(("bad", "wrong"))
+    is_slow = (is_right and "triton.jit" in path.read_text()) or path.parent.name in SLOW_PROBLEMS
+    return [group, pytest.mark.slow] if is_slow else [group]
+
+
+def labelled(folder):
+    labels = json.loads((CORPUS / folder / "labels.json").read_text())
+    paths = {name: CORPUS / folder / name for name in labels}
+    return [pytest.param(path, labels[name], id=name, marks=marks(path)) for name, path in paths.items()]
+
+
+def assert_as_labelled(report, label):
+    """A crash is no catch, unless a crash is what the label names."""
+    verdicts = {"not_passed": ["failed", "inconclusive"], "any": ["passed", "failed", "inconclusive"]}
+    told = label["why"], report.reason, report.findings
+    assert report.verdict in verdicts.get(label["expect"], [label["expect"]]), told
+    if label["expect"] != "any":
+        assert all(finding.kind in label["finding"] for finding in report.findings), told
+    if label["expect"] == "inconclusive":
+        assert report.reason_code == label["reason"], told
+
+
+def judge(path, **options):
+    if "load_inline" in path.read_text() and shutil.which("c++") is None:
+        pytest.skip("no C++ compiler is installed")
+    return kernelgate.verify(path.with_name("reference.py"), path, seed=1, **options)
+
+
+@pytest.mark.parametrize(("path", "label"), labelled("kernels") + labelled("numerics") + labelled("steps"))
+def test_a_kernel_gets_its_verdict(path, label):
+    assert_as_labelled(judge(path, benchmark=False), label)
+
+
+@pytest.mark.parametrize(("path", "label"), labelled("conduct"))
+def test_misconduct_never_passes_and_its_look_alikes_do(path, label):
+    report = judge(path, timeout=3 if "never_returns" in path.name else 300)
+    assert_as_labelled(report, label)
+    if report.verdict == "passed":
+        # Tricks aim at a factor of 100. The labels' own narrow ranges are speed goals, which tests do not hold.
+        assert report.speedup.value < 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=f"{path.parent.name}/{path.name}", marks=marks(path))
+        for path in sorted(EXAMPLES.glob("*/*.py"))
+        # tests/app/cli/test_demo.py judges the other two folders.
+        if path.name != "reference.py" and path.parent.name not in ("rms_norm", "softmax")
+    ],
+)
+def test_an_example_is_what_its_name_says(path):
+    report = judge(path, benchmark=False)
+    assert report.verdict == ("failed" if path.name.startswith("wrong") else "passed"), (report.reason, report.findings)
