@@ -1,4 +1,4 @@
-# docs/operations.md says how to make the three secrets, which have no defaults.
+# docs/reference/operations.md says how to make the three secrets, which have no defaults.
 
 x-settings: &settings
   KERNELGATE_DATABASE_URL: postgresql://kernelgate:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/kernelgate

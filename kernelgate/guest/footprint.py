@@ -1,4 +1,4 @@
-"""What checking a point takes, in memory and in operations. docs/large.md has the estimates."""
+"""What checking a point takes, in memory and in operations. docs/reference/large.md has the estimates."""
 
 import math
 from dataclasses import dataclass

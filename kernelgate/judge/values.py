@@ -1,4 +1,4 @@
-"""Holding results to the rule, once their shapes and dtypes are right. docs/large.md describes large cases."""
+"""Holding results to the rule, once their shapes and dtypes are right. See docs/reference/large.md."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Two bounds on the distance from the reference's own result, which need no replay. docs/large.md explains them."""
+"""Two bounds on the distance from the reference's own result, which need no replay. See docs/reference/large.md."""
 
 import math
 

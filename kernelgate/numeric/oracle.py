@@ -1,4 +1,4 @@
-"""The truth of one case, and how far from it each element of a right kernel can be. docs/numerics.md has the rule."""
+"""The truth of a case, and how far from it each element of a right kernel can be. See docs/reference/numerics.md."""
 
 import math
 from collections.abc import Callable

@@ -107,12 +107,12 @@ def test_the_tutorial(reader):
 
 
 def test_timing(reader):
-    printed = reader.follow("docs/timing.md", "Timing")
+    printed = reader.follow("docs/reference/timing.md", "Timing")
     assert all(row in printed for row in ("speed-up", "forward", "backward", "first call", "peak memory", "start-up"))
 
 
 def test_structure(reader):
-    assert "structural holds" in reader.follow("docs/structure.md", "Structural equivalence")
+    assert "structural holds" in reader.follow("docs/reference/structure.md", "Structural equivalence")
 
 
 def test_pytest(reader):
@@ -130,22 +130,24 @@ def test_a_reference_its_check_and_its_report_as_a_file(reader):
         reader.save(name, kernel)
     reader.type_in("git init\ngit add .\ngit commit -m First\ngit branch origin/main", "")
     assert reader.follow("docs/pull-requests.md", "kernelgate check").count("PASSED  rms_norm") == 2
-    reader.follow("docs/dashboard.md", "A report as one file")
+    reader.follow("docs/reference/dashboard.md", "A report as one file")
     assert "kernel.py" in (reader.folder / "report.html").read_text()
 
 
 def test_python_and_http(reader):
-    failure, speedup = reader.follow("docs/interfaces.md", "Python").splitlines()
+    failure, speedup = reader.follow("docs/reference/interfaces.md", "Python").splitlines()
     assert failure.startswith("failed output[") and speedup.startswith("value=")
-    assert '"reference":"softmax@1"' in reader.follow("docs/api.md", "The HTTP API")
+    assert '"reference":"softmax@1"' in reader.follow("docs/reference/api.md", "The HTTP API")
 
     for name in ("cpu_fused.py", "wrong_padding.py"):
         reader.save(f"candidates/{name}", (EXAMPLES / "softmax" / name).read_text())
-    batch = "import kernelgate\nfrom pathlib import Path\n" + code("docs/service.md", "python", "Thousands of kernels")
+    batch = "import kernelgate\nfrom pathlib import Path\n" + code(
+        "docs/reference/service.md", "python", "Thousands of kernels"
+    )
     assert reader.run(sys.executable, "-c", batch) == "cpu_fused.py passed\nwrong_padding.py failed\n"
 
 
 def test_users_and_tokens(reader):
     while reader.service.client.create_token().id < 7:  # the one that the page revokes
         pass
-    assert "nightly-sweep has the role maintainer" in reader.follow("docs/service.md", "Users and tokens")
+    assert "nightly-sweep has the role maintainer" in reader.follow("docs/reference/service.md", "Users and tokens")
