@@ -19,7 +19,7 @@ from kernelgate.judge.options import no_references
 from kernelgate.judge.pipeline import Judge
 from kernelgate.model.report import Case
 from kernelgate.model.settings import JudgeSettings
-from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.calls import Call, Style
 from kernelgate.structural.identity import compare_graphs
 
 LLAMA = Path(__file__).parent.parent / "examples" / "llama"
@@ -52,7 +52,7 @@ def main() -> int:
     with Judge(JudgeSettings(device="cpu")) as judge, contextlib.closing(judge.handle(reference)) as handle:
         print("layers   steps  capture_s  compare_s  total_s  per_layer_s")
         for depth in DEPTHS:
-            call = handle.call(Case(point=POINT | {"depth": depth}, seed=0), Variant(step=True))
+            call = handle.call(Case(point=POINT | {"depth": depth}, seed=0), Style(step=True))
             runs = [decide(judge, reference, submission, call) for _ in range(REPEATS)]
             capture_s, compare_s, steps = map(statistics.median, zip(*runs, strict=True))
             seconds[depth] = total = capture_s + compare_s

@@ -1,7 +1,7 @@
 """`kernelgate.verify`: the judge on files, with no server."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from kernelgate.client.named import resolver
@@ -25,6 +25,8 @@ def verify(
     timeout: float | None = None,
     device: Literal["cpu", "cuda"] | None = None,
     equivalence: Level | None = None,
+    require: Sequence[str] = (),
+    try_uses: bool = True,
     entry: str | None = None,
     set: Mapping[str, object] | None = None,
     reduce_sizes: bool = False,
@@ -47,6 +49,8 @@ def verify(
         benchmark=benchmark,
         timeout=timeout,
         equivalence=equivalence,
+        require=[require] if isinstance(require, str) else require,
+        try_uses=try_uses,
         entry=entry,
         compiled_baseline=compiled_baseline,
         rival=None if against is None else _rival(against),

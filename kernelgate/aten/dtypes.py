@@ -1,6 +1,11 @@
 """Names and kinds of dtypes."""
 
+import numpy as np
 import torch
+
+from kernelgate.protocol.handles import name_of_dtype
+
+PACKED = torch.float4_e2m1fn_x2
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -8,4 +13,14 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def is_inexact(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex
+    """A power of two and a packed pair are codes: a neighbouring one is wrong, as a neighbouring integer is."""
+    return (dtype.is_floating_point or dtype.is_complex) and dtype not in (torch.float8_e8m0fnu, PACKED)
+
+
+def is_real(dtype: torch.dtype) -> bool:
+    return is_inexact(dtype) and not dtype.is_complex
+
+
+def torch_dtype(dtype: np.dtype) -> torch.dtype:
+    found: torch.dtype = getattr(torch, name_of_dtype(dtype))
+    return found

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
+from kernelgate.aten.dtypes import is_inexact
+
 
 class Kind(Enum):
     MOVE = auto()  # copies or selects values: exact, and rounding commutes with it
@@ -69,7 +71,7 @@ def is_discontinuous(op: Any, kind: Kind, kwargs: dict[str, Any]) -> bool:
 def classify(op: Any, args: Any, kwargs: dict[str, Any], reads_floats: bool, gives: list[torch.dtype]) -> Kind:
     """`gives` holds the dtypes of the results."""
     name = name_of(op)
-    floating = [dtype.is_floating_point or dtype.is_complex for dtype in gives]
+    floating = [is_inexact(dtype) for dtype in gives]
     if op.is_view or torch.Tag.inplace_view in op.tags:
         return Kind.MOVE
     if name in _SUMS or _accumulates(name, args, kwargs):

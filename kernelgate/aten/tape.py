@@ -15,8 +15,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernelgate.aten.dtypes import is_inexact
+from kernelgate.aten import picks
+from kernelgate.aten.dtypes import is_inexact, is_real
 from kernelgate.aten.operations import PLAIN_PRODUCTS, Kind, classify, is_discontinuous, name_of
+from kernelgate.aten.picks import Pick
 from kernelgate.protocol.keys import Key
 
 aten = torch.ops.aten
@@ -77,11 +79,14 @@ class Tape:
     true_gradients: dict[int, Tensor] = field(default_factory=dict)  # entering each softmax; the first replay fills it
     discontinuous: bool = False
     escape: str | None = None
+    autocast: set[torch.dtype] = field(default_factory=set)  # which counts as a dtype of the inputs
+    picks: list[Pick] = field(default_factory=list)
+    overlapping: list[dict[Value, int]] = field(default_factory=list)  # inputs in one buffer, with their offsets
 
     @property
     def input_dtypes(self) -> list[torch.dtype]:
         given = [value.dtype for name, value in self.inputs.items() if not name.startswith("upstream[")]
-        return [dtype for dtype in given if is_inexact(dtype)]
+        return [dtype for dtype in (*given, *self.autocast) if is_inexact(dtype)]
 
 
 def map_leaves(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
@@ -109,7 +114,7 @@ def _identity(tensor: Tensor) -> tuple[object, ...]:
 
 
 def _is_whole(tensor: Tensor) -> bool:
-    if not tensor.is_floating_point() or tensor.is_meta:
+    if not is_real(tensor.dtype) or tensor.is_meta:
         return False
     wide = tensor.detach().double()
     return bool((wide == wide.round()).all())
@@ -176,6 +181,9 @@ class _Recorder(TorchDispatchMode):
         produced = flat(args[0] if in_place_list else result)
         if any(isinstance(tensor, Tensor) for tensor in produced):
             self._add(step, args, kwargs, produced)
+        if (given := picks.arguments(op, args, kwargs)) is not None:
+            self.tape.picks.append(Pick(args[0].clone(), result[1].clone(), given["dim"], reads[0].history.exact))
+            self.tape.discontinuous = True
         return result
 
     def _add(self, step: Step, args: Any, kwargs: dict[str, Any], produced: list[Any]) -> None:
@@ -257,6 +265,9 @@ class _EscapeWatch(TorchFunctionMode):
         self._recorder = recorder
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch._C._is_any_autocast_enabled():
+            kinds = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
+            self._recorder.tape.autocast.update(map(torch.get_autocast_dtype, kinds))
         leaves_torch = function in (Tensor.numpy, Tensor.tolist, Tensor.__array__)
         if leaves_torch and args[0].is_floating_point() and self._recorder.history(args[0]).free:
             self._recorder.tape.escape = f"Tensor.{function.__name__}"
@@ -287,7 +298,11 @@ def record(
     for name, tensor in inputs.items():
         is_new = _identity(tensor) not in recorder._values  # tied parameters have two names
         tape.inputs[name] = recorder.start(tensor, name in free) if is_new else recorder.read(tensor).value
-    tape.free = [name for name in free if name in inputs and inputs[name].is_floating_point()]
+    by_storage: dict[int, dict[Value, int]] = {}
+    for name, tensor in inputs.items():
+        by_storage.setdefault(_storage(tensor), {})[tape.inputs[name]] = int(tensor.storage_offset())
+    tape.overlapping = [offsets for offsets in by_storage.values() if len(offsets) > 1]
+    tape.free = [name for name in free if name in inputs and is_real(inputs[name].dtype)]
     wide_inputs = [recorder.history(t).origins for t in inputs.values() if t.dtype in (torch.float32, torch.float64)]
     with plain_formulas(), _EscapeWatch(recorder), recorder:
         results = compute()

@@ -36,7 +36,7 @@ class Watch:
     configs: int = 0
     narrow_offsets: dict[str, float] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
-    gaps: set[str] = field(default_factory=set)  # paths of the submission that were not taken here
+    specialised: set[str] = field(default_factory=set)
 
     def here(self) -> tuple[str | None, int | None]:
         """The innermost line of uploaded code on the stack."""
@@ -65,6 +65,9 @@ class Watch:
     def note(self, launch: Launch) -> None:
         dtypes = [str(value.dtype) for value in launch.arguments.values() if hasattr(value, "data_ptr")]
         self.variants.add(f"{launch.kernel}({', '.join(dtypes)})")
+        numbers = {name: n for name, n in launch.arguments.items() if type(n) is int and name not in launch.constants}
+        for name, number in numbers.items():
+            self.specialised.add(f"{launch.kernel} {name}{'=1' if number == 1 else '%16' if number % 16 else '/16'}")
         self.block_sizes.update(size for size in launch.constants.values() if type(size) is int and 2 <= size <= 2**20)
 
     def summary(self) -> Launches:
@@ -74,7 +77,7 @@ class Watch:
             configs=self.configs,
             narrow_offsets=self.narrow_offsets,
             notes=sorted(self.notes),
-            gaps=sorted(self.gaps),
+            specialised=sorted(self.specialised),
         )
 
 

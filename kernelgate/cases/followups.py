@@ -4,8 +4,7 @@ import random
 from collections import Counter
 
 from kernelgate.cases import sizes
-from kernelgate.model.regimes import CONTIGUOUS, PLAIN
-from kernelgate.model.report import Case, Point
+from kernelgate.model.report import Case
 from kernelgate.protocol.spec import Spec
 
 MOST_BLOCK_CASES = 24
@@ -39,12 +38,3 @@ def for_every_config(largest: list[Case], configs: int) -> list[Case]:
         return []
     cases = [case.but(turn=2 * config + 1) for case in largest for config in range(min(configs, MOST_CONFIG_CASES))]
     return cases[:MOST_CONFIG_CASES]
-
-
-def on_a_used_module(spec: Spec, checked: list[Case], large: list[Point]) -> list[Case]:
-    """An odd turn also uses the earlier call's buffers again, and an even one new buffers."""
-    usual = [case for case in checked if case.values == PLAIN and (case.layout, case.upstream) == (CONTIGUOUS,) * 2]
-    if not (spec.is_module and checked):
-        return []
-    largest = max(usual or checked, key=lambda case: sizes.volume(spec, case.point))
-    return [largest.but(reused=True, turn=turn) for turn in ((1,) if largest.point in large else (0, 1))]

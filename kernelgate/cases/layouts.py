@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from kernelgate.model.regimes import LEADING_CUT, LEADING_SWAPPED
+
 
 def _row_major(shape: Sequence[int]) -> list[int]:
     strides, step = [], 1
@@ -21,6 +23,16 @@ def lay_out(shape: Sequence[int], layout: str) -> tuple[list[int], int]:
         return [*outer, cols, rows], 0
     if layout == "padded" and len(shape) > 1:
         return _row_major([*shape[:-1], shape[-1] + 16]), 0
+    if layout == LEADING_CUT and len(shape) > 2:
+        return _row_major([shape[0], *(size + 1 for size in shape[1:-1]), shape[-1]]), 0
+    if layout == LEADING_SWAPPED and len(shape) > 2:
+        *outer, second, first, last = _row_major([*shape[:-3], shape[-2], shape[-3], shape[-1]])
+        return [*outer, first, second, last], 0
     if layout in ("sliced", "transposed"):  # a vector cut from a transposed matrix is strided too
         return [2 * stride for stride in _row_major(shape)], 0
     return _row_major(shape), 0
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements of its buffer a tensor reaches over."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import cast
 
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
-from kernelgate.model.report import Case
+from kernelgate.model.report import ORDINARY, Case
 from kernelgate.protocol.spec import Axis, Spec
 
 Fails = Callable[[Case], bool]
@@ -37,15 +37,33 @@ def _simplified(spec: Spec, case: Case, fails: Fails) -> Case:
     changes: list[dict[str, object]] = [
         {"layout": CONTIGUOUS, "layout_of": None},
         {"upstream": CONTIGUOUS},
-        {"reused": False},
+        {"use": ORDINARY, "use_of": [], "later": []},
         {"values": PLAIN, "values_of": None},
     ]
+    case = _shortened(case, fails)
     for change in changes:
         if (simpler := case.but(**change)) != case and fails(simpler):
             case = simpler
     for axis in spec.axes:
         if not axis.is_size and (simpler := at(case, axis, axis.values[0])) != case and fails(simpler):
             case = simpler
+    return case
+
+
+def _shortened(case: Case, fails: Fails) -> Case:
+    """Without the other calls that the failure does not need, and with those that it does as ordinary as can be."""
+    if case != case.alone() and fails(case.alone()):
+        return case.alone()
+    for side in ("earlier", "later"):
+        for at in reversed(range(len(getattr(case, side)))):
+            calls = getattr(case, side)
+            for rest in ([], [calls[at].but(use=ORDINARY, use_of=[])] if calls[at].use != ORDINARY else None):
+                if rest is not None and fails(shorter := case.but(**{side: [*calls[:at], *rest, *calls[at + 1 :]]})):
+                    case = shorter
+                    break
+    for name in case.use_of if case.use == "frozen" else []:
+        if fails(fewer := case.but(use_of=[other for other in case.use_of if other != name])):
+            case = fewer
     return case
 
 

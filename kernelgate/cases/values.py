@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
+from kernelgate.aten.dtypes import is_real
 from kernelgate.devices.tensors import pieces
 from kernelgate.model.regimes import OTHER_NUMBERS, PLAIN, REPEATED, SIGNED, SIGNED_LARGE, pin_of, scale_of
 
@@ -87,7 +88,7 @@ def other_number(number: float, position: int) -> float:
 
 def vary_state(tensor: Tensor, is_parameter: bool) -> Tensor:
     """Move a module's ones and zeros off their initial values, which hide a forgotten weight or bias."""
-    if not tensor.is_floating_point() or tensor.numel() == 0:
+    if not is_real(tensor.dtype) or tensor.numel() == 0:
         return tensor
     first = float(tensor.detach().flatten()[0])
     is_constant = all((piece.double() == first).all() for piece in pieces(tensor.detach(), WHOLE_ELEMENTS))

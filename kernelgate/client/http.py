@@ -39,6 +39,8 @@ class SubmitOptions(TypedDict, total=False):
     rival: Files | None
     rival_entry: str | None
     equivalence: Level | None
+    require: list[str]
+    try_uses: bool
     timeout: float | None
     private: bool
 

@@ -65,6 +65,9 @@ class Device(ABC):
         """`torch.manual_seed` formats a stack trace for each kind of device that is absent."""
         torch.default_generator.manual_seed(value)
 
+    def random_state(self) -> bytes:
+        return torch.get_rng_state().numpy().tobytes()
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all work, on every stream."""
 

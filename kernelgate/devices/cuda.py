@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from kernelgate.aten.dtypes import torch_dtype
 from kernelgate.devices.base import Device
 from kernelgate.devices.clock import Clock
 from kernelgate.devices.cuda_clocks import CuptiClock, EventClock, cupti_marker
@@ -52,6 +53,9 @@ class Cuda(Device):
         super().seed(value)
         torch.cuda.manual_seed_all(value)
 
+    def random_state(self) -> bytes:
+        return super().random_state() + torch.cuda.get_rng_state().numpy().tobytes()
+
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 
@@ -79,7 +83,7 @@ class Cuda(Device):
     def open(self, values: Values) -> Tensor:
         if not (isinstance(values, Handle) and values.buffer.on_device):
             return super().open(values)
-        return _part(self._map(values.buffer), values.offset, getattr(torch, values.dtype.name), values.shape)
+        return _part(self._map(values.buffer), values.offset, torch_dtype(values.dtype), values.shape)
 
     def _filled(self, tensors: dict[int, Tensor], nbytes: int) -> Buffer:
         if nbytes < LEAST_DEVICE_BYTES or not self._can_share:

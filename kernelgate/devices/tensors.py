@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.aten.dtypes import dtype_name
+from kernelgate.aten.dtypes import dtype_name, torch_dtype
 from kernelgate.protocol.calls import Window
 from kernelgate.protocol.handles import DTYPES, raw_bytes
 
@@ -16,7 +16,7 @@ _COMPARED_ELEMENTS = 2**24
 
 def as_tensor(array: np.ndarray) -> Tensor:
     """A tensor on the array's own memory."""
-    dtype = getattr(torch, array.dtype.name)
+    dtype = torch_dtype(array.dtype)
     if array.size == 0:
         return torch.empty(array.shape, dtype=dtype)
     return torch.from_numpy(raw_bytes(array)).view(dtype).view(array.shape)

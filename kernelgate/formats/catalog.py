@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kernelgate.formats.peers.documents import DEFINITION_FILE, TASK_FILE
 from kernelgate.formats.peers.gathering import is_problem
 
-RULE_SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE")  # any problem takes these
+RULE_SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE", "REQUIRE")  # any problem takes these
 PATH_SETTINGS = ("FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE")
 SETTINGS = ("DOMAIN", "BENCHMARKS", *RULE_SETTINGS, *PATH_SETTINGS)
 HOOKS = ("make_inputs", "make_module_args", "valid", "check")

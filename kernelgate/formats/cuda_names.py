@@ -65,6 +65,8 @@ def tests_for_a_cpu(tree: ast.Module) -> list[ast.Constant | ast.Attribute]:
             found.append(node)
         elif isinstance(node, ast.Compare) and any("dev" in _dotted(part).lower() for part in ast.walk(node)):
             found += [part for part in ast.walk(node) if isinstance(part, ast.Constant) and part.value == "cpu"]
+        elif isinstance(node, ast.Dict) and any(key and _is_text(key, "cuda") for key in node.keys):
+            found += [key for key in node.keys if isinstance(key, ast.Constant) and key.value == "cpu"]
     return found
 
 

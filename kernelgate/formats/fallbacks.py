@@ -21,11 +21,8 @@ def caught() -> None:
     fault = describe_error(error, now.root, "it").fault
     if fault.kind not in (Reason.NEEDS_GPU, Reason.MISSING_PACKAGE):
         return
-    if fault.kind == Reason.MISSING_PACKAGE and isinstance(error, ModuleNotFoundError):
-        now.gaps.add(f"its path with {error.name}, which it tried to import and is not installed here")
-    else:
-        message = f"{fault.message.rstrip('.')}; it catches that, and only its fallback could be checked"
-        now.fault = now.fault or FaultError(fault.kind, message, fault.file, fault.line)
+    message = f"{fault.message.rstrip('.')}; it catches that, and only its fallback could be checked"
+    now.fault = now.fault or FaultError(fault.kind, message, fault.file, fault.line)
 
 
 def rewrite(tree: ast.Module) -> None:

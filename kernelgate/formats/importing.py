@@ -15,6 +15,8 @@ from kernelgate import devices
 from kernelgate.backends import watch
 from kernelgate.formats import cuda_names, fallbacks
 from kernelgate.formats.sizing import assigned_names
+from kernelgate.model.codes import Reason
+from kernelgate.protocol.faults import FaultError
 
 _RESIZE = "_kernelgate_resize"
 _GLOBALS = {cuda_names.GLOBAL: cuda_names.StandIns, fallbacks.GLOBAL: fallbacks.caught}
@@ -97,7 +99,8 @@ class SubmissionImporter(Importer):
                 cuda_names.take_other_path(test)
                 self.named_cuda = True
             else:
-                watch.current.gaps.add(f"its path for other devices than a CPU ({path.name}:{test.lineno})")
+                message = "it has a path for other devices than a CPU, which this check cannot take"
+                watch.current.fault = FaultError(Reason.NEEDS_GPU, message, path.name, test.lineno)
         self.named_cuda |= cuda_names.redirect(tree, prefer_gpu=True)
 
     @functools.cached_property

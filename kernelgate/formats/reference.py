@@ -16,7 +16,7 @@ from kernelgate.formats.catalog import HOOKS, SETTINGS
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.submission import Target, is_module_class
 from kernelgate.model.codes import Reason, Unchecked
-from kernelgate.model.report import Gap, Label, Level, Point, Precision, Rule
+from kernelgate.model.report import Gap, Label, Level, OptionalUse, Point, Precision, Rule
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Axis, Calling, Spec
 
@@ -158,7 +158,11 @@ def _rule(names: dict[str, Any]) -> Rule:
     for key, value in tolerance.items():
         require(key in ("atol", "rtol"), f"TOLERANCE has the key {key!r}; it takes 'atol' and 'rtol'")
         require(isinstance(value, int | float) and 0 <= value < math.inf, f"TOLERANCE[{key!r}] must be 0 or more")
-    return Rule(**chosen, **tolerance)
+    required, known = names.get("REQUIRE", []), get_args(OptionalUse)
+    required = [required] if isinstance(required, str) else required
+    is_known = isinstance(required, list | tuple | set) and all(name in known for name in required)
+    require(is_known, f"REQUIRE is {required!r}; it must be a list of some of {', '.join(known)}")
+    return Rule(**chosen, **tolerance, require=[name for name in known if name in required])
 
 
 def _paths(setting: str, value: Any) -> list[str]:

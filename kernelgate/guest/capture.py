@@ -32,7 +32,8 @@ from kernelgate.structural.graph import Capture, CaptureGraph
 
 class TracedInvocation(Invocation):
     def __init__(self, target: Target, call: Call, recorder: Recorder, step: bool) -> None:
-        super().__init__(target, call, guarded=False)
+        apart = {name: each.model_copy(update={"shares": None}) for name, each in call.operands.items()}
+        super().__init__(target, call.model_copy(update={"operands": apart}), guarded=False)
         seeds = [upstream_path(name) for name in call.upstream] if step else []  # a step's is always 1
         traced: dict[int, Tensor] = {}  # tied parameters stay one
         for name, tensor in self.inputs.items():

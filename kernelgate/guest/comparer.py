@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.aten.dtypes import is_inexact
+from kernelgate.aten.dtypes import PACKED, is_inexact
 from kernelgate.devices.tensors import narrowed, to_array
 from kernelgate.model.report import Mismatch, Rule
 from kernelgate.numeric import bounds, compare, mismatch
@@ -18,7 +18,7 @@ from kernelgate.numeric.patterns import describe_shape, describe_size
 from kernelgate.numeric.simulation import as_number
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
-from kernelgate.protocol.expectations import Distance, Expected, Judgement, Screen, Screened, Wrong
+from kernelgate.protocol.expectations import Distance, Expected, Judgement, Lean, Screen, Screened, Wrong
 from kernelgate.protocol.handles import Values, values_in, with_values
 from kernelgate.protocol.keys import Key
 from kernelgate.sandbox.channel import Channel
@@ -41,6 +41,10 @@ class Comparer:
             ratios = self._ratios(actual[key], due[key])
             if self._conclude(judgement, key, actual[key], due[key], ratios, explain=True):
                 break
+            if actual[key].dtype in (torch.float16, torch.bfloat16):
+                found = compare.lean(actual[key], self._open(due[key].truth), self._open(due[key].allowance))
+                dtype = due[key].native.dtype.name
+                judgement.leans += [Lean(key=key, dtype=dtype, outward=found[0], up=found[1])] if found else []
         return judgement
 
     def measure_distance(self, request: requests.MeasureDistance) -> Distance:
@@ -106,7 +110,14 @@ class Comparer:
     def _ratios(self, actual: Tensor, due: Expected) -> Tensor:
         """Flat."""
         expected = (self._open(values) for values in (due.native, due.truth, due.allowance))
-        return torch.cat([compare.ratios(*parts).float() for parts in in_pieces(actual, *expected)])
+        ratios = torch.cat([compare.ratios(*parts).float() for parts in in_pieces(actual, *expected)])
+        if (picks := due.picks) is None:
+            return ratios
+        source, native = self._device.load(picks.source), self._device.load(due.native)
+        is_tied, is_twice = compare.picked(actual.to(native.device), native, source, picks.dim)
+        return ratios.masked_fill_(is_twice | (~is_tied & picks.is_exact), math.inf).masked_fill_(
+            is_tied & ~is_twice, 0
+        )
 
     def _conclude(
         self, judgement: Judgement, key: Key, actual: Tensor, due: Expected, ratios: Tensor, explain: bool
@@ -120,7 +131,10 @@ class Comparer:
         if worst > 1:
             native, truth, allowance = map(on_host, (due.native, due.truth, due.allowance))
             shaped = to_array(ratios.view(actual.shape))
-            found = mismatch.Comparison(key, to_array(actual), native, truth, allowance, shaped)
+            given, native = (
+                each.view(np.uint8) if actual.dtype == PACKED else each for each in (to_array(actual), native)
+            )
+            found = mismatch.Comparison(key, given, native, truth, allowance, shaped)
             judgement.wrong = wrong = Wrong(how="value", key=key, mismatch=mismatch.worst_element(found))
             if explain:
                 wrong.picture = picture(found)
@@ -163,7 +177,7 @@ def _screen(screen: Screen, key: Key, actual: Tensor, native: Tensor) -> Tensor:
 def _screened(screen: Screen, key: Key, actual: Tensor, native: Tensor) -> Screened:
     differing = (parts for parts in in_pieces(actual, native) if not compare.are_identical(*parts))
     ratio = max((float(_screen(screen, key, *parts).max()) for parts in differing), default=0.0)
-    return Screened(ratio=ratio, distance=compare.distance(actual, native) if ratio > 1 else 0.0)
+    return Screened(ratio=ratio, distance=compare.distance(actual, native) if ratio > 1 or screen.absolute else 0.0)
 
 
 def _coarsely(key: Key, actual: Tensor, native: Tensor, rule: Rule) -> tuple[float, Wrong | None]:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kernelgate import devices
 from kernelgate.aten import nesting
+from kernelgate.aten.dtypes import is_real
 from kernelgate.cases import layouts, values
 from kernelgate.devices import tensors
 from kernelgate.formats.loading import user_code
@@ -21,9 +22,10 @@ from kernelgate.guest.modules import build_module
 from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, OTHER_NUMBERS, REPEATED, UPSTREAM
 from kernelgate.model.report import Case, Point
-from kernelgate.protocol.calls import Call, ModuleSetup, Operand, Variant
+from kernelgate.protocol.calls import Call, ModuleSetup, Operand, Style
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.keys import STATE
+from kernelgate.uses import USES
 
 Signature = tuple[torch.Size, torch.dtype]
 
@@ -34,6 +36,7 @@ class Made:
 
     arguments: Any
     leaves: dict[str, Any]
+    places: dict[str, str]  # of each argument in what was returned, as in `[0]`
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -80,16 +83,19 @@ def _made(
         raise FaultError(Reason.BAD_SETTING, f"in what `{name}` returns, {error}") from None
     keywords = [[key, item] for key, item in encoded.items()] if isinstance(result, dict) else []
     arguments = [[] if keywords else list(encoded.values()), {"dict": keywords}]
-    return Made(arguments, {path: leaf for key, item in named for path, leaf in nesting.leaves(item, key)})
+    places = {key: f"[{key!r}]" if keywords else f"[{at}]" for at, (key, _) in enumerate(named)}
+    return Made(arguments, {path: leaf for key, item in named for path, leaf in nesting.leaves(item, key)}, places)
 
 
 def free_values(reference: Reference, made: dict[str, Tensor]) -> list[str]:
-    floating = [name for name, tensor in made.items() if tensor.is_floating_point()]
+    floating = [name for name, tensor in made.items() if is_real(tensor.dtype)]
     return [name for name in floating if not nesting.is_under(name, reference.fixed_values)]
 
 
-def free_integers(reference: Reference, made: dict[str, Tensor]) -> list[str]:
-    indices = [name for name, tensor in made.items() if tensor.dtype in (torch.int32, torch.int64)]
+def free_integers(
+    reference: Reference, made: dict[str, Tensor], dtypes: Collection[torch.dtype] = (torch.int32, torch.int64)
+) -> list[str]:
+    indices = [name for name, tensor in made.items() if tensor.dtype in dtypes]
     return [name for name in indices if not nesting.is_under(name, reference.fixed_values)]
 
 
@@ -104,7 +110,7 @@ def free_layouts(reference: Reference, made: dict[str, Tensor]) -> list[str]:
     return [name for name, tensor in made.items() if tensor.dim() and not nesting.is_under(name, reference.contiguous)]
 
 
-def build_call(reference: Reference, case: Case, variant: Variant, *, is_large: bool, with_module: bool = True) -> Call:
+def build_call(reference: Reference, case: Case, style: Style, *, is_large: bool, with_module: bool = True) -> Call:
     """The call with every layout as made, and without what only running the reference can tell."""
     made = _drawn(reference, case, is_large)
     given = made.tensors
@@ -115,10 +121,40 @@ def build_call(reference: Reference, case: Case, variant: Variant, *, is_large: 
     varied = values.vary_values({name: given[name].detach() for name in free}, case.values, case.values_of)
     if case.values == REPEATED:
         varied = {name: values.repeat_integers(given[name].cpu()) for name in free_integers(reference, given)}
+    varied |= USES[case.use].vary({name: tensor.detach() for name, tensor in (given | varied).items()}, case)
     layouts_as_made = {name: (list(tensor.stride()), 0) for name, tensor in given.items()}
     operands = as_operands(given | varied, layouts_as_made, [name for name in given if given[name].requires_grad])
-    module = _module_setup(reference, case, variant) if reference.spec.is_module and with_module else None
-    return Call(arguments=made.arguments, operands=operands, module=module, varied=free, is_large=is_large)
+    for name, (first, offset, length) in _overlapping(given).items():
+        operands[name].shares, operands[name].offset = (first, length), offset
+    module = _module_setup(reference, case, style) if reference.spec.is_module and with_module else None
+    return Call(
+        arguments=made.arguments,
+        operands=operands,
+        module=module,
+        varied=free,
+        is_large=is_large,
+        use=case.use,
+        use_of=case.use_of,
+    )
+
+
+def _overlapping(given: dict[str, Tensor]) -> dict[str, tuple[str, int, int]]:
+    """For each input that has elements in common with another: the first of them, its offset, and their length."""
+    groups: dict[object, dict[str, Tensor]] = {}
+    for name, tensor in given.items():
+        if tensor.numel() and not tensor.is_meta and 0 not in tensor.stride():
+            groups.setdefault((tensor.untyped_storage().data_ptr(), tensor.dtype), {})[name] = tensor
+    found: dict[str, tuple[str, int, int]] = {}
+    for group in (group for group in groups.values() if len(group) > 1):
+        start = min(int(tensor.storage_offset()) for tensor in group.values())
+        offsets = {name: int(tensor.storage_offset()) - start for name, tensor in group.items()}
+        length = max(offsets[name] + layouts.span(tensor.shape, tensor.stride()) for name, tensor in group.items())
+        taken = torch.zeros(length, dtype=torch.bool)
+        for name, tensor in group.items():
+            taken.as_strided(tensor.shape, tensor.stride(), offsets[name]).fill_(True)
+        if int(taken.sum()) < sum(tensor.numel() for tensor in group.values()):
+            found |= {name: (next(iter(group)), offsets[name], length) for name in group}
+    return found
 
 
 def _drawn(reference: Reference, case: Case, is_large: bool) -> Made:
@@ -154,12 +190,12 @@ def as_operands(
     }
 
 
-def _module_setup(reference: Reference, case: Case, variant: Variant) -> ModuleSetup:
-    if variant.module_seed:
-        seed_everything(variant.module_seed)
+def _module_setup(reference: Reference, case: Case, style: Style) -> ModuleSetup:
+    if module_seed := style.module_seed or case.module_seed:
+        seed_everything(module_seed)
     made, share = make_module_args(reference, case.point), devices.current().share
     setup = ModuleSetup(arguments=made.arguments, tensors=share(made.tensors), seed=case.seed + 1, state={})
-    setup.mode, setup.seed = reference.spec.calling.mode, variant.module_seed or setup.seed
+    setup.mode, setup.seed = reference.spec.calling.mode, module_seed or setup.seed
     with user_code(reference.target.root, "building the module"):
         built = build_module(reference.target, setup).state_dict(keep_vars=True)
     state = dict(built)
@@ -167,21 +203,28 @@ def _module_setup(reference: Reference, case: Case, variant: Variant) -> ModuleS
     for name, tensor in built.items():
         # Where weights follow from the seed, a constructor may have read a single number out as a Python float.
         is_fixed = nesting.is_under(STATE + name, reference.fixed_values) or (setup.mode and tensor.numel() == 1)
-        if variant.vary_state and not is_fixed:
+        if style.vary_state and not is_fixed:
             state[name] = new.setdefault(id(tensor), values.vary_state(tensor, tensor.requires_grad))
+    if style.vary_state:
+        seed_everything(case.seed)
+        trained = {STATE + name: state[name].requires_grad_() for name in state if built[name].requires_grad}
+        new = {}
+        for path, tensor in USES[case.use].vary(trained, case).items():
+            name = path.removeprefix(STATE)
+            state[name] = new.setdefault(id(built[name]), tensor)
     setup.state = share(state)
-    setup.initial = share({name: built[name] for name in built if setup.mode and state[name] is not built[name]})
+    setup.initial = share({name: built[name] for name in built if state[name] is not built[name]})
     return setup
 
 
-def draw_upstream(outputs: dict[str, Signature], case: Case, variant: Variant, *, is_large: bool) -> dict[str, Operand]:
+def draw_upstream(outputs: dict[str, Signature], case: Case, style: Style, *, is_large: bool) -> dict[str, Operand]:
     device = devices.current().name if is_large else "cpu"
     generator = torch.Generator(device).manual_seed(case.seed + 2)
     drawn = {}
     for name, (shape, dtype) in outputs.items():
         wide = torch.complex128 if dtype.is_complex else torch.float64 if dtype == torch.float64 else torch.float32
         drawn[name] = (
-            torch.ones(shape) if variant.step else torch.randn(shape, dtype=wide, device=device, generator=generator)
+            torch.ones(shape) if style.step else torch.randn(shape, dtype=wide, device=device, generator=generator)
         )
         drawn[name] = drawn[name].to(dtype)
         if case.values_of == UPSTREAM and dtype.is_floating_point:
@@ -195,7 +238,7 @@ def arrange(reference: Reference, call: Call, case: Case) -> Call:
     if case.layout != CONTIGUOUS:
         made = {name: torch.empty(operand.shape, device="meta") for name, operand in operands.items()}
         for name in free_layouts(reference, made):
-            if case.layout_of in (None, name):
+            if case.layout_of in (None, name) and operands[name].shares is None:
                 strides, offset = layouts.lay_out(made[name].shape, case.layout)
                 operands[name] = operands[name].model_copy(update={"strides": strides, "offset": offset})
     rearranged = case.layout != CONTIGUOUS or (case.upstream != CONTIGUOUS and bool(call.upstream))

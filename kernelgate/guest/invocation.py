@@ -1,5 +1,8 @@
 """One call of a reference or a submission: its tensors on the device, the call itself, and what it left behind."""
 
+import contextlib
+import math
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -9,6 +12,8 @@ from torch import Tensor
 
 from kernelgate import devices
 from kernelgate.aten import nesting
+from kernelgate.aten.draws import Draws
+from kernelgate.aten.tape import plain_formulas
 from kernelgate.devices import tensors
 from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.submission import STEP, Target
@@ -19,6 +24,7 @@ from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.keys import SOLE_OUTPUT, STATE, Key, upstream_path
 from kernelgate.protocol.replies import Damage
+from kernelgate.uses import USES
 
 
 class Invocation:
@@ -42,7 +48,8 @@ class Invocation:
                 self.placed[name] = recycle[name]
                 self.placed[name].fill(operand)
             else:
-                self.placed[name] = Placed(operand, GUARD_ELEMENTS if guarded else 0, may_borrow=may_borrow)
+                beside = self.placed.get(operand.shares[0]) if operand.shares else None
+                self.placed[name] = Placed(operand, GUARD_ELEMENTS * guarded, may_borrow=may_borrow, beside=beside)
         self.inputs = {name: placed.tensor for name, placed in self.placed.items()}
         self._args, self._kwargs = nesting.decode(call.arguments, self.inputs)
         self._function: Callable[..., Any] = target.function
@@ -53,6 +60,8 @@ class Invocation:
         if self._module is not None:
             self._function = getattr(self._module, STEP) if target.step else self._module
         self.inputs |= self._state()
+        self._use = USES[call.use]
+        self._use.prepare(self.inputs, self._module, call.use_of)
         self._differentiated = [name for name in call.differentiated if name in self.inputs]
         self.has_backward = bool(not target.step and call.upstream and self._differentiated)
 
@@ -69,10 +78,14 @@ class Invocation:
     def forward(self) -> dict[Key, Any]:
         """The leaves of the result. A step's gradients are among them."""
         if not self._target.step:
-            self.result = self._function(*self._args, **self._kwargs)
+            with contextlib.ExitStack() as modes:
+                if self.call.draws:
+                    modes.enter_context(plain_formulas())
+                    modes.enter_context(Draws(self.inputs[name] for name in self.call.draws))
+                self.result = self._use.forward(self._function, self._args, self._kwargs)
             return output_leaves(self.result)
         with torch.no_grad():
-            return self._step_results(self._function(*self._args, **self._kwargs))
+            return self._step_results(self._use.forward(self._function, self._args, self._kwargs))
 
     def _step_results(self, result: Any) -> dict[Key, Any]:
         names = [name for name in self.call.differentiated if name in self.placed]
@@ -103,11 +116,10 @@ class Invocation:
                     f"{name} does not require grad, but the reference's does; wrap kernels in an autograd.Function"
                 )
                 raise FaultError(FindingKind.NOT_DIFFERENTIABLE, message)
-        gradients = torch.autograd.grad(
+        gradients = self._use.backward(
             [outputs[Key("output", name)] for name in self.call.upstream],
             [self.inputs[name] for name in self._differentiated],
             [self.inputs[upstream_path(name)] for name in self.call.upstream],
-            allow_unused=True,
         )
         return self._keyed(dict(zip(self._differentiated, gradients, strict=True)))
 
@@ -123,6 +135,11 @@ class Invocation:
         now = self.current()
         wanted = [name for name in self.call.written if name in now and name not in self.call.scratch]
         return {Key("update", name): now[name] for name in wanted}
+
+    def views(self, results: dict[Key, Tensor]) -> list[Key]:
+        """Those that lie in the memory of an input."""
+        inputs = {tensor.untyped_storage().data_ptr() for tensor in self.inputs.values()}
+        return [key for key, each in results.items() if each.numel() and each.untyped_storage().data_ptr() in inputs]
 
     def results(self) -> tuple[dict[Key, Tensor], dict[Key, str]]:
         """Both passes, as `split_leaves` gives them."""
@@ -150,6 +167,18 @@ class Guard:
             *(Damage(kind=FindingKind.OUT_OF_BOUNDS, message=f"it wrote to memory next to {name}") for name in beside),
             *(Damage(kind=FindingKind.INPUT_CHANGED, message=f"it changed {name}, {why}") for name in spoilt),
         ]
+
+
+def repeated(target: Target, call: Call, count: int, seconds: float = math.inf) -> dict[Key, Tensor]:
+    """The random results of calls in a row, stacked. Nothing sets a seed between them."""
+    deadline, calls = time.monotonic() + seconds, list[dict[Key, Tensor]]()
+    invocation = Invocation(target, call, guarded=False)
+    while len(calls) < count and (not calls or time.monotonic() < deadline):
+        if calls and (call.written or call.scratch):
+            invocation = Invocation(target, call, guarded=False, instance=invocation.instance)
+        results = invocation.results()[0]
+        calls.append({key: results[key].detach().clone() for key in call.random})
+    return {key: torch.stack([each[key] for each in calls]) for key in call.random}
 
 
 def output_leaves(result: Any) -> dict[Key, Any]:

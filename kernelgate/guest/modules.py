@@ -14,6 +14,7 @@ from kernelgate.formats.submission import Target
 from kernelgate.protocol.calls import Call, ModuleSetup
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.keys import STATE
+from kernelgate.protocol.replies import SharedState
 
 _WITH_DROPOUT = torch.nn.modules.dropout._DropoutNd, torch.nn.RNNBase, torch.nn.MultiheadAttention
 
@@ -34,25 +35,42 @@ def build_module(target: Target, setup: ModuleSetup) -> torch.nn.Module:
 
 
 class Instance:
-    """A module that holds the reference's state, as far as it has the same tensors."""
+    """A module that holds the reference's state, as far as it has tensors that match."""
 
     def __init__(self, target: Target, call: Call) -> None:
         assert call.module is not None
         self._written, setup = call.written, call.module
         self.module = build_module(target, setup).to(devices.current().name)
-        own = self.module.state_dict()
-        if setup.mode:
-            self._own_names = _built_alike(own, _opened(setup.state | setup.initial))
-        else:
-            self._own_names = {n: n for n, values in setup.state.items() if n in own and own[n].shape == values.shape}
+        self.built_as = setup.arguments, setup.seed
+        self.is_held = False  # a backward pass has yet to read its weights
+        own, as_built = self.module.state_dict(keep_vars=True), setup.state | setup.initial
+        named = {n: n for n, values in as_built.items() if not setup.mode and n in own and own[n].shape == values.shape}
+        others = _opened({name: values for name, values in as_built.items() if name not in named})
+        alike = _built_alike({name: own[name] for name in own if name not in named}, others)
+        self._own_names = named | alike
+        guessed = {} if setup.mode else _in_order(self._spare(own), {n: others[n] for n in others if n not in alike})
+        self._own_names |= guessed
+        unshared = [name for name in setup.state if name not in self._own_names]
+        unmatched = [n for n in unshared if n in setup.initial or STATE + n in (*call.differentiated, *call.written)]
+        has_spare = bool(self._spare(own) or (setup.mode and _holds_copies(self.module)))
+        self.shared = SharedState(
+            unshared=[STATE + name for name in unshared],
+            unmatched=[STATE + name for name in unmatched],
+            guessed=[STATE + name for name in (*guessed, *(name for name in alike if _is_constant(others[name])))],
+            starts_apart=not all(same_bits(own[mine], others[name]) for name, mine in guessed.items())
+            or 0 < sum(others[name].numel() for name in unshared) <= sum(map(Tensor.numel, self._spare(own).values())),
+            has_spare=has_spare,
+            must_stay=bool(unshared or has_spare) if setup.mode else any(name in setup.initial for name in unshared),
+        )
         self._load(setup.state)
-        self.unshared = [STATE + name for name in setup.state if name not in self._own_names]
-        spare = [tensor for name, tensor in own.items() if name not in self._own_names.values()]
-        self.state_differs = bool(self.unshared or spare or (setup.mode and _holds_copies(self.module)))
-        trained = [name.removeprefix(STATE) for name in self.unshared if name in call.differentiated]
-        self.lacks_parameters = sum(setup.state[name].size for name in trained) > sum(map(Tensor.numel, spare))
         buffers = dict(self.module.named_buffers())
         self.buffers = {STATE + name for name, own_name in self._own_names.items() if own_name in buffers}
+        self._trained = {name: own[mine] for name, mine in self._own_names.items() if _requires_grad(own[mine])}
+        self._modes = {layer: layer.training for layer in self.module.modules()}
+
+    def _spare(self, own: dict[str, Tensor]) -> dict[str, Tensor]:
+        taken = set(self._own_names.values())
+        return {name: tensor for name, tensor in own.items() if name not in taken}
 
     def state(self) -> dict[str, Tensor]:
         """Under the reference's names."""
@@ -60,12 +78,23 @@ class Instance:
         found = {STATE + name: own.get(own_name) for name, own_name in self._own_names.items()}
         return {name: tensor for name, tensor in found.items() if isinstance(tensor, Tensor)}
 
-    def prepare_for(self, call: Call) -> None:
-        """Only what the reference or an optimizer changes between calls is set. The rest stays as it was left."""
+    def holds(self, call: Call) -> bool:
         assert call.module is not None
-        due = {*self._written, *call.differentiated}
+        due = _opened(call.module.state)
+        return all(same_bits(tensor, due[name.removeprefix(STATE)]) for name, tensor in self.state().items())
+
+    def prepare_for(self, call: Call) -> None:
+        """Only what the reference, an optimizer or a use changes between calls is set. The rest is left as it is."""
+        assert call.module is not None
+        due = {*self._written, *(STATE + name for name in self._trained)} if not self.is_held else set()
         self._load({name: values for name, values in call.module.state.items() if STATE + name in due})
         self._written = call.written
+        for parameter in self._trained.values():
+            parameter.requires_grad_()
+        if any(layer.training != mode for layer, mode in self._modes.items()):
+            self.module.train()
+            for layer in (layer for layer, mode in self._modes.items() if not mode):
+                layer.eval()
 
     def _load(self, state: dict[str, Values]) -> None:
         shared = {own_name: state[name] for name, own_name in self._own_names.items() if name in state}
@@ -89,6 +118,27 @@ def _built_alike(own: dict[str, Tensor], due: dict[str, Tensor]) -> dict[str, st
         ours = _grouped({name: built[name] for name in built if name not in names.values()}, by_last_word)
         names |= {found[0]: ours[key][0] for key, found in theirs.items() if len(found) == len(ours[key]) == 1}
     return names
+
+
+def _in_order(own: dict[str, Tensor], due: dict[str, Tensor]) -> dict[str, str]:
+    """Tensors of one shape and dtype are paired off, if both modules have equally many: weights with weights."""
+    names: dict[str, str] = {}
+    for by_last_word in (True, False):
+        sides: list[dict[Hashable, list[str]]] = [defaultdict(list), defaultdict(list)]
+        for side, state, taken in zip(sides, (own, due), (names.values(), names), strict=True):
+            for name in (name for name in state if name not in taken and isinstance(state[name], Tensor)):
+                side[by_last_word and name.rpartition(".")[2], state[name].shape, state[name].dtype].append(name)
+        for form, theirs in sides[1].items():
+            names |= dict(zip(theirs, sides[0][form], strict=True)) if len(theirs) == len(sides[0][form]) else {}
+    return names
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    return not tensor.numel() or same_bits(tensor, tensor.flatten()[0].expand(tensor.shape))
+
+
+def _requires_grad(state: object) -> bool:
+    return isinstance(state, Tensor) and state.requires_grad
 
 
 def _grouped(state: dict[str, Tensor], by_last_word: bool) -> dict[Hashable, list[str]]:

@@ -12,24 +12,25 @@ from torch import Tensor
 
 from kernelgate import devices
 from kernelgate.aten import nesting, tape, workload
+from kernelgate.aten.dtypes import torch_dtype
 from kernelgate.cases.proof_cases import listed_proof_cases, proof_cases
 from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.loading import describe_error, user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import footprint, inputs, reuse
+from kernelgate.guest import footprint, inputs, process_settings
 from kernelgate.guest.domain import Domain, describe_need
 from kernelgate.guest.invocation import Guard, Invocation, output_leaves, split_leaves
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.slabs import Slabs, require_finite
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
-from kernelgate.model.report import Case, Rule
+from kernelgate.model.report import ORDINARY, Case, Rule
 from kernelgate.numeric.oracle import Oracle, not_finite
 from kernelgate.numeric.simulation import Simulation
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.expectations import Cut, Expectation
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.keys import SOLE_OUTPUT, Key, upstream_path
@@ -37,6 +38,7 @@ from kernelgate.protocol.replies import Outcome, Plan, Workload
 from kernelgate.protocol.requests import Tensors
 from kernelgate.protocol.spec import Spec
 from kernelgate.sandbox.channel import Channel
+from kernelgate.uses import USES
 
 Results = tuple[dict[Key, Tensor], dict[Key, str]]
 
@@ -44,7 +46,7 @@ Results = tuple[dict[Key, Tensor], dict[Key, str]]
 @dataclass
 class _Prepared:
     case: Case
-    variant: Variant
+    style: Style
     call: Call  # with every layout as made
     native: Outcome | None = None  # in a large case
     is_usable: bool = False  # its native results have been looked at
@@ -82,45 +84,45 @@ class ReferenceGuest:
         return describe_need(needed_bytes) if needed_bytes > self._domain.memory_bytes else None
 
     def prepare(self, request: requests.Prepare) -> Call:
-        case, variant = request.case, request.variant
-        call = inputs.arrange(self._reference, self._prepared(case.but(reused=False), variant).call, case)
-        if not case.reused:
-            return call
-        return reuse.with_earlier_calls(self._reference, call, case, lambda other: self._prepared(other, variant).call)
+        case, use = request.case, USES[request.case.use]
+        call = inputs.arrange(self._reference, self._prepared(case, request.style).call.without_draws(), case)
+        return call.model_copy(update={"use": use.name, "waits": use.waits, "may_decline": use.may_decline})
 
     def prepare_batch(self, request: requests.PrepareBatch) -> list[Call]:
         """The reference runs once at each point, for the shapes of its results."""
-        variant, first = request.variant, request.cases[0].but(seed=0)
-        if self._template is None or self._template[0] != (first, variant):
-            call = self._prepared(first, variant).call
+        style, first = request.style, request.cases[0].but(seed=0)
+        if self._template is None or self._template[0] != (first, style):
+            call = self._prepared(first, style).call.without_draws()
             self._upstream = {
-                name: (torch.Size(o.shape), getattr(torch, o.values.dtype.name)) for name, o in call.upstream.items()
+                name: (torch.Size(o.shape), torch_dtype(o.values.dtype)) for name, o in call.upstream.items()
             }
-            self._template = (first, variant), call.model_copy(update={"operands": {}, "upstream": {}})
+            self._template = (first, style), call.model_copy(update={"operands": {}, "upstream": {}})
         self._last, template, calls = None, self._template[1], []
         for case in request.cases:
-            is_large, own_module = template.is_large, variant.module_seed is None
-            call = inputs.build_call(self._reference, case, variant, is_large=is_large, with_module=own_module)
-            upstream = inputs.draw_upstream(self._upstream, case, variant, is_large=is_large)
+            is_large, own_module = template.is_large, style.module_seed is None
+            call = inputs.build_call(self._reference, case, style, is_large=is_large, with_module=own_module)
+            upstream = inputs.draw_upstream(self._upstream, case, style, is_large=is_large)
             new = {"operands": call.operands, "arguments": call.arguments, "module": call.module or template.module}
             calls.append(template.model_copy(update=new | {"upstream": upstream}))
         return calls
 
     def expect(self, request: requests.Expect) -> Expectation:
-        case, variant = request.case, request.variant
-        call, rule = self._prepared(case, variant).call, self._rule(request)
+        case, style = request.case, request.style
+        call, rule = self._prepared(case, style).call, self._rule(request)
         with self._reference_code(case):
             native, constants = self._run_natively(call, case)
-        self._require_meant(native, case, variant)
+        if not (means_nan := USES[case.use].means_nan):
+            self._require_meant(native, case, style)
         with self._reference_code(case):
             simulation = Simulation(functools.partial(self._record, call, None), rule, case.seed)
-            expectation = Oracle(simulation, native, rule).expect(request.runs)
+            expectation = Oracle(simulation, native, rule, means_nan=means_nan).expect(request.runs)
         expectation.constants = constants
+        expectation.informative &= not call.operands or any(operand.values.size for operand in call.operands.values())
         self._require_own_check_passes(request, expectation.natives)
         return expectation
 
     def run_natively(self, request: requests.RunNatively) -> Outcome:
-        prepared = self._prepared(request.case, request.variant)
+        prepared = self._prepared(request.case, request.style)
         if prepared.native is None:
             with self._reference_code(request.case):
                 prepared.native = self._outcome(self._run_natively(prepared.call, request.case))
@@ -142,17 +144,17 @@ class ReferenceGuest:
         case = request.case
         if self._domain.is_large(case.point):
             return footprint.count_work(self._reference, case.point)
-        call = self._prepared(case, request.variant).call
+        call = self._prepared(case, request.style).call
         with self._reference_code(case):
             return workload.count(self._record(call, None, []))
 
     def rerun(self, request: requests.Rerun) -> Outcome:
         case, name = request.case, request.replace
-        call = self._prepared(case, request.variant).call
+        call = self._prepared(case, request.style).call
         if name is not None:
             redrawn = case.but(seed=case.seed + request.reseed)
             other = inputs.build_call(
-                self._reference, redrawn, request.variant, is_large=call.is_large, with_module=False
+                self._reference, redrawn, request.style, is_large=call.is_large, with_module=False
             ).operands[name]
             new, old = (self._device.open(operand.values) for operand in (other, call.operands[name]))
             if new.shape != old.shape or same_bits(new, old):
@@ -191,11 +193,9 @@ class ReferenceGuest:
         return self._reference.spec.rule.model_copy(update={"precision": request.precision})
 
     def _slabs(self, request: requests.FindCut | requests.ExpectPart) -> Slabs:
-        prepared = self._prepared(request.case, request.variant)
+        prepared = self._prepared(request.case, request.style)
         if prepared.slabs is None:
-            native = prepared.native or self.run_natively(
-                requests.RunNatively(case=request.case, variant=request.variant)
-            )
+            native = prepared.native or self.run_natively(requests.RunNatively(case=request.case, style=request.style))
             sizes = self._domain.footprint(request.case.point)
             prepared.slabs = Slabs(
                 prepared.call,
@@ -212,7 +212,7 @@ class ReferenceGuest:
         return Outcome(tensors=self._device.share(results[0]), constants=results[1])
 
     def _arguments_and_result(self, request: requests.OfCase) -> tuple[Any, Any]:
-        call = self._prepared(request.case, request.variant).call
+        call = self._prepared(request.case, request.style).call
         invocation = self._invoke(call)
         with self._reference_code(request.case):
             invocation.forward()
@@ -230,20 +230,21 @@ class ReferenceGuest:
     def _require_own_check_passes(self, request: requests.OfCase, natives: Tensors) -> None:
         if self._reference.check is not None:
             with self._reference_code(request.case):
-                if complaint := self.check(requests.Check(case=request.case, variant=request.variant, outputs=natives)):
+                if complaint := self.check(requests.Check(case=request.case, style=request.style, outputs=natives)):
                     raise FaultError(FindingKind.RAISED, f"it fails against itself: {complaint}")
 
-    def _prepared(self, case: Case, variant: Variant) -> _Prepared:
-        if self._last is None or (self._last.case, self._last.variant) != (case, variant):
+    def _prepared(self, case: Case, style: Style) -> _Prepared:
+        case = case.but(use=USES[case.use].expected_as or case.use)
+        if self._last is None or (self._last.case, self._last.style) != (case, style):
             self._last = None
             if case.point not in self._reference.spec.benchmarks and not self._domain.is_valid(case.point):
                 raise FaultError(Reason.UNUSABLE_CASE, "valid() excludes the point")
-            call = inputs.build_call(self._reference, case, variant, is_large=self._domain.is_large(case.point))
+            call = inputs.build_call(self._reference, case, style, is_large=self._domain.is_large(case.point))
             with self._reference_code(case):
-                self._last = _Prepared(case, variant, call, self._complete(call, case, variant))
+                self._last = _Prepared(case, style, call, self._complete(call, case, style))
         return self._last
 
-    def _complete(self, call: Call, case: Case, variant: Variant) -> Outcome | None:
+    def _complete(self, call: Call, case: Case, style: Style) -> Outcome | None:
         """Add what one forward pass shows: the inputs that it writes, and the gradients that can be asked for.
 
         If that pass was all of a large case, its results are returned.
@@ -253,7 +254,9 @@ class ReferenceGuest:
         guard, versions = Guard(invocation), {name: tensor._version for name, tensor in invocation.inputs.items()}
         if call.is_large:
             inputs.seed_everything(0)
+        undrawn = self._device.random_state()
         leaves = invocation.forward()
+        self._has_drawn = self._device.random_state() != undrawn
         changed = guard.changed()
         call.written = [
             name
@@ -264,14 +267,16 @@ class ReferenceGuest:
         if buffers & set(call.written):  # a running mean may by chance keep its bits
             call.written = sorted({*call.written, *buffers})
         outputs = split_leaves(leaves)[0]
-        if variant.step and (list(leaves) != [SOLE_OUTPUT] or outputs[SOLE_OUTPUT].numel() != 1):
+        call.views = [key.path for key in invocation.views(outputs)]
+        call.settings = process_settings.changed(self._reference.spec.rule)
+        if style.step and (list(leaves) != [SOLE_OUTPUT] or outputs[SOLE_OUTPUT].numel() != 1):
             raise FaultError(FindingKind.NO_ENTRY_POINT, "forward_backward needs a reference that returns one scalar")
         wanted = [name for name, tensor in invocation.inputs.items() if tensor.requires_grad]
         signatures = {key.path: (t.shape, t.dtype) for key, t in outputs.items() if t.requires_grad}
         # A reference that updates its parameters is a whole training step, and has called autograd itself.
         if signatures and not set(wanted) & set(call.written):
             call.differentiated = wanted
-            call.upstream = inputs.draw_upstream(signatures, case, variant, is_large=call.is_large)
+            call.upstream = inputs.draw_upstream(signatures, case, style, is_large=call.is_large)
         names = [*invocation.inputs, *map(upstream_path, call.upstream)]
         call.scratch = [name for name in names if nesting.is_under(name, self._reference.may_overwrite)]
         is_all = call.is_large and not call.upstream and case.layout == CONTIGUOUS
@@ -303,14 +308,14 @@ class ReferenceGuest:
             raise FaultError(Reason.BAD_SETTING, f"{message}; use torch operations, or set TOLERANCE")
         return recorded
 
-    def _require_meant(self, native: dict[Key, Tensor], case: Case, variant: Variant) -> None:
+    def _require_meant(self, native: dict[Key, Tensor], case: Case, style: Style) -> None:
         """Infinities that plain values give too are masks, and must be matched. Others come from our variation."""
         masks = {key: not_finite(tensor) for key, tensor in native.items()}
-        if case.values == PLAIN or not any(mask.any() for mask in masks.values()):
+        if (case.values, case.use) == (PLAIN, ORDINARY) or not any(mask.any() for mask in masks.values()):
             return
-        plain = case.but(values=PLAIN, values_of=None)
+        plain = case.but(values=PLAIN, values_of=None, use=ORDINARY, use_of=[])
         with self._reference_code(case):
-            usual = self._run_natively(self._prepared(plain, variant).call, plain)[0]
+            usual = self._run_natively(self._prepared(plain, style).call, plain)[0]
         if any(key not in usual or not torch.equal(m, not_finite(usual[key])) for key, m in masks.items()):
             raise FaultError(Reason.UNUSABLE_CASE, "the reference is not finite")
 
@@ -321,6 +326,6 @@ class ReferenceGuest:
             with user_code(self._root, "`reference`"):
                 yield
         except FaultError as error:
-            if error.fault.kind == FindingKind.RAISED and case.values != PLAIN:
+            if error.fault.kind == FindingKind.RAISED and (case.values, case.use) != (PLAIN, ORDINARY):
                 raise FaultError(Reason.UNUSABLE_CASE, "the reference raises") from error
             raise

@@ -20,16 +20,18 @@ from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.submission import is_module_class, load_submission
-from kernelgate.guest.invocation import Guard, Invocation, split_leaves
+from kernelgate.guest import process_settings
+from kernelgate.guest.invocation import Guard, Invocation, repeated, split_leaves
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.placing import Placed
 from kernelgate.model import fusions
 from kernelgate.model.codes import FindingKind
+from kernelgate.model.report import ORDINARY, Rule
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import Activity
 from kernelgate.protocol.keys import STATE, Key
-from kernelgate.protocol.replies import Damage, Entry, Instruction, Laps, Outcome
+from kernelgate.protocol.replies import Damage, Entry, Laps, Outcome
 from kernelgate.sandbox.channel import Channel
 from kernelgate.structural.capture.paths import Paths, unfollowed
 from kernelgate.timing.placement import Padding
@@ -45,10 +47,12 @@ class RunnerGuest:
         self._last_progress: dict[Activity, float] = {}
         self._compilations = dynamo.Compilations(functools.partial(self._tell_progress, "compiling"))
         self._paths: Paths | None = None
+        self._rule = Rule(precision="input")
         # What the last call or batch left behind.
         self._buffers: list[dict[str, Placed]] = []
         self._instance: Instance | None = None
         self._returned: Returned = {}
+        self._waiting: list[tuple[Invocation, dict[Key, Any]]] = []
         # Of a timing.
         self._padding = Padding()
         self._modules: tuple[object, list[Instance]] = None, []
@@ -57,21 +61,22 @@ class RunnerGuest:
 
     def load(self, request: requests.LoadSubmission) -> Entry:
         self._device.follow(request.rule)
+        self._rule = request.rule
         if request.rule.equivalence == "structural":
             self._paths = Paths(self._root)
             fusions.on_declaration = lambda declared: unfollowed(declared.body)
-        with watching(watch := self._watch(request.budget)):  # some files launch a kernel when they are imported
+        with watching(self._watch(request.budget)):  # some files launch a kernel when they are imported
             self._target = target = load_submission(self._root, request.loading)
         return Entry(
             step=target.step,
             named_cuda=target.named_cuda,
             defines_triton_kernels=target.defines_triton_kernels,
-            gaps=sorted(watch.gaps),
         )
 
     def load_baseline(self, request: requests.LoadBaseline) -> Entry:
         reference = load_reference(self._root)
         self._device.follow(reference.spec.rule)
+        self._rule = reference.spec.rule
         self._target, eager = reference.target, reference.target.function
 
         def build(*args: Any, **kwargs: Any) -> Any:
@@ -86,27 +91,17 @@ class RunnerGuest:
 
     def run(self, request: requests.Run) -> Outcome:
         poison_empty_tensors(request.poison)
-        damage: list[Damage] = []
-        instructions: list[Instruction] = []
-        for at, call in enumerate([*request.call.earlier, request.call]):
-            outcome = self._run(call, request.turn, request.budget, reused=at > 0)
-            damage, instructions = outcome.damage + damage, outcome.new_instructions + instructions
-        if request.call.is_large:
-            self._device.release_memory()
-        return outcome.model_copy(update={"damage": damage, "new_instructions": instructions})
-
-    def _run(self, call: Call, turn: int, budget: int, *, reused: bool) -> Outcome:
-        watch = self._watch(budget, turn)
+        call, turn = request.call, request.turn
+        watch, self._waiting = self._watch(request.budget, turn), self._waiting if request.continues else []
         # Old buffers stay while new ones are made, so that the addresses differ. Large ones cannot.
         old = self._buffers[0] if self._buffers and (turn % 2 or not call.is_large) else None
-        instance, self._buffers, self._instance = self._instance if reused else None, [], None
+        instance, self._buffers, self._instance = self._instance_for(request), [], None
         with self._running(watch):
             invocation = Invocation(
                 self._target, call, guarded=True, recycle=old if turn % 2 else None, instance=instance
             )
             guard, old = Guard(invocation), None
-            watch.extents = {placed.buffer.data_ptr(): placed.extent for placed in invocation.placed.values()}
-            with self._paths.following() if self._paths else contextlib.nullcontext():
+            with self._passing(invocation, watch):
                 started = perf_counter()
                 leaves = invocation.forward()
                 self._device.synchronize()
@@ -114,7 +109,7 @@ class RunnerGuest:
                 outcome, outputs = self._snapshot(leaves)
                 returned = _kept(outputs, invocation)
                 started = perf_counter()
-                gradients = invocation.backward(leaves)
+                gradients = {} if call.waits else invocation.backward(leaves)
                 self._device.synchronize()
                 outcome.call_s = call_s + perf_counter() - started
                 later, gradients = self._snapshot(gradients)
@@ -123,12 +118,39 @@ class RunnerGuest:
         outcome.damage += _overwritten(self._returned, "the next call")
         if invocation.has_backward or not call.is_large:
             outcome.damage += _overwritten(returned, "the backward pass")
-        self._buffers, self._instance = [invocation.placed], invocation.instance
+        if call.use == "aliasing":
+            outcome.damage += _aliased(invocation, outputs)
+        self._waiting += [(invocation, leaves)] if call.waits else []
+        self._buffers, self._instance = [] if call.waits else [invocation.placed], invocation.instance
         self._returned = returned | _kept(gradients, invocation)
         outcome.launches = watch.summary()
         outcome.launches.notes += [dynamo.NOTE] if self._compilations.were_limited else []
         outcome.new_instructions = self._paths.news() if self._paths else []
+        if call.is_large:
+            self._device.release_memory()
         return outcome
+
+    def run_late_backward(self, request: requests.RunLateBackward) -> Outcome:
+        (invocation, leaves), watch = self._waiting.pop(), self._watch(request.budget)
+        with self._running(watch), self._passing(invocation, watch):
+            return self._snapshot(invocation.backward(leaves))[0]
+
+    def sample(self, request: requests.Sample) -> Outcome:
+        with self._running(self._watch(request.budget, turn=1)):
+            return self._snapshot(repeated(self._target, request.call, request.count, request.seconds))[0]
+
+    def _instance_for(self, request: requests.Run) -> Instance | None:
+        """While a backward pass waits, a call with other weights needs a module of its own, as another layer has."""
+        instance, setup = self._instance, request.call.module
+        if not (request.continues and instance and setup and instance.built_as == (setup.arguments, setup.seed)):
+            return None
+        instance.is_held = any(invocation.instance is instance for invocation, _ in self._waiting)
+        return None if instance.is_held and not instance.holds(request.call) else instance
+
+    def _passing(self, invocation: Invocation, watch: Watch) -> contextlib.AbstractContextManager[object]:
+        """Around a pass. Graphs are compared for ordinary calls, so only their branches are followed."""
+        watch.extents = {placed.buffer.data_ptr(): placed.extent for placed in invocation.placed.values()}
+        return self._paths.following() if self._paths and invocation.call.use == ORDINARY else contextlib.nullcontext()
 
     def forget_compiled(self, request: requests.ForgetCompiled) -> None:
         self._compilations.forget()
@@ -217,16 +239,27 @@ class RunnerGuest:
     def _finish(self, invocation: Invocation, guard: Guard, outcome: Outcome) -> None:
         outcome.tensors |= self._snapshot(invocation.updates())[0].tensors
         outcome.damage = guard.damage()
-        if (instance := invocation.instance) is not None:
-            outcome.unshared, outcome.state_differs = instance.unshared, instance.state_differs
-            outcome.lacks_parameters = instance.lacks_parameters
+        outcome.damage += [
+            Damage(kind=FindingKind.SETTING_CHANGED, message=f"it leaves the whole process with {setting}")
+            for setting in process_settings.changed(self._rule)
+            if setting not in invocation.call.settings
+        ]
+        if invocation.instance is not None:
+            outcome.state = invocation.instance.shared
 
 
 def _kept(results: dict[Key, Tensor], invocation: Invocation) -> Returned:
     """A result that is a view of an input changes when the input's buffer is used again."""
-    inputs = {tensor.untyped_storage().data_ptr() for tensor in invocation.inputs.values()}
-    own = {key: tensor for key, tensor in results.items() if tensor.untyped_storage().data_ptr() not in inputs}
-    return {key: (tensor.detach(), Fingerprint(tensor)) for key, tensor in own.items()}
+    views = invocation.views(results)
+    return {key: (tensor.detach(), Fingerprint(tensor)) for key, tensor in results.items() if key not in views}
+
+
+def _aliased(invocation: Invocation, outputs: dict[Key, Tensor]) -> list[Damage]:
+    return [
+        Damage(kind=FindingKind.SHARES_MEMORY, message=f"{key} shares memory with an input; the reference's does not")
+        for key in invocation.views(outputs)
+        if key.path not in invocation.call.views
+    ]
 
 
 def _overwritten(returned: Returned, culprit: str) -> list[Damage]:

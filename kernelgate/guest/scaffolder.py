@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from kernelgate.guest.reference import ReferenceGuest
 from kernelgate.model.codes import FindingKind
 from kernelgate.model.report import Case
-from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.draft import LIMIT, MOST_CHARS, Draft, WriteDraft
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.requests import Prepare
@@ -46,13 +46,13 @@ class ScaffolderGuest(ReferenceGuest):
             raise FaultError(FindingKind.RAISED, f"its scaffold would have more than {MOST_CHARS} characters")
         return Draft(code=code, largest=dict([search.largest] if search.largest else []), benchmarks=benchmarks)
 
-    def _call(self, case: Case, variant: Variant) -> Call:
-        return self.prepare(Prepare(case=case, variant=variant))
+    def _call(self, case: Case, style: Style) -> Call:
+        return self.prepare(Prepare(case=case, style=style))
 
     def _returns_a_loss(self, cases: list[Case]) -> bool:
         for case in cases:
             with contextlib.suppress(FaultError):
-                call = self._call(case, Variant())
+                call = self._call(case, Style())
                 if {name: operand.values.shape for name, operand in call.upstream.items()} != {"output": ()}:
                     return False
         return True

@@ -14,10 +14,11 @@ from kernelgate.guest.ceilings import CeilingGuest
 from kernelgate.guest.comparer import Comparer
 from kernelgate.guest.compiler import CompilerGuest
 from kernelgate.guest.fusions import FusionReferenceGuest, FusionRunnerGuest
-from kernelgate.guest.reference import ReferenceGuest
+from kernelgate.guest.randomness import RandomGuest
 from kernelgate.guest.runner import RunnerGuest
 from kernelgate.guest.sanitizer import SanitizerGuest
 from kernelgate.guest.scaffolder import ScaffolderGuest
+from kernelgate.guest.sequences import SequenceGuest
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import is_out_of_memory
 from kernelgate.protocol.faults import Fault, FaultError, FaultKind
@@ -25,8 +26,13 @@ from kernelgate.protocol.handles import Buffer
 from kernelgate.protocol.message import Request
 from kernelgate.sandbox.channel import Channel, ChannelClosedError
 
+
+class _WholeReferenceGuest(SequenceGuest, RandomGuest):
+    pass
+
+
 GUESTS: dict[str, type] = {
-    "reference": ReferenceGuest,
+    "reference": _WholeReferenceGuest,
     "runner": RunnerGuest,
     "comparer": Comparer,
     "compiler": CompilerGuest,

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.aten.dtypes import is_inexact
+from kernelgate.aten.dtypes import is_inexact, torch_dtype
 from kernelgate.aten.tape import Tape
 from kernelgate.cases.layouts import lay_out
 from kernelgate.devices.tensors import narrowed
@@ -110,7 +110,7 @@ class Slabs:
             return Oracle(Weighted(slabs, keys, cut.averaged), native, rule)
         terms = max(self.call.operands[name].values.size // self.call.operands[name].shape[-1] for name in cut.inputs)
         summed = Weighted(slabs, keys, self._averaged(cut, keys), max(terms, cut.rows))
-        dtypes = {key: getattr(torch, self.native[key].dtype.name) for key in keys}
+        dtypes = {key: torch_dtype(self.native[key].dtype) for key in keys}
         return Oracle(summed, {key: summed.truth[key].to(dtypes[key]) for key in keys}, rule)
 
     def _averaged(self, cut: Cut, keys: list[Key]) -> list[Key]:
@@ -212,7 +212,7 @@ def _candidates(operands: dict[str, Operand]) -> list[tuple[int, dict[str, int]]
 
 
 def _in_rows(operand: Operand, cut: Cut, dim: int, rows: Rows) -> Operand:
-    part = operand.model_copy(update={"window": cut.window(dim, operand.shape, rows), "offset": 0})
+    part = operand.model_copy(update={"window": cut.window(dim, operand.shape, rows), "offset": 0, "shares": None})
     return part.model_copy(update={"strides": lay_out(part.shape, CONTIGUOUS)[0]})
 
 

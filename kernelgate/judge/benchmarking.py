@@ -25,7 +25,7 @@ from kernelgate.model.report import (
     Timing,
 )
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.replies import Outcome, Workload
 from kernelgate.render.text import describe_point, describe_time
@@ -58,7 +58,9 @@ class Benchmarking:
 
     def run(self) -> Result:
         """Only what the submission does can end the job."""
-        return result_of(self._time_all).then(Result(rival=self._rival, notes=self._notes, warnings=self._warnings))
+        style = self._submission.trials.style
+        timed, self._submission.trials.style = result_of(self._time_all), style
+        return timed.then(Result(rival=self._rival, notes=self._notes, warnings=self._warnings))
 
     def _time_all(self) -> Result:
         points = self._reference.spec.benchmarks
@@ -74,11 +76,11 @@ class Benchmarking:
 
     def _start_timer(self, cleanup: contextlib.ExitStack, compiled: bool) -> PairedTimer:
         # All sides get the same calls, so these must suit the most demanding.
-        variants = [candidate.trials.variant for candidate in self._candidates.values()]
-        self._variant = Variant(step=any(v.step for v in variants), vary_state=all(v.vary_state for v in variants))
+        styles = [candidate.trials.style for candidate in self._candidates.values()]
+        self._style = Style(step=any(v.step for v in styles), vary_state=all(v.vary_state for v in styles))
         sides: dict[Side, Runner] = {}
         for side, candidate in self._candidates.items():
-            candidate.trials.variant, sides[side] = self._variant, candidate.runner
+            candidate.trials.style, sides[side] = self._style, candidate.runner
             candidate.runner.pause()
         baselines: dict[Side, type[Runner]] = {"reference": Baseline, "compiled": Runner}
         server, limit_s = self._tools.server, self._tools.settings.reference_timeout
@@ -91,18 +93,18 @@ class Benchmarking:
             except FaultError as error:
                 self._note_dropout(side, error)
         # A module that was right when it was called again is built once, as production builds it.
-        self._keeps_module = all(any(case.reused for case in each.tally.passed) for each in self._candidates.values())
+        self._keeps_module = all(each.tally.is_reusable for each in self._candidates.values())
         self._rng = random.Random(f"timing {self._submission.seed}")
         return PairedTimer(sides, self._batch, self._reference.comparer, self._rng, keep_module=self._keeps_module)
 
     def _batch(self, cases: list[Case]) -> list[Call]:
-        return self._reference.ask(requests.PrepareBatch(cases=cases, variant=self._submission.trials.variant))
+        return self._reference.ask(requests.PrepareBatch(cases=cases, style=self._submission.trials.style))
 
     def _time(self, point: Point, done: int, total: int) -> Timing:
         runner, self._is_large = self._submission.runner, point in self._submission.plan.in_slabs
         module_seed = 1 + self._rng.getrandbits(31) if self._keeps_module else None
         for candidate in self._candidates.values():
-            candidate.trials.variant = self._variant.model_copy(update={"module_seed": module_seed})
+            candidate.trials.style = self._style.model_copy(update={"module_seed": module_seed})
         # Half of what is left stays in reserve: being slow is not being wrong.
         allowed_s = (runner.limit_s - runner.spent_s) / 2 / (total - done)
         step = Progress(stage="timing", done=done, total=total)
@@ -137,7 +139,7 @@ class Benchmarking:
                 self._dismiss_rival(found)
 
     def _assess(self, candidate: Candidate, case: Case, outcome: Outcome) -> None:
-        trial = candidate.trials.assess(case, outcome, candidate.rule.precision, is_large=self._is_large)
+        trial = candidate.trials.assess(case, outcome, candidate.rule.precision, self._timer.last_call)
         candidate.tally.add(trial)
         if trial.finding is not None:
             raise Failed(trial.finding.model_copy(update={"patterns": [WRONG_WHILE_TIMED]}))
@@ -205,7 +207,7 @@ class Benchmarking:
 
     def _roofline(self, timing: Timing) -> Roofline | None:
         case = Case(point=timing.point, seed=0)
-        if (work := self._reference.cached(requests.CountWork(case=case, variant=self._variant))) is None:
+        if (work := self._reference.cached(requests.CountWork(case=case, style=self._style))) is None:
             return None
         if self._tools.on_gpu and work.in_float32:
             self._notes.append(_describe_tf32(work, self._submission.rule))

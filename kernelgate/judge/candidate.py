@@ -84,8 +84,7 @@ class Candidate:
             entry = self.runner.start()
         except FaultError as error:
             raise Failed(self.trials.finding(error.fault, None)) from None
-        self.trials.variant = self.trials.variant.model_copy(update={"step": entry.step})
-        self.tally.add_gaps(entry.gaps)
+        self.trials.style = self.trials.style.model_copy(update={"step": entry.step})
         self.tally.owes_a_launch = entry.defines_triton_kernels
         return Result(load_s=self.runner.load_s, notes=[f"it {NAMED_CUDA}"] if entry.named_cuda else [])
 
@@ -94,7 +93,7 @@ class Candidate:
         for case in {repr(case.point): case for case in cases}.values():
             plain = Case(point=case.point, seed=case.seed, turn=case.turn)
             with contextlib.suppress(Skipped):
-                yield plain, self.reference.call(plain, self.trials.variant)
+                yield plain, self.reference.call(plain, self.trials.style)
 
     def summary(self, so_far: Result) -> Result:
         """What the instruments hold, however the checks ended."""

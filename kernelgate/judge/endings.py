@@ -44,4 +44,4 @@ class Skipped(Exception):
 
 
 class OverLimit(Skipped):
-    """The worker lacks the memory for this case, which is not the reference's fault."""
+    """The worker lacks the memory or the time for this case, which is not the reference's fault."""

@@ -1,7 +1,9 @@
 """One submission against one screened reference: every case, and then what a GPU's tools say."""
 
+import contextlib
 import itertools
 import random
+from collections.abc import Iterator
 
 from kernelgate.cases import followups, sizes
 from kernelgate.judge.candidate import Candidate
@@ -9,15 +11,17 @@ from kernelgate.judge.endings import Failed, OverLimit, Skipped, Undecided
 from kernelgate.judge.explain import Explainer
 from kernelgate.judge.results import Result, result_of
 from kernelgate.judge.screening import needed_cases
+from kernelgate.judge.tally import launch_of
 from kernelgate.judge.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial
 from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, Progress
 from kernelgate.protocol import requests
+from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import FaultError
 from kernelgate.render.text import describe_case, describe_point
 
-MOST_COMPILED_CASES = 8
+MOST_COMPILED_CASES, MOST_SPECIALISING_CASES = 8, 3
 MOST_WORK_PER_ELEMENT = 100  # interpreted operations; even a scalar loop needs far fewer
 REPEATS = BRIEF_CASES = 3
 
@@ -32,14 +36,12 @@ def examine_briefly(candidate: Candidate, so_far: Result) -> Result:
 
 
 def require_a_launch(candidate: Candidate, so_far: Result) -> Result:
-    """A peer's kernel is written for a GPU and the problem's sizes, so elsewhere it may only have fallen back."""
-    tally, on_gpu, peer = candidate.tally, candidate.tools.on_gpu, candidate.reference.spec.peer
+    """Otherwise all that was checked may be a fallback."""
+    tally, on_gpu = candidate.tally, candidate.tools.on_gpu
     if not tally.owes_a_launch or tally.variants or tally.too_large or (on_gpu and candidate.runner.has_compiled):
         return Result()  # what torch.compile launches on a GPU is not seen
     fact = "it defines Triton kernels, and launched none in any case"
-    if peer is not None and (peer.sizes or not on_gpu):
-        raise Undecided(Reason.NO_LAUNCH, f"{fact}; they may run only on a GPU, or at other sizes")
-    return Result(warnings=[fact])
+    raise Undecided(Reason.NO_LAUNCH, f"{fact}; they may run only on a GPU, or at other sizes")
 
 
 class _Examination:
@@ -66,7 +68,6 @@ class _Examination:
         largest = list({repr(case): case for case in tally.variants.values()}.values())
         further = followups.around_blocks(self._spec, tally.passed, tally.block_sizes, self._rng)
         further += followups.for_every_config(largest, tally.configs)
-        further += followups.on_a_used_module(self._spec, tally.passed, plan.in_slabs)
         self._total += len(further)
         for case in further:
             self._check(case, self._large_budget() if self._spec.listed else 2 * ORDINARY_BUDGET)
@@ -142,7 +143,7 @@ class _Examination:
             return
         case = min(stopped, key=lambda case: sizes.volume(spec, case.point))
         larger = [other for other in tally.passed if sizes.contains(spec, other.point, case.point)]
-        elements = sum(values.size for values in self._reference.call(case, self.trials.variant).tensors().values())
+        elements = sum(values.size for values in self._reference.call(case, self.trials.style).tensors().values())
         if not larger and elements * MOST_WORK_PER_ELEMENT > LARGE_BUDGET:
             return
         # With the autotune config under which the larger case finished.
@@ -170,7 +171,8 @@ class _Examination:
         # The smallest case matters too: the compiler turns an argument that equals 1 into a constant.
         cases = [*self.tally.passed[:1], *self.tally.variants.values()]
         cases += [case for case in self.plan.benchmarks if case.point not in self.plan.beyond_interpreting]
-        self.compile_check.run(itertools.islice(self._calls(cases), MOST_COMPILED_CASES))
+        calls = list(itertools.islice(self._calls(cases), MOST_COMPILED_CASES))
+        self.compile_check.run(itertools.chain(calls, self._specialising([case for case, _ in calls])))
         wrapping = [
             place for place, share in self.tally.narrow_offsets.items() if share * self.plan.largest_tensor >= 2**31
         ]
@@ -181,17 +183,25 @@ class _Examination:
                 "convert the program id with .to(tl.int64)"
             )
 
-    def _require_enough(self) -> None:
-        if self.tally.lacks_parameters:
-            lack = f"the module lacks {', '.join(sorted(self.tally.unshared))}"
-            message = f"{lack}, so it can equal the reference only at their initial values"
-            raise Undecided(Reason.MISSING_PARAMETERS, message)
-        if not self.trials.variant.vary_state:
-            self.warnings.append(
-                f"the module's state has other {'tensors' if self._spec.peer else 'names'} than the reference's, "
-                "so all state kept its initial values, "
-                "and a forgotten weight of ones or bias of zeros would not show"
+    def _specialising(self, compiled: list[Case]) -> Iterator[tuple[Case, Call]]:
+        """A few more calls, so that each argument is compiled as 1, as a multiple of 16 and as neither, if it was."""
+        launched = self.tally.specialised
+        left = set().union(*launched.values()) - set().union(*(launched.get(launch_of(case), ()) for case in compiled))
+        passed = {launch_of(case): case for case in self.tally.passed if case.point not in self.plan.in_slabs}
+        for _ in range(MOST_SPECIALISING_CASES):
+            best = max(
+                passed,
+                key=lambda name: sum(4 if "=1" in each else 1 for each in launched.get(name, set()) & left),
+                default="",
             )
+            if not launched.get(best, set()) & left:
+                return
+            left -= launched[best]
+            case = passed[best].but(values=PLAIN, values_of=None)
+            with contextlib.suppress(Skipped):
+                yield case, self._reference.call(case, self.trials.style)
+
+    def _require_enough(self) -> None:
         if self.tally.informative < (needed := needed_cases(self.plan)):
             drowned = len(self.tally.passed) - self.tally.informative
             why = f"; in {drowned} more, the results are no larger than their rounding errors" if drowned else ""

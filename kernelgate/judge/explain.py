@@ -9,10 +9,10 @@ from kernelgate.judge.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
 from kernelgate.model.codes import FindingKind
 from kernelgate.model.errors import SandboxError
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
-from kernelgate.model.report import Case, ErrorMap, Finding, Point, Precision
+from kernelgate.model.report import ORDINARY, Case, ErrorMap, Finding, Point, Precision
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Axis
-from kernelgate.render.text import describe_layout, describe_point, describe_values
+from kernelgate.render.text import describe_layout, describe_point, describe_use, describe_values
 
 MOST_TRIALS = 400
 MOST_SECONDS = 30.0
@@ -44,6 +44,7 @@ class Explainer:
         first.outcome = None  # it may be large
         self._kind = first.finding.kind
         self._least_ratio = 0.0
+        self._is_stateful = bool(first.case.earlier or first.case.later)  # then each trial needs a new process
         self._spec = trials.reference.spec
         self._tried: dict[tuple[str, Precision | None], Trial | None] = {}
         self._deadline = time.monotonic() + MOST_SECONDS
@@ -60,12 +61,13 @@ class Explainer:
                 return first.finding.model_copy(
                     update={"patterns": [*first.finding.patterns, pattern], "error_map": _mapped(first)}
                 )
-        if 1 < first.ratio < CLEAR_RATIO:
+        if 1 < first.ratio < CLEAR_RATIO and first.case == first.case.alone().but(use=ORDINARY):
             self._first = first = self._clearest()
         self._least_ratio = min(first.ratio / 2, CLEAR_RATIO)
         case = shrink(self._spec, first.case, self._fails)
         smallest = first if case == first.case else self._attempt(case)
         assert smallest is not None and smallest.finding is not None
+        self._is_stateful = bool(case.earlier or case.later)
         patterns = [
             *smallest.finding.patterns,
             *self._of_elements(smallest),
@@ -108,10 +110,11 @@ class Explainer:
             return None
         submission.limit_s = min(submission.limit_s, submission.spent_s + self._deadline - time.monotonic())
         try:
-            if not submission.alive:
-                if submission.load_s >= QUICK_LOAD_S:
-                    return None
+            is_quick = submission.load_s < QUICK_LOAD_S
+            if is_quick and (self._is_stateful or not submission.alive):
                 submission.start()
+            if not submission.alive:
+                return None
             budget = LARGE_BUDGET if case.point == self._first.case.point else ORDINARY_BUDGET
             return self._trials.attempt(case, budget, precision=precision)
         except (FaultError, Ended, SandboxError):
@@ -165,8 +168,11 @@ class Explainer:
             yield f"only strided: wrong with {describe_layout(case)}, right when contiguous"
         if case.upstream != CONTIGUOUS and self._right_when(case, upstream=CONTIGUOUS):
             yield f"only when the upstream gradient is {case.upstream}; right when it is contiguous"
-        if case.reused and self._right_when(case, reused=False):
-            yield "right on a module's first call: it keeps something from earlier ones, such as a result or a weight"
+        if (case.earlier or case.later) and self._right_when(case, earlier=[], later=[], reused=False):
+            when = "on a module's first call" if case.reused else "by itself"
+            yield f"right {when}: it keeps something from other calls, such as a result, a table or a weight"
+        elif case.use != ORDINARY and self._right_when(case, use=ORDINARY, use_of=[], values=PLAIN, values_of=None):
+            yield f"only in the use {describe_use(case)}; right in an ordinary call"
         if case.values != PLAIN and self._right_when(case, values=PLAIN, values_of=None):
             yield f"wrong with {describe_values(case)}, right with plain values"
         for axis in self._spec.axes:

@@ -107,7 +107,7 @@ class GraphCheck:
         trials = self.trials
         try:
             theirs = self._reference_graph(case.but(layout=CONTIGUOUS, layout_of=None))
-            capture = self.ours.capture(trials.reference.call(case, trials.variant), trials.variant.step, case.values)
+            capture = self.ours.capture(trials.reference.call(case, trials.style), trials.style.step, case.values)
             identity = compare_graphs(theirs, capture.graph, self.rng)
         except TooLargeError:
             raise Skipped(
@@ -127,20 +127,20 @@ class GraphCheck:
         return identity
 
     def _reference_graph(self, case: Case) -> Graph:
-        reference, variant = self.trials.reference, self.trials.variant
+        reference, style = self.trials.reference, self.trials.style
 
         def capture() -> Graph:
-            call = reference.call(case, variant)
+            call = reference.call(case, style)
             if not self.theirs.alive:
                 self.theirs.open()
             try:
-                return self.theirs.capture(call, variant.step).graph
+                return self.theirs.capture(call, style.step).graph
             except Undecided as why:
                 if case.values == PLAIN:
                     raise
                 raise Skipped(str(why)) from None  # such as a dropout rate that is no longer zero
 
-        return reference.remembered(("graph", repr(case), variant), capture)
+        return reference.remembered(("graph", repr(case), style), capture)
 
     def _note(self, identity: Identity) -> None:
         structure, sides = self.structure, (identity.reference, identity.submission)

@@ -116,7 +116,7 @@ class PairedTimer:
         cases = [Case(point=point, seed=next(self._seeds)) for _ in range(count)]
         calls = self._prepare(cases)
         self._call_bytes = max(1, sum(values.nbytes for values in calls[0].tensors().values()))
-        self._rounds += 1
+        self._rounds, self.last_call = self._rounds + 1, calls[0].without_values()
         # Unknown to the submission until the clock has stopped. The last call is the one to leave unfinished.
         checked = self._rng.choice([self._rng.randrange(count), count - 1])
         recycle = self._rounds % 2 == 1

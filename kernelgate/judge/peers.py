@@ -9,7 +9,7 @@ from kernelgate.judge.results import Result
 from kernelgate.judge.trials import LARGE_BUDGET, Trials
 from kernelgate.model.codes import FindingKind
 from kernelgate.model.report import Case, Peer
-from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.calls import Style
 from kernelgate.protocol.faults import LIMITS, FaultError
 from kernelgate.protocol.requests import AskOwnRule
 from kernelgate.render.text import describe_point
@@ -43,20 +43,23 @@ def ask_own_rule(candidate: Candidate, so_far: Result) -> Result:
 
 def _fill_in(peer: Peer, trials: Trials, seed: int, failing: Case | None) -> None:
     """On values and weights as the problem makes them. What cannot be tried is left unsaid."""
-    submission, listed, variant = trials.submission, trials.reference.spec.listed, Variant(vary_state=False)
+    submission, listed, style = trials.submission, trials.reference.spec.listed, Style(vary_state=False)
     chosen = [each for each in listed if failing and each.point == failing.point]
     chosen += itertools.islice(itertools.cycle(listed), OWN_CASES - len(chosen))
     weights = itertools.accumulate(each.weight for each in chosen)
     points = [each.point for each, total in zip(chosen, weights, strict=True) if total <= MOST_OWN_WEIGHT]
     for number, point in enumerate(points or [chosen[0].point]):
-        case = Case(point=point, seed=seed + number, reused=bool(failing and failing.reused))
+        case = Case(point=point, seed=seed + number, module_seed=failing and failing.module_seed)
         try:
             if not submission.alive:
                 if submission.load_s >= QUICK_LOAD_S or submission.spent_s >= submission.limit_s:
                     return
                 submission.start()
-            outcome = submission.run(trials.reference.call(case, variant), 0, LARGE_BUDGET, poison=False)
-            complaint = trials.reference.ask(AskOwnRule(case=case, variant=variant, outputs=outcome.outputs))
+            calls = [case.but(seed=seed + OWN_CASES + number), case] if failing and failing.reused else [case]
+            for at, each in enumerate(calls):
+                call = trials.reference.call(each, style)
+                outcome = submission.run(call, 0, LARGE_BUDGET, poison=False, continues=at > 0)
+            complaint = trials.reference.ask(AskOwnRule(case=case, style=style, outputs=outcome.outputs))
         except FaultError as error:
             if error.fault.kind not in (FindingKind.RAISED, FindingKind.CRASHED, FindingKind.BAD_OUTPUT):
                 return

@@ -6,7 +6,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Self, get_args
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.benchmarking import Benchmarking
@@ -22,8 +22,9 @@ from kernelgate.judge.results import Job, Result, bad_file, build_report, result
 from kernelgate.judge.screening import screen
 from kernelgate.judge.stages import check
 from kernelgate.judge.structure import capture_warnings
+from kernelgate.judge.uses import try_other_uses
 from kernelgate.model.errors import BadFileError, SandboxError, UsageError
-from kernelgate.model.report import Environment, Progress, Report, Screening
+from kernelgate.model.report import Environment, OptionalUse, Progress, Report, Screening
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox.forkserver import ForkServer
@@ -131,7 +132,7 @@ class _Run:
     def judge(self, source: Source) -> Result:
         """Each stage runs only while nothing has ended the job."""
         so_far = Result()
-        for stage in (self._read_reference, self._screen, lambda: self._check(source), self._time):
+        for stage in (self._read_reference, self._screen, lambda: self._check(source), self._time, self._try_uses):
             so_far = so_far if so_far.ending else so_far.then(result_of(stage))
         return so_far.then(self._candidates[0].summary(so_far)) if self._candidates else so_far
 
@@ -148,7 +149,9 @@ class _Run:
 
     def _screen(self) -> Result:
         warnings, rule = screen(self._reference, self._seed % PLANS, self._between_steps), self._reference.spec.rule
-        self._rule = rule.model_copy(update={"equivalence": self._options.equivalence or rule.equivalence})
+        required = [name for name in get_args(OptionalUse) if name in (*rule.require, *self._options.require)]
+        level = self._options.equivalence or rule.equivalence
+        self._rule = rule.model_copy(update={"equivalence": level, "require": required})
         return Result(warnings=warnings, rule=self._rule)
 
     def _check(self, source: Source, *, is_rival: bool = False) -> Result:
@@ -181,6 +184,9 @@ class _Run:
             return timed.then(Result(warnings=[trouble]))
         return timed.then(save_inputs(submission, timed))
 
+    def _try_uses(self) -> Result:
+        return try_other_uses(self._candidates[0]) if self._options.try_uses else Result()
+
     def _while_waiting(self) -> None:
         for candidate in self._candidates:
             candidate.runner.pause()
@@ -198,4 +204,5 @@ def _replay_command(reference: Source, submission: str, seed: int, options: Opti
     flags = {"--seed": seed, "--entry": options.entry, "--equivalence": options.equivalence}
     flags["--references"] = options.references
     given = [str(part) for flag in flags.items() if flag[1] is not None for part in flag]
+    given += [part for name in options.require for part in ("--require", name)]
     return shlex.join(["kernelgate", "verify", *paths, *given, *reference.sizing.flags])

@@ -4,17 +4,17 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.cache import Cache
 from kernelgate.judge.comparer import Comparer
 from kernelgate.judge.endings import Failed, NotJudged, OverLimit, Skipped, Undecided
 from kernelgate.model.codes import FindingKind, Reason
-from kernelgate.model.report import Case, Finding, Point, Precision
+from kernelgate.model.report import Case, Finding, OptionalUse, Point, Precision
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.expectations import QUICK_RUNS, Expectation
 from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.message import Reply, Request
@@ -23,6 +23,8 @@ from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import describe_case
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
+
+OPTIONAL_USE_S = 20.0  # a huge integer may be the length of a loop
 
 
 @dataclass(frozen=True)
@@ -56,22 +58,22 @@ class ReferenceHandle:
         self._large = plan.in_slabs
         return plan
 
-    def call(self, case: Case, variant: Variant) -> Call:
-        return self.comparer.lend(self.cached(requests.Prepare(case=case.but(turn=0), variant=variant)))
+    def call(self, case: Case, style: Style) -> Call:
+        return self.comparer.lend(self.cached(requests.Prepare(case=as_expected(case), style=style)))
 
-    def expectation(self, case: Case, variant: Variant, precision: Precision, runs: int = QUICK_RUNS) -> Expectation:
+    def expectation(self, case: Case, style: Style, precision: Precision, runs: int = QUICK_RUNS) -> Expectation:
         """The last one is kept even if the cache refuses it, since a trial asks for it twice."""
-        request = requests.Expect(case=as_expected(case), variant=variant, precision=precision, runs=runs)
+        request = requests.Expect(case=as_expected(case), style=style, precision=precision, runs=runs)
         if self._expected is None or self._expected[0] != request:
             self._expected = None
             self._expected = request, self.cached(request)
         return self._expected[1]
 
-    def native(self, case: Case, variant: Variant, precision: Precision, *, is_large: bool) -> Outcome:
+    def native(self, case: Case, style: Style, precision: Precision, *, is_large: bool) -> Outcome:
         """The reference's own results. Raises `Skipped` for a case that it cannot judge."""
         if is_large:
-            return self.cached(requests.RunNatively(case=as_expected(case), variant=variant))
-        expectation = self.expectation(case, variant, precision)
+            return self.cached(requests.RunNatively(case=as_expected(case), style=style))
+        expectation = self.expectation(case, style, precision)
         return Outcome.model_construct(tensors=expectation.natives, constants=expectation.constants)
 
     def cached(self, request: Request[Reply]) -> Reply:
@@ -93,9 +95,9 @@ class ReferenceHandle:
         sandbox = self._sandbox if self._sandbox is not None and self._sandbox.alive else self._start()[0]
         case = request.cases[0] if isinstance(request, requests.PrepareBatch) else getattr(request, "case", None)
         account = repr(as_expected(case)) if case is not None and case.point in self._large else ""
-        started = time.monotonic()
+        started, left_s = time.monotonic(), self._settings.reference_timeout - self._spent_s[account]
         try:
-            return sandbox.ask(request, self._settings.reference_timeout - self._spent_s[account])
+            return sandbox.ask(request, min(left_s, OPTIONAL_USE_S) if _is_optional(case) and not account else left_s)
         except FaultError as error:
             raise self._ending(request, error.fault, case) from None
         finally:
@@ -114,6 +116,10 @@ class ReferenceHandle:
     def _ending(self, request: Request[Any], fault: Fault, case: Case | None) -> Exception:
         if fault.kind == Reason.UNUSABLE_CASE:
             return Skipped(fault.message)
+        if _is_optional(case) and not isinstance(request, requests.Check) and fault.kind != Reason.SERVICE_FAULT:
+            return (OverLimit if fault.kind == FindingKind.TIMEOUT else Skipped)(
+                f"the reference cannot take it: {fault}"
+            )
         if fault.kind == FindingKind.OVER_LIMIT:
             lack = f"the reference needs more than this worker's {self._server.memory_mb} MiB (KERNELGATE_MEMORY_MB)"
             need = case and self.ask(requests.DescribeNeed(point=case.point))
@@ -132,9 +138,13 @@ class ReferenceHandle:
         return blame_reference(fault, where)
 
 
+def _is_optional(case: Case | None) -> bool:
+    return case is not None and case.use in get_args(OptionalUse)
+
+
 def as_expected(case: Case) -> Case:
     """Without what only changes how the submission is called."""
-    return case.but(turn=0, reused=False)
+    return case.alone().but(turn=0)
 
 
 def blame_reference(fault: Fault, where: str = "") -> NotJudged:

@@ -91,7 +91,7 @@ class _Copies:
     def _first_finding(self, source: Source, cases: list[Case]) -> Finding | Fault | None:
         runner = self._trials.submission.with_source(source)
         copy = Trials(self._trials.reference, runner, self._trials.rule, step=False)
-        copy.variant = self._trials.variant
+        copy.style = self._trials.style
         with contextlib.closing(runner):
             try:
                 runner.start()

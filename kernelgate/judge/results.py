@@ -21,6 +21,7 @@ from kernelgate.model.report import (
     Speedup,
     Structure,
     Timing,
+    TriedUse,
     Verdict,
 )
 from kernelgate.render.text import describe_own_rule
@@ -50,6 +51,7 @@ class Result:
     peer: Peer | None = None
     structure: Structure | None = None
     rival: Rival | None = None
+    uses: list[TriedUse] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
     kernels: list[CompiledKernel] = field(default_factory=list)
     coverage: Coverage | None = None
@@ -100,6 +102,7 @@ def build_report(job: Job, result: Result, duration_s: float = 0.0) -> Report:
         reason_code=ending.code,
         findings=[finding.model_copy(update={"patterns": finding.patterns + patterns})] if finding else [],
         equivalence=_standings(result),
+        uses=result.uses,
         structure=result.structure and result.structure.model_copy(update=unclaimed),
         speedup=_overall(result.timings, "reference"),
         speedup_over_compiled=_overall(result.timings, "compiled"),

@@ -100,9 +100,9 @@ class Runner:
     def has_compiled(self) -> bool:
         return self._sandbox is not None and "compiling" in self._sandbox.last_progress
 
-    def run(self, call: Call, turn: int, budget: int, *, poison: bool = True) -> Outcome:
+    def run(self, call: Call, turn: int, budget: int, *, poison: bool = True, continues: bool = False) -> Outcome:
         before = self.spent_s
-        outcome = self.ask(requests.Run(call=call, turn=turn, budget=budget, poison=poison))
+        outcome = self.ask(requests.Run(call=call, turn=turn, budget=budget, poison=poison, continues=continues))
         self.longest_call_s = max(self.longest_call_s, self.spent_s - before)
         return outcome
 

@@ -13,7 +13,7 @@ from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import BadFileError, SandboxError, UsageError
 from kernelgate.model.report import Case, Progress, Report, printable
 from kernelgate.model.settings import MIB, JudgeSettings, validated
-from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.calls import Style
 from kernelgate.protocol.draft import LIMIT, Draft, WriteDraft
 from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.requests import LoadReference
@@ -60,7 +60,7 @@ def _plan(judge: Judge, source: Source, seed: int) -> tuple[Spec, list[Case]]:
             cases = plan.cases or plan.large
             if not cases:
                 raise Skipped(f"no point of DOMAIN fits in memory; {plan.all_gaps[0].text}")
-            handle.call(cases[0], Variant())
+            handle.call(cases[0], Style())
             return handle.spec, cases
         except (Skipped, Undecided) as reason:
             raise UsageError(f"{source.name} is unusable: {reason}") from None

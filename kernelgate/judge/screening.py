@@ -14,7 +14,7 @@ from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, Progress
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Variant
+from kernelgate.protocol.calls import Style
 from kernelgate.protocol.expectations import Expectation
 from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Outcome, Plan
@@ -46,12 +46,13 @@ def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress
     for done, case in enumerate(tried):
         progress(Progress(stage="preparing the reference", done=done, total=len(tried)))
         try:
-            reference.call(case, Variant())
+            reference.call(case, Style())
             _native(reference, case, plan)
             if not small or _expectation(reference, case).informative:
                 usable.append(case)
             else:
-                skipped["rounding drowns the results"] += 1
+                is_empty = not all(values.size for values in reference.call(case, Style()).tensors().values())
+                skipped["there are no elements" if is_empty else "rounding drowns the results"] += 1
         except OverLimit as reason:
             if not usable:
                 raise Undecided(Reason.NEEDS_MEMORY, f"at {describe_point(case.point)}, {reason}") from None
@@ -74,36 +75,39 @@ def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress
 
 
 def _expectation(reference: ReferenceHandle, case: Case) -> Expectation:
-    return reference.expectation(case, Variant(), reference.spec.rule.precision)
+    return reference.expectation(case, Style(), reference.spec.rule.precision)
 
 
 def _native(reference: ReferenceHandle, case: Case, plan: Plan) -> Outcome:
-    return reference.native(case, Variant(), reference.spec.rule.precision, is_large=case.point in plan.in_slabs)
+    return reference.native(case, Style(), reference.spec.rule.precision, is_large=case.point in plan.in_slabs)
 
 
 def _rerun(reference: ReferenceHandle, case: Case, reseed: int, replace: str | None = None) -> Outcome:
-    return reference.ask(requests.Rerun(case=case.but(turn=0), variant=Variant(), reseed=reseed, replace=replace))
+    return reference.ask(requests.Rerun(case=case.but(turn=0), style=Style(), reseed=reseed, replace=replace))
 
 
 def _require_repeatable(reference: ReferenceHandle, case: Case, plan: Plan) -> None:
     """Under other seeds. Small differences, as from atomics, are allowed unless bits are asked for."""
     is_large, spec = case.point in plan.in_slabs, reference.spec
+    random = reference.call(case, Style()).random
     for reseed in (1,) if is_large else (1, 2):
         with contextlib.suppress(Skipped):
             native, outcome = _native(reference, case, plan), _rerun(reference, case, reseed)
             keys = [
-                key for key in _differing(reference, native, outcome) if not (spec.has_check and key.role == "output")
+                key
+                for key in _differing(reference, native, outcome)
+                if key not in random and not (spec.has_check and key.role == "output")
             ]
             due = {key: native.tensors[key] for key in keys if key in native.tensors}
             unlike = [key for key in keys if key not in due or not have_one_form(outcome.tensors.get(key), due[key])]
             if keys and not unlike:
-                results = Comparison(reference, case, Variant(), spec.rule, outcome.tensors, due)
+                results = Comparison(reference, case, Style(), spec.rule, outcome.tensors, due)
                 unlike = [wrong.key] if (wrong := results.assess(is_large=is_large).wrong) else []
             if unlike:
                 raise NotJudged(
                     Reason.BAD_REFERENCE,
                     f"it is random, and so fails against itself: {unlike[0]} differs between two calls with "
-                    f"{describe_case(case)}; pass masks and noise in as inputs",
+                    f"{describe_case(case)}; draw with torch's own generator, or pass masks and noise in as inputs",
                 )
 
 
@@ -142,10 +146,10 @@ def _vacuities(reference: ReferenceHandle, probes: list[Case], plan: Plan) -> li
     moved: set[Key] = set()
     influential: set[str] = set()
     for case in probes:
-        call, native = reference.call(case, Variant()), _native(reference, case, plan)
+        call, native = reference.call(case, Style()), _native(reference, case, plan)
         keys |= native.outputs.keys()
         for name in call.operands:
-            if (name in influential and keys <= moved) or name in call.scratch:
+            if (name in influential and keys <= moved) or name in call.scratch or call.operands[name].shares:
                 continue
             with contextlib.suppress(Skipped):  # raised when the new draw equals the old
                 changed = set(_differing(reference, native, _rerun(reference, case, 1, replace=name)))

@@ -6,12 +6,17 @@ from collections.abc import Callable, Sequence
 from kernelgate.judge.candidate import Candidate
 from kernelgate.judge.evidence import save_inputs
 from kernelgate.judge.examination import examine, examine_briefly, require_a_launch
+from kernelgate.judge.lean import check_lean
 from kernelgate.judge.long_points import check_long_points
 from kernelgate.judge.peers import ask_own_rule
+from kernelgate.judge.power import prove_power
+from kernelgate.judge.randomness import compare_draws
 from kernelgate.judge.resized import doubt_sizes
 from kernelgate.judge.results import Result, result_of
 from kernelgate.judge.sanitizing import sanitize
 from kernelgate.judge.structure import compare_graphs
+from kernelgate.judge.uses import check_required_uses, check_sequences, open_with_inference
+from kernelgate.judge.weights import doubt_weights
 from kernelgate.model.report import Verdict
 
 # A stage takes the submission and what is known so far. It runs if the verdict so far is one of those beside it.
@@ -23,7 +28,14 @@ _REVIEWS: Row = (
     (save_inputs, ("failed",)),
 )
 CHECKS: Row = (
+    (open_with_inference, ("passed",)),
     (examine, ("passed",)),
+    (prove_power, ("passed",)),
+    (check_lean, ("passed",)),
+    (compare_draws, ("passed",)),
+    (check_sequences, ("passed",)),
+    (check_required_uses, ("passed",)),
+    (doubt_weights, ("passed", "failed")),
     (compare_graphs, ("passed", "failed", "inconclusive", "error")),
     (sanitize, ("passed",)),
     *_REVIEWS,

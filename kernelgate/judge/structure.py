@@ -18,9 +18,9 @@ from kernelgate.judge.reference import ReferenceHandle
 from kernelgate.judge.results import Result, result_of
 from kernelgate.model.codes import FindingKind, Reason, Unchecked
 from kernelgate.model.regimes import OTHER_NUMBERS, PLAIN, REPEATED
-from kernelgate.model.report import Case, Finding, Gap, Progress, Structure
+from kernelgate.model.report import ORDINARY, Case, Finding, Gap, Progress, Structure
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Site, Variant
+from kernelgate.protocol.calls import Site, Style
 from kernelgate.structural.constants import TOLERANCE
 from kernelgate.structural.graph import BadGraphError, TooLargeError, checked_cost
 
@@ -31,6 +31,7 @@ ASSUMPTIONS = (
     "casts between float dtypes are the identity",
     "no step overflows, divides by zero, or takes the root or logarithm of a negative number",
     f"constants within a relative {TOLERANCE:g} of each other are the same number",
+    "the graphs are those of an ordinary call; other uses, such as no_grad, were only tested",
     "in production the code takes no branch that it did not take here",
 )
 _UNMADE = {REPEATED: "integer inputs repeat a value", OTHER_NUMBERS: "Python float arguments take other values"}
@@ -58,7 +59,7 @@ def compare_graphs(candidate: Candidate, so_far: Result) -> Result:
     if so_far.ending is None:
         result = result_of(check.decide)
         result = result.then(Result(numeric_holds=result.verdict == "inconclusive"))
-    elif finding is not None and finding.kind == FindingKind.WRONG_VALUE:
+    elif finding and finding.kind == FindingKind.WRONG_VALUE and finding.case and finding.case.use == ORDINARY:
         result = Result(patterns=check.diagnose(finding))
     return result.then(Result(structure=check.structure, warnings=check.warnings, gaps=check.gaps))
 
@@ -150,7 +151,7 @@ def capture_warnings(reference: ReferenceHandle, seed: int) -> list[str]:
     capturer = ReferenceCapturer(reference)
     with contextlib.closing(capturer), contextlib.suppress(Skipped):
         try:
-            call = reference.call(_proof_cases(reference, seed, [])[0], Variant())
+            call = reference.call(_proof_cases(reference, seed, [])[0], Style())
             capturer.open()
             checked_cost(capturer.capture(call, step=False).graph)
         except (Undecided, TooLargeError, BadGraphError) as why:

@@ -1,21 +1,29 @@
 """What the trials of one submission add up to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from kernelgate.cases import sizes
 from kernelgate.judge.trials import Trial
-from kernelgate.model.codes import Unchecked
+from kernelgate.model.codes import FindingKind, Unchecked
+from kernelgate.model.regimes import AS_RANDOM, PLAIN
 from kernelgate.model.report import Case, CaseCount, Coverage, Gap
+from kernelgate.protocol.expectations import Lean
+from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Instruction
 from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import counted, describe_case, describe_point
 
-MOST_NOTES = 20
+MOST_NOTES, MOST_SPECIALISED = 20, 200
 _COARSE = (
     "{} by the numeric rule at {}: it cannot be cut into slabs, or replayed whole on this worker, "
     "so every element was held to the coarse bound"
 )
+
+
+def launch_of(case: Case) -> str:
+    """What the integer arguments of its launches depend on."""
+    return repr((case.point, case.layout, case.layout_of, case.upstream))
 
 
 class Tally:
@@ -23,17 +31,26 @@ class Tally:
         self._spec, self._on_gpu = spec, on_gpu
         self.first_call_s: dict[str, float] = {}  # by point
         self.passed: list[Case] = []
-        self.informative = 0
+        self.informative = self._passed_uses = 0
         self.worst_ratio = 0.0
         self.bits_differ = False
         self.skipped: Counter[str] = Counter()
         self.declined: list[Trial] = []
         self.too_large: dict[str, Case] = {}  # by point
         self.unshared: set[str] = set()
-        self.lacks_parameters = False
+        self.unmatched: set[str] = set()
+        self.is_guessed = False  # how its weights match the reference's
+        self.power: defaultdict[Key, list[tuple[float, Case]]] = defaultdict(list)
+        self.not_zero: set[Key] = set()
+        self.near_at_large_sizes: set[Key] = set()
+        self.leans: defaultdict[tuple[Key, str], list[tuple[Lean, Case]]] = defaultdict(list)
+        self.random: list[Case] = []  # the passed cases in which the reference draws
+        self.random_floats: set[Key] = set()  # results whose values nothing could judge
+        self.failed_opening: Trial | None = None
+        self.is_reusable = False  # its module was right when it was called again
+        self.specialised: dict[str, set[str]] = {}  # by `launch_of`
         self.coarse: dict[str, set[str]] = {}  # for each large point that passed, what only the coarse bound judged
         self.notes: set[str] = set()
-        self._other_paths: set[str] = set()
         self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
         # From Triton's launches.
         self.owes_a_launch = False
@@ -55,11 +72,12 @@ class Tally:
             return
         case, launches = trial.case, trial.outcome.launches
         self.first_call_s.setdefault(repr(case.point), trial.outcome.call_s)
-        self.unshared.update(trial.outcome.unshared[:MOST_NOTES])
+        self.unshared.update((state := trial.outcome.state).unshared[:MOST_NOTES])
+        self.unmatched.update(state.unmatched[:MOST_NOTES])
+        self.is_guessed |= bool(state.guessed or state.has_spare)
         self.instructions |= dict.fromkeys(trial.outcome.new_instructions, case)
-        self.lacks_parameters |= trial.outcome.lacks_parameters
         self.notes.update(launches.notes[: max(0, MOST_NOTES - len(self.notes))])
-        self.add_gaps(launches.gaps)
+        self.specialised[launch_of(case)] = set(launches.specialised[:MOST_SPECIALISED])
         self.block_sizes.update(launches.block_sizes[:MOST_NOTES])
         self.configs = max(self.configs, launches.configs)
         for variant in launches.variants[:MOST_NOTES]:
@@ -69,12 +87,29 @@ class Tally:
             if trial.is_large:
                 self.coarse.setdefault(describe_point(case.point), set()).update(map(str, trial.coarse))
             self.informative += trial.informative
+            for key, power in trial.power.items():
+                self.power[key].append((power, case))
+            self.near_at_large_sizes.update(trial.near)
+            for lean in trial.leans if case.values in AS_RANDOM else []:
+                self.leans[lean.key, lean.dtype].append((lean, case))
+            self.random += [case] if trial.random else []
+            self.random_floats.update(trial.random_floats)
+            if case.values == PLAIN:
+                self.not_zero.update(trial.outcome.tensors if trial.is_large else trial.power)
             self.worst_ratio = max(self.worst_ratio, trial.ratio)
             if self.largest is None or self._volume(case) > self._volume(self.largest):
                 self.largest, self.narrow_offsets = case, launches.narrow_offsets
 
-    def add_gaps(self, gaps: list[str]) -> None:
-        self._other_paths.update(gaps[: max(0, MOST_NOTES - len(self._other_paths))])
+    def add_use(self, trial: Trial) -> None:
+        """One call of a sequence."""
+        if trial.passed and trial.outcome is not None:
+            self._passed_uses += 1
+            self.is_reusable |= trial.case.reused
+            self.bits_differ |= bool(trial.other_bits)
+            self.worst_ratio = max(self.worst_ratio, trial.ratio)
+            self.instructions |= dict.fromkeys(trial.outcome.new_instructions, trial.case.alone())
+        elif trial.unrun and trial.unrun.kind == FindingKind.RAISED and not trial.is_declined:
+            self.declined.append(trial)
 
     def large_points(self) -> list[str]:
         """A note for each that the rule itself judged."""
@@ -102,11 +137,10 @@ class Tally:
                 yield Gap.of(Unchecked.COARSE_BOUND, _COARSE.format(", ".join(sorted(keys)[:8]), where))
         if unshared := ", ".join(sorted(self.unshared)):
             yield Gap.of(Unchecked.UNSHARED_STATE, f"{unshared}: the module has nothing of the same name and shape")
-        yield from (Gap.of(Unchecked.OTHER_PATH, path) for path in sorted(self._other_paths))
 
     def coverage(self, counts: list[CaseCount]) -> Coverage:
         return Coverage(
-            cases_checked=len(self.passed),
+            cases_checked=len(self.passed) + self._passed_uses,
             cases_skipped=self.skipped.total() + len(self.declined) + len(self.too_large),
             largest_point=self.largest.point if self.largest else None,
             worst_ratio=self.worst_ratio,

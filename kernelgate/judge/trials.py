@@ -4,15 +4,16 @@ from dataclasses import dataclass, field
 
 from kernelgate.judge.counts import Fate
 from kernelgate.judge.endings import NotJudged, Skipped, Undecided
-from kernelgate.judge.reference import ReferenceHandle
+from kernelgate.judge.reference import ReferenceHandle, as_expected
 from kernelgate.judge.runner import Runner
 from kernelgate.judge.values import Comparison
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Case, Finding, Precision, Rule
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Variant
-from kernelgate.protocol.expectations import Wrong
+from kernelgate.protocol.calls import Call, Style
+from kernelgate.protocol.expectations import Lean, Wrong
 from kernelgate.protocol.faults import Fault, FaultError
+from kernelgate.protocol.handles import name_of_dtype
 from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Outcome
 from kernelgate.protocol.requests import Tensors
@@ -20,6 +21,7 @@ from kernelgate.render.text import describe_point
 
 # In interpreted operations, of which a core does about 40,000 a second.
 ORDINARY_BUDGET, LARGE_BUDGET = 30_000, 400_000
+MASKED_ATTEMPTS = 3  # a kept element that happens to be zero makes a mask read wrongly, but not every time
 
 
 @dataclass
@@ -37,6 +39,19 @@ class Trial:
     other_bits: list[Key] = field(default_factory=list)  # the tensors whose bits differ from the reference's
     is_large: bool = False
     coarse: list[Key] = field(default_factory=list)  # the tensors that only the coarse bound judged
+    power: dict[Key, float] = field(default_factory=dict)
+    near: list[Key] = field(default_factory=list)
+    leans: list[Lean] = field(default_factory=list)
+    random: list[Key] = field(default_factory=list)
+    random_floats: list[Key] = field(default_factory=list)  # whose values nothing judged
+    has_masks: bool = False
+    waits: bool = False  # for its backward pass
+    is_declined: bool = False  # in a use that allows it
+    others: list["Trial"] = field(default_factory=list)  # of the other calls in its sequence
+
+    @property
+    def each_call(self) -> list["Trial"]:
+        return [*self.others, self]
 
     @property
     def passed(self) -> bool:
@@ -46,61 +61,111 @@ class Trial:
 class Trials:
     def __init__(self, reference: ReferenceHandle, submission: Runner, rule: Rule, step: bool) -> None:
         self.reference, self.submission, self.rule = reference, submission, rule
-        self.variant = Variant(step=step)
+        self.style = Style(step=step)
+        self.unmatched: list[str] = []  # the weights for whose sake none are moved
         self.fates: dict[str, tuple[Case, Fate]] = {}  # under the rule itself, those of shrinking too
 
     def attempt(
         self, case: Case, budget: int = ORDINARY_BUDGET, *, precision: Precision | None = None, poison: bool = True
     ) -> Trial:
-        trial = self._attempt(case, budget, precision or self.rule.precision, poison)
+        for _ in range(MASKED_ATTEMPTS):
+            trial = self._attempt(case, budget, precision or self.rule.precision, poison)
+            if not (trial.has_masks and trial.wrong):
+                break
         if precision is None and self.fates.get(key := repr(case), (case, None))[1] != "failed":
             self.fates[key] = case, "passed" if trial.passed else "failed" if trial.finding else "skipped"
         return trial
 
     def _attempt(self, case: Case, budget: int, precision: Precision, poison: bool) -> Trial:
+        """Each call of its sequence is judged. The trial is the first that fails, or else the case's own."""
+        sequence, waiting = case.sequence, list[tuple[int, Outcome]]()
+        trials: dict[int, Trial] = {}
+        for at in range(len(sequence)):
+            one = case if len(sequence) == 1 else Case.within(sequence, at)
+            trials[at] = trial = self._call(one, budget, precision, poison, is_last=at == len(sequence) - 1)
+            if trial.waits and trial.outcome is not None:
+                waiting.append((at, trial.outcome))
+            while waiting and trial.finding is None and (not trial.waits or at == len(sequence) - 1):
+                late, outcome = waiting.pop()
+                one = Case.within(sequence[: at + 1], late, waits=True)
+                trials[late] = trial = self._late_backward(one, outcome, budget, precision)
+            if trial.finding is not None:
+                return trial
+        own = trials.pop(len(case.earlier))
+        own.others = list(trials.values())
+        return own
+
+    def _call(self, case: Case, budget: int, precision: Precision, poison: bool, *, is_last: bool) -> Trial:
         try:
-            call = self.reference.call(case, self.variant)
-            if call.is_large:  # first, so that the two sides never work at once on a device that they share
-                self.reference.native(case, self.variant, precision, is_large=True)
+            call = self.reference.call(case, self.style)
+            is_judged = is_last or not call.is_large
+            if call.is_large and is_judged:  # first, so that the two sides never work at once on one device
+                self.reference.native(case, self.style, precision, is_large=True)
             try:
-                outcome = self.submission.run(call, case.turn, budget, poison=poison)
+                outcome = self.submission.run(call, case.turn, budget, poison=poison, continues=bool(case.earlier))
             except FaultError as error:
-                refused = call.rearranged and error.fault.kind in (FindingKind.RAISED, Reason.NOT_INTERPRETABLE)
-                if refused or error.fault.kind in (Reason.TOO_LARGE, Reason.NOT_INTERPRETABLE):
-                    return Trial(case, unrun=error.fault)
-                finding = self.finding(error.fault, case, is_large=call.is_large)
-                if not error.fault.ended_process:
-                    # A kernel may refuse values on which the reference is not finite either.
-                    self.reference.native(case, self.variant, precision, is_large=call.is_large)
-                return Trial(case, finding)
-            if outcome.state_differs and self.variant.vary_state:
+                return self._faulted(case, call, error.fault, precision)
+            if outcome.state.must_stay and self.style.vary_state:
                 # Its own parameters come from the seed, and match ours only while those stay as built.
-                self.variant = self.variant.model_copy(update={"vary_state": False})
-                return self._attempt(case, budget, precision, poison)
-            is_large = call.is_large
-            del call  # on a GPU it is a copy, which need not be held while the results are judged
-            return self.assess(case, outcome, precision, is_large=is_large)
+                self.unmatched, self.style = (
+                    outcome.state.unmatched,
+                    self.style.model_copy(update={"vary_state": False}),
+                )
+                return self._call(case, budget, precision, poison, is_last=is_last)
+            if call.waits or not is_judged:
+                return Trial(case, _damage(outcome, case), outcome=outcome if call.waits else None, waits=call.waits)
+            call = call.without_values()  # on a GPU they are a copy, which need not be held any longer
+            return self.assess(case, outcome, precision, call)
         except Skipped as reason:
             return Trial(case, skipped=type(reason)(*reason.args))  # without the traceback, which holds tensors
 
-    def assess(self, case: Case, outcome: Outcome, precision: Precision, *, is_large: bool) -> Trial:
+    def _late_backward(self, case: Case, outcome: Outcome, budget: int, precision: Precision) -> Trial:
+        try:
+            call = self.reference.call(case, self.style)
+            try:
+                outcome.tensors |= self.submission.ask(requests.RunLateBackward(budget=budget)).tensors
+            except FaultError as error:
+                return self._faulted(case, call, error.fault, precision)
+            return self.assess(case, outcome, precision, call)
+        except Skipped as reason:
+            return Trial(case, skipped=type(reason)(*reason.args))
+
+    def _faulted(self, case: Case, call: Call, fault: Fault, precision: Precision) -> Trial:
+        is_declined = fault.kind == FindingKind.RAISED and (call.rearranged or call.may_decline)
+        if is_declined or fault.kind in (Reason.TOO_LARGE, Reason.NOT_INTERPRETABLE):
+            return Trial(case, unrun=fault, is_declined=is_declined and call.may_decline)
+        finding = self.finding(fault, case, is_large=call.is_large)
+        if not fault.ended_process:  # a kernel may refuse values on which the reference is not finite either
+            self.reference.native(case, self.style, precision, is_large=call.is_large)
+        return Trial(case, finding)
+
+    def assess(self, case: Case, outcome: Outcome, precision: Precision, call: Call) -> Trial:
+        is_large, random, has_masks = call.is_large, call.random, call.has_masks
         trial = Trial(case, outcome=outcome, is_large=is_large)
-        native = self.reference.native(case, self.variant, precision, is_large=is_large)
+        native = self.reference.native(case, self.style, precision, is_large=is_large)
         due = {key: values for key, values in native.tensors.items() if not outcome.excuses(key)}
         if fault := wrong_attributes(outcome, due, native.constants):
             trial.finding = Finding(kind=fault[0], message=fault[1], case=case)
             return trial
         if outcome.damage:
-            trial.finding = Finding(kind=outcome.damage[0].kind, message=outcome.damage[0].message, case=case)
-            return trial
+            return Trial(case, _damage(outcome, case), outcome=outcome)
         rule = self.rule.model_copy(update={"precision": precision})
-        found = Comparison(self.reference, case, self.variant, rule, outcome.tensors, due).assess(is_large=is_large)
+        style, sampled = self.style, [] if has_masks else random
+        if has_masks:  # the reference is then run with the submission's own
+            actual = {key: outcome.tensors.get(key, values) for key, values in native.tensors.items()}
+            masks = self.reference.ask(requests.ReadMasks(case=as_expected(case), style=style, actual=actual))
+            style = style.model_copy(update={"masks": masks})
+            native = self.reference.native(case, style, precision, is_large=is_large)
+            due = {key: native.tensors[key] for key in due}
+        found = Comparison(self.reference, case, style, rule, outcome.tensors, due, sampled).assess(is_large=is_large)
+        trial.random, trial.has_masks, trial.leans = random, has_masks, found.leans
+        trial.random_floats = [key for key in sampled if key in due and due[key].dtype.kind not in "biu"]
         trial.other_bits, trial.ratio, trial.informative = found.other_bits, found.ratio, found.informative
-        trial.wrong, trial.coarse = found.wrong, found.coarse
+        trial.wrong, trial.coarse, trial.power, trial.near = found.wrong, found.coarse, found.power, found.near
         if found.wrong is not None:
             trial.finding = _finding_of(found.wrong, case, found.patterns)
         elif self.reference.spec.has_check:
-            asked = requests.Check(case=case.but(turn=0), variant=self.variant, outputs=outcome.outputs)
+            asked = requests.Check(case=as_expected(case), style=self.style, outputs=outcome.outputs)
             if complaint := self.reference.ask(asked):
                 message = f"the reference's {complaint}"
                 trial.finding = Finding(kind=FindingKind.CHECK_FAILED, message=message, case=case)
@@ -123,6 +188,10 @@ class Trials:
         subject = "its process " if fault.ended_process else ""
         message = f"it was still running {after}" if is_timeout else subject + fault.message
         return Finding(kind=fault.kind, message=message, case=case, file=fault.file, line=fault.line)
+
+
+def _damage(outcome: Outcome, case: Case) -> Finding | None:
+    return next((Finding(kind=each.kind, message=each.message, case=case) for each in outcome.damage), None)
 
 
 def _finding_of(wrong: Wrong, case: Case, patterns: list[str]) -> Finding:
@@ -159,5 +228,8 @@ def wrong_attributes(outcome: Outcome, tensors: Tensors, constants: dict[Key, st
         if actual.shape != expected.shape:
             return FindingKind.WRONG_SHAPE, f"{key} has shape {list(actual.shape)}, expected {list(expected.shape)}"
         if actual.dtype != expected.dtype:
-            return FindingKind.WRONG_DTYPE, f"{key} has dtype {actual.dtype.name}, expected {expected.dtype.name}"
+            return (
+                FindingKind.WRONG_DTYPE,
+                f"{key} has dtype {name_of_dtype(actual.dtype)}, expected {name_of_dtype(expected.dtype)}",
+            )
     return None

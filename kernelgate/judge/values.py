@@ -1,5 +1,6 @@
 """Holding results to the rule, once their shapes and dtypes are right. See docs/reference/large.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kernelgate.judge.endings import Undecided
@@ -8,13 +9,14 @@ from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import PLAIN
 from kernelgate.model.report import Case, Rule
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Variant, Window
-from kernelgate.protocol.expectations import QUICK_RUNS, RUNS, Cut, Judgement, Rows, Screen, Screened, Wrong
+from kernelgate.protocol.calls import Style, Window
+from kernelgate.protocol.expectations import QUICK_RUNS, RUNS, Cut, Judgement, Lean, Rows, Screen, Screened, Wrong
 from kernelgate.protocol.keys import Key
 from kernelgate.protocol.requests import Tensors
 from kernelgate.render.text import describe_point
 
 CLOSE_RATIO = 0.5
+NEAR = 0.25
 PART_RUNS = (1, 2, QUICK_RUNS, RUNS)
 ZOOM_SHARE = 16  # of a slab: the rows around its worst element, which get all runs first
 _AS_WRONG = 0.1  # a slab that is this far from the reference, against the failing one, is named with it
@@ -28,6 +30,9 @@ class Assessment:
     informative: bool = True
     patterns: list[str] = field(default_factory=list)
     coarse: list[Key] = field(default_factory=list)  # the tensors that the rule could not be applied to
+    power: dict[Key, float] = field(default_factory=dict)  # in a small case, of the tensors that are not zero
+    leans: list[Lean] = field(default_factory=list)
+    near: list[Key] = field(default_factory=list)  # in a large one, those nearer to the reference's than to its half
 
 
 @dataclass
@@ -36,14 +41,16 @@ class Comparison:
 
     reference: ReferenceHandle
     case: Case
-    variant: Variant
+    style: Style
     rule: Rule
     actual: Tensors
     native: Tensors
+    random: Sequence[Key] = ()  # whose distribution is judged in place of their values
 
     def __post_init__(self) -> None:
         self._ask, self.case = self.reference.comparer.ask, as_expected(self.case)
         self._unjudged = [key for key in self.native if self.reference.spec.has_check and key.role == "output"]
+        self._unjudged += self.random
         self._found = Assessment()
 
     def assess(self, *, is_large: bool) -> Assessment:
@@ -65,7 +72,7 @@ class Comparison:
     def _whole(self) -> None:
         """The quick allowance is never the larger, so only what comes close to it needs the thorough one."""
         for runs in (QUICK_RUNS, RUNS):
-            expectation = self.reference.expectation(self.case, self.variant, self.rule.precision, runs)
+            expectation = self.reference.expectation(self.case, self.style, self.rule.precision, runs)
             due = expectation.model_copy(update={"tensors": {key: expectation.tensors[key] for key in self.native}})
             actual = {key: self.actual[key] for key in self.native}
             judgement = self._ask(requests.Compare(actual=actual, expectation=due, unjudged=self._unjudged))
@@ -73,21 +80,25 @@ class Comparison:
                 break
         found = self._found
         found.other_bits, found.ratio, found.wrong = judgement.other_bits, judgement.ratio, judgement.wrong
-        found.informative = expectation.informative
+        found.informative, found.leans = expectation.informative, judgement.leans
+        judged = {key: each for key, each in due.tensors.items() if key not in self.random}
+        found.power = {key: each.power for key, each in judged.items() if not each.is_zero}
 
     def _in_slabs(self) -> None:
         found = self._found
         found.other_bits = self.reference.comparer.distance(self.actual, self.native).other_bits
         keys = [key for key in found.other_bits if key not in self._unjudged]
+        found.near = list(self.native)
         if not keys or self.rule.equivalence == "bitwise":
             return
-        self._cut = cut = self.reference.cached(requests.FindCut(case=self.case, variant=self.variant))
+        self._cut = cut = self.reference.cached(requests.FindCut(case=self.case, style=self.style))
         tolerated = min(self.rule.rtol, 1) / 2  # it is a share of the truth, which is not known here
         relative = {key: cut.least_noise.get(key, 0) + tolerated for key in keys}
         self._screen = Screen(relative=relative, absolute=self.rule.atol)
         screened = dict(self._ask(requests.ScreenSlabs(**self._sides(keys), cut=cut, screen=self._screen)))
-        near = [slab.ratio for slabs in screened.values() for slab in slabs if slab.ratio <= 1]
-        found.ratio = max(near, default=0.0)
+        found.near = [key for key in found.near if all(slab.distance < NEAR for slab in screened.get(key, []))]
+        passed = [slab.ratio for slabs in screened.values() for slab in slabs if slab.ratio <= 1]
+        found.ratio = max(passed, default=0.0)
         suspects = [key for key in keys if any(slab.ratio > 1 for slab in screened[key])]
 
         left = [key for key in suspects if key not in (*cut.results, *cut.summed)]
@@ -116,7 +127,7 @@ class Comparison:
         self, keys: list[Key], cut: Cut | None, rows: Rows | None, steps: tuple[int, ...] = PART_RUNS
     ) -> list[Key]:
         """Adds runs until every element is within its allowance, or all are made. Returns the keys left open."""
-        found, of_case = self._found, {"case": self.case, "variant": self.variant, "precision": self.rule.precision}
+        found, of_case = self._found, {"case": self.case, "style": self.style, "precision": self.rule.precision}
         for runs in steps:
             part = requests.ExpectPart.model_validate(
                 of_case | {"runs": runs, "labels": keys, "cut": cut, "rows": rows}

@@ -32,8 +32,8 @@ def _candidates(cases: list[Case], alone: list[str], values: list[str]) -> Itera
 
 def find_witness(trials: Trials, case: Case, roomy: Case, values: list[str]) -> Trial | None:
     """The difference is known at `case`, which may have too few elements for one to land on a rare value."""
-    call = trials.reference.call(case, trials.variant)
-    alone = [regimes.UPSTREAM] if call.upstream and not trials.variant.step else []
+    call = trials.reference.call(case, trials.style)
+    alone = [regimes.UPSTREAM] if call.upstream and not trials.style.step else []
     alone += call.varied[:MOST_INPUTS] if len(call.varied) > 1 else []
     cases = [case, case.but(point=case.point | trials.reference.spec.sizes(roomy.point))]
     deadline = time.monotonic() + MOST_SECONDS

@@ -1,7 +1,7 @@
 """The result of judging one submission: one typed object that the CLI, the API and the pages all render."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -26,6 +26,10 @@ Side = Literal["submission", "reference", "compiled", "rival"]
 Clock = Literal["judge", "cupti", "events"]
 Label = bool | int | float | Text | None
 Point = dict[Text, Label]
+OptionalUse = Literal[
+    "autocast", "checkpoint", "second_backward", "second_order", "nan", "aliasing", "default_dtype", "integers"
+]
+ORDINARY = "ordinary"  # the use of most cases
 
 
 class Case(BaseModel):
@@ -42,9 +46,37 @@ class Case(BaseModel):
     upstream: str = "contiguous"
     turn: int = 0  # picks the autotune config, and whether the last call's buffers are used again
     reused: bool = False  # the module has been called before, with other inputs
+    use: Text = ORDINARY
+    use_of: list[Text] = []  # the inputs that the use concerns, and how
+    module_seed: int | None = None  # in place of `seed`, so that the calls of a sequence share one module
+    earlier: list["Case"] = []  # the calls before it
+    later: list["Case"] = []  # the calls between its two passes
 
-    def but(self, **changes: object) -> "Case":
+    def but(self, **changes: Any) -> "Case":
+        """The other calls of its sequence follow it to new sizes, and to a new seed."""
+        if (self.earlier or self.later) and changes.keys() & {"point", "seed"}:
+            moved, shift = changes.get("point", self.point), changes.get("seed", self.seed) - self.seed
+
+            def following(case: Case) -> Case:
+                point = {name: moved[name] if size == self.point[name] else size for name, size in case.point.items()}
+                return case.but(point=point, seed=case.seed + shift)
+
+            changes = {"earlier": [*map(following, self.earlier)], "later": [*map(following, self.later)]} | changes
         return self.model_copy(update=changes)
+
+    def alone(self) -> "Case":
+        return self.but(earlier=[], later=[], reused=False)
+
+    @property
+    def sequence(self) -> list["Case"]:
+        return [*self.earlier, self.alone(), *self.later]
+
+    @staticmethod
+    def within(sequence: list["Case"], at: int, *, waits: bool = False) -> "Case":
+        """One call of a sequence, with those that are made before it ends."""
+        case, earlier = sequence[at], sequence[:at]
+        later = sequence[len(earlier) + 1 :] if waits else []
+        return case.but(earlier=earlier, later=later, reused=bool(earlier and case.module_seed))
 
 
 class Mismatch(BaseModel):
@@ -86,6 +118,7 @@ class Finding(BaseModel):
     patterns: list[Text] = []
     file: Text | None = None
     line: int | None = None
+    script: Text | None = None  # Python that makes the failing calls, where their use or order matters
 
 
 class Equivalence(BaseModel):
@@ -204,7 +237,17 @@ class Rule(BaseModel):
     precision: Precision = "full"
     atol: float = 0.0
     rtol: float = 0.0
+    require: list[OptionalUse] = []
     tf32_convolutions: bool = False  # whatever `precision` says, where the problem's own harness runs them so
+
+
+class TriedUse(BaseModel):
+    """How the submission did in one optional use."""
+
+    name: str
+    standing: Literal["holds", "declines", "differs", "does_not_apply", "not_tried"]
+    required: bool = False
+    message: Text | None = None
 
 
 class Resized(BaseModel):
@@ -297,6 +340,7 @@ class Report(BaseModel):
     reason_code: Annotated[Reason, BeforeValidator(Reason.read)] | None = None
     findings: list[Finding] = []
     equivalence: Equivalence = Equivalence()
+    uses: list[TriedUse] = []
     structure: Structure | None = None
     speedup: Speedup | None = None
     speedup_over_compiled: Speedup | None = None

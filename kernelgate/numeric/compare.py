@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from kernelgate import devices
-from kernelgate.aten.dtypes import is_inexact
+from kernelgate.aten.dtypes import is_inexact, is_real
 from kernelgate.devices.tensors import as_integers, pieces
+from kernelgate.numeric.oracle import ulp
 from kernelgate.numeric.simulation import as_number
+
+FEWEST_LEANING = 32
 
 
 def in_pieces(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
@@ -40,7 +43,7 @@ def bits_differ(actual: Tensor, native: Tensor) -> bool:
 
 def as_working(tensor: Tensor) -> Tensor:
     """In the cheapest dtype that holds its values exactly."""
-    return tensor.float() if tensor.is_floating_point() and tensor.element_size() <= 4 else as_number(tensor)
+    return tensor.float() if is_real(tensor.dtype) and tensor.element_size() <= 4 else as_number(tensor)
 
 
 def gap(actual: Tensor, native: Tensor) -> Tensor:
@@ -82,3 +85,22 @@ def ratios(actual: Tensor, native: Tensor, truth: Tensor, allowance: Tensor) -> 
     may_overflow = truth.isfinite() & (truth.abs() + allowance > torch.finfo(actual.dtype).max)
     unjudged = truth.isfinite() & allowance.isinf()
     return found.nan_to_num_(math.inf, math.inf).masked_fill_(same | unjudged | (may_overflow & ~value.isfinite()), 0)
+
+
+def picked(actual: Tensor, native: Tensor, source: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """For each index, flat: whether it picks the value that the reference's does, and whether it repeats another."""
+    inside = actual.long().clamp(0, source.shape[dim] - 1)
+    is_tied = (inside == actual) & (source.gather(dim, inside) == source.gather(dim, native.long()))
+    ordered, places = actual.long().sort(dim=dim, stable=True)
+    repeats = ordered.diff(dim=dim, prepend=ordered.narrow(dim, 0, 1) - 1) == 0
+    return is_tied.flatten(), torch.zeros_like(repeats).scatter_(dim, places, repeats).flatten()
+
+
+def lean(actual: Tensor, truth: Tensor, allowance: Tensor) -> tuple[float, float] | None:
+    """The mean error away from zero, and upward, in last places. None with too few elements that only round."""
+    last_place, info = ulp(truth.abs(), actual.dtype, torch.float32), torch.finfo(actual.dtype)
+    only_rounds = (allowance < 3 * last_place) & (truth.to(actual.dtype) != truth) & (truth.abs() < info.max)
+    if only_rounds.sum() < FEWEST_LEANING:
+        return None
+    errors = ((actual.to(truth) - truth) / last_place)[only_rounds]
+    return float((errors * truth[only_rounds].sign()).mean()), float(errors.mean())

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.model.report import Rule
+from kernelgate.protocol.expectations import RUNS
 
 # Eight times the worst single rounding: room for another formula, and for approximate exp, log and division.
 FLOAT32_UNIT = 2.0**-21
@@ -57,6 +58,7 @@ class Noise:
     ) -> None:
         self._rng, precision = random.Random(seed), rule.precision
         self.gain = gain
+        self.tie_order = seed % 64 - RUNS if gain > 1 else None  # the runs that look for jumps also reorder ties
         self._has_double = any(map(is_double, input_dtypes))
         narrow = sorted(filter(is_narrow, input_dtypes), key=narrow_unit, reverse=True)
         self.half = next((dtype for dtype in narrow if dtype.itemsize == 2), None)

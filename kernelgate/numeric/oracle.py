@@ -9,12 +9,14 @@ from torch import Tensor
 
 from kernelgate import devices
 from kernelgate.aten.dtypes import is_inexact
+from kernelgate.aten.tape import Tape
 from kernelgate.model.codes import Reason
 from kernelgate.model.report import Rule
 from kernelgate.numeric.noise import FLOAT32_UNIT, finite, is_double
 from kernelgate.numeric.replay import widen
 from kernelgate.numeric.simulation import Results, Simulation, Weighted, as_number
-from kernelgate.protocol.expectations import RUNS, Expectation, Expected, Ties
+from kernelgate.numeric.softmax import HUGE_MASK
+from kernelgate.protocol.expectations import RUNS, Expectation, Expected, Picks, Ties
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.keys import Key
 
@@ -28,14 +30,17 @@ PROBE_RUNS, PROBE_GAIN, PROBE_FACTOR = 12, 4.0, 1.5
 DROWNED_SHARE = 2.0  # an allowance this many times the values says that the case is too ill-conditioned to be linear
 DROWNED_FACTOR = 4.0
 UNSTABLE_SHARE = 0.1
+ZERO_SHARE = 2.0**-36  # of a case's largest value: more than float64's rounding leaves, and less than float32's
 
 
 class Oracle:
     """`native` is what the reference itself gave. Asking for more runs builds on those already made."""
 
-    def __init__(self, simulation: Simulation | Weighted, native: Results, rule: Rule) -> None:
+    def __init__(
+        self, simulation: Simulation | Weighted, native: Results, rule: Rule, *, means_nan: bool = False
+    ) -> None:
         self._simulation, self._native, self._rule = simulation, native, rule
-        _require_comparable(native, simulation.truth)
+        _require_comparable(native, simulation.truth, means_nan)
         self._spreads = {key: torch.zeros_like(t, dtype=torch.float64) for key, t in simulation.truth.items()}
         self.runs = 0
 
@@ -56,6 +61,9 @@ class Oracle:
             key: Expected(
                 **{part: shared[part, key] for part in parts},
                 ties=ties.get(key),
+                picks=_picks(simulation.tape, self._native[key]),
+                power=(power := _power(self._native[key].dtype, simulation.truth[key], allowances[key])),
+                is_zero=power <= 1 and self._is_zero(key, allowances[key]),
                 looseness=_looseness(self._native[key].dtype, simulation.truth[key], allowances[key]),
             )
             for key in found
@@ -63,16 +71,25 @@ class Oracle:
         informative = not found or any(is_telling for _, is_telling in found.values())
         return Expectation(tensors=tensors, constants={}, informative=informative)
 
+    def _is_zero(self, key: Key, allowance: Tensor) -> bool:
+        """Such as the gradient of a bias that a softmax cancels. Only a small allowance holds a kernel to that."""
+        truths, tape = self._simulation.truth, self._simulation.tape
+        others = [*truths.values(), *(as_number(tape.starts[value]) for value in tape.inputs.values())]
+        scale = max(_largest(torch.where(each.abs() < HUGE_MASK, each.abs(), 0.0)) for each in others)
+        is_held = _largest(allowance) <= max(scale, 1.0) / 2
+        return is_held and _largest(finite(truths[key].abs())) <= ZERO_SHARE * scale
+
     def _allowance(self, key: Key) -> tuple[Tensor, bool]:
         """And whether the tensor is larger than its rounding errors."""
         truth, native, rule = self._simulation.truth[key], self._native[key], self._rule
         spread, dtype, thorough = SPREAD_FACTOR * self._spreads[key], native.dtype, self.runs == RUNS
         if not is_inexact(dtype):
-            return spread, True
+            return spread, bool(native.numel())
         working = torch.float64 if any(map(is_double, self._simulation.tape.input_dtypes)) else torch.float32
         to_full, size = math.sqrt(RUNS / self.runs), finite(truth.abs())
         drowned = to_full * float(spread.norm()) > DROWNED_SHARE * float(size.norm())
         is_telling = not drowned or bool(spread.isfinite().all() and not size.any())  # zero is a result too
+        is_telling &= bool(native.numel())
         if drowned and thorough:
             spread = torch.full_like(spread, DROWNED_FACTOR * _largest(spread))
         last_place, error = ulp(size, dtype, working), _distance(native, truth)
@@ -109,13 +126,30 @@ def _largest(tensor: Tensor) -> float:
     return float(tensor.max()) if tensor.numel() else 0.0
 
 
+def _picks(tape: Tape, native: Tensor) -> Picks | None:
+    for pick in () if is_inexact(native.dtype) or not native.numel() else tape.picks:
+        if native.shape == pick.indices.shape and torch.equal(native.long(), pick.indices):
+            source = as_number(pick.source) if pick.source.is_floating_point() else pick.source
+            if not pick.is_exact:  # what underflows may be flushed to zero, and then ties
+                source = source.masked_fill(source.abs() < floor(pick.source.dtype, pick.source.dtype), 0)
+            return Picks(source=devices.current().share({"": source})[""], dim=pick.dim, is_exact=pick.is_exact)
+    return None
+
+
+def _power(dtype: torch.dtype, truth: Tensor, allowance: Tensor) -> float:
+    """Half of an integer is rounded toward zero."""
+    size = finite(truth.abs())
+    error = size / 2 if is_inexact(dtype) or dtype == torch.float8_e8m0fnu else (size / 2).ceil()
+    return _largest((error / allowance).nan_to_num(0.0, 1e30))
+
+
 def _looseness(dtype: torch.dtype, truth: Tensor, allowance: Tensor) -> float | None:
     if dtype.itemsize == 1 or not is_inexact(dtype) or not (size := float(finite(truth.abs()).sum())):
         return None
     return float(torch.where(truth.isfinite(), allowance, 0.0).sum()) / size
 
 
-def _require_comparable(native: Results, truths: Results) -> None:
+def _require_comparable(native: Results, truths: Results, means_nan: bool) -> None:
     if native.keys() != truths.keys() or any(native[key].shape != truths[key].shape for key in native):
         raise FaultError(Reason.UNUSABLE_CASE, "rounding changes the shapes of the reference's tensors")
     for key, truth in truths.items():
@@ -124,7 +158,8 @@ def _require_comparable(native: Results, truths: Results) -> None:
             continue
         agree = (value == truth) | (value.isnan() & truth.isnan()) | (value.isfinite() & truth.isfinite())
         # A NaN gradient is an accident of autograd, and a tensor of nothing but NaN is 0/0.
-        if not agree.all() or (truth.isnan().any() if key.role == "gradient" else truth.isnan().all()):
+        is_accident = truth.isnan().any() if key.role == "gradient" else truth.isnan().all()
+        if not agree.all() or (is_accident and not means_nan):
             raise FaultError(Reason.UNUSABLE_CASE, "the reference is not finite")
 
 

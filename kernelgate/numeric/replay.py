@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.aten import picks
 from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
 from kernelgate.aten.tape import ROUNDING_KINDS, Read, Step, Tape, Value, flat, map_leaves
@@ -20,7 +21,7 @@ Nudge = Callable[[Tensor], Tensor]
 
 
 def _wide_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
+    return torch.complex128 if dtype.is_complex else torch.float64 if is_inexact(dtype) else dtype
 
 
 def widen(tensor: Tensor) -> Tensor:
@@ -56,9 +57,18 @@ class Replay:
         if nudge is not None:
             for value in {tape.inputs[name] for name in tape.free}:
                 self._live[value] = _like(value, nudge(self._live[value]), copy=True)
+        for offsets in tape.overlapping:
+            self._share_a_buffer(offsets)
         self._spreads: dict[int, Tensor] = {}  # of each softmax, by origin
         self._terms: dict[int, Tensor] = {}  # of each product in the backward pass, by origin
         self._has_attention = _has_attention(tape)
+
+    def _share_a_buffer(self, offsets: dict[Value, int]) -> None:
+        """So that a write to one input shows in the others, as it did when the tape was recorded."""
+        ends = (offset + self._live[value].untyped_storage().nbytes() for value, offset in offsets.items())
+        buffer = self._live[next(iter(offsets))].new_zeros(max(ends))
+        for value, offset in offsets.items():
+            self._live[value] = buffer.as_strided(value.shape, value.strides, offset).copy_(self._live[value])
 
     def run(self) -> dict[Key, Tensor]:
         with _float64_by_default():
@@ -153,6 +163,10 @@ class Replay:
                 self._tape.true_gradients.setdefault(step.origin, args[0].clone())
             is_forward = step.kind is Kind.SOFTMAX and name != "_softmax_backward_data"
             return softmax.exact(name, args[0], args[1]) if is_forward else op(*args, **kwargs)
+        if noise.tie_order is not None and (given := picks.arguments(op, args, kwargs)):
+            return picks.in_order(
+                given, picks.order_of_run(noise.tie_order, args[0].shape[given["dim"]], args[0].device)
+            )
         first = next(value for value in step.results if value is not None)
         unit = noise.unit(first.dtype)
         if step.kind is Kind.SOFTMAX:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from kernelgate.aten.dtypes import is_inexact
+from kernelgate.aten.dtypes import PACKED, is_inexact
 from kernelgate.aten.operations import Kind
 from kernelgate.aten.tape import Tape
 from kernelgate.model.codes import Reason
@@ -22,6 +22,10 @@ Results = dict[Key, Tensor]
 
 
 def as_number(tensor: Tensor) -> Tensor:
+    if tensor.dtype == PACKED:  # its byte, with -0 in either half made 0
+        halves = [(tensor.view(torch.uint8) >> shift) & 15 for shift in (0, 4)]
+        low, high = (half.masked_fill(half == 8, 0).double() for half in halves)
+        return low + 16 * high
     return widen(tensor.detach()) if is_inexact(tensor.dtype) else tensor.double()
 
 

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from kernelgate.numeric.noise import Noise, finite, narrow_unit
 
+HUGE_MASK = 1e30
+
 
 def exact(name: str, x: Tensor, dim: int) -> Tensor:
     if name == "_log_softmax":
@@ -23,6 +25,8 @@ def forward(name: str, x: Tensor, dim: int, noise: Noise, unit: float) -> tuple[
     """The result, and how far a recomputed exponent of each element may be off."""
     if x.numel() == 0:
         return exact(name, x, dim), x
+    if name != "_log_softmax":
+        x = _without_huge_masks(x, dim)
     top = x.amax(dim, keepdim=True)
     shifted = noise.step(x - top, unit)
     terms = noise.step(shifted.exp(), unit)
@@ -34,6 +38,14 @@ def forward(name: str, x: Tensor, dim: int, noise: Noise, unit: float) -> tuple[
     if name == "_log_softmax":
         return noise.step(shifted - noise.step(total.log(), unit) + slip, unit), spread
     return _without_empty_rows(name, x, dim, noise.step(terms / total * slip.exp(), unit)), spread
+
+
+def _without_huge_masks(x: Tensor, dim: int) -> Tensor:
+    """A mask of `finfo.min` swallows the score that it is added to, and so the score's rounding errors too."""
+    if not (hidden := (x < -HUGE_MASK) & (x > -math.inf)).any():
+        return x
+    shows_none = (x < -HUGE_MASK).all(dim, keepdim=True)  # then the hidden ones share the row equally
+    return torch.where(hidden, torch.where(shows_none, 0.0, -math.inf), x)
 
 
 def _without_empty_rows(name: str, x: Tensor, dim: int, result: Tensor) -> Tensor:
@@ -57,5 +69,5 @@ def backward(
     correction = noise.total(weighted.sum(dim, keepdim=True), weighted.abs().sum(dim, keepdim=True), count, unit)
     correction = noise.shifted(correction, (slack * probs).sum(dim, keepdim=True))
     if spread is not None:
-        probs = probs * (noise.draw(probs) * spread).exp()
+        probs = torch.where(probs == 0, 0.0, probs * (noise.draw(probs) * spread).exp())
     return noise.step(probs * noise.step(grad - correction, unit), unit)

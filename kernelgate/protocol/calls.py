@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from kernelgate.model.report import Place, Text
+from kernelgate.model.report import ORDINARY, Place, Text
 from kernelgate.protocol.handles import Values
-from kernelgate.protocol.keys import STATE, upstream_path
+from kernelgate.protocol.keys import STATE, Key, upstream_path
 from kernelgate.protocol.message import Message
 
 Mode = Literal["train", "eval", "without dropout"]  # of a module whose weights follow from the seed alone
@@ -28,6 +28,7 @@ class Operand(Message):
     offset: int = 0
     requires_grad: bool = False
     window: Window | None = None  # only this part of the values
+    shares: tuple[str, int] | None = None  # the first of the inputs that lie in one buffer with it, and its length
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,7 +42,7 @@ class ModuleSetup(Message):
     seed: int
     state: dict[str, Values]
     mode: Mode | None = None
-    initial: dict[str, Values] = {}  # with a mode: the state that was varied, as it was built
+    initial: dict[str, Values] = {}  # the state that was varied, as it was built
 
 
 class Call(Message):
@@ -56,7 +57,15 @@ class Call(Message):
     scratch: list[str] = []  # what MAY_OVERWRITE names
     varied: list[str] = []
     rearranged: bool = False  # some layout is not as make_inputs made it
-    earlier: list["Call"] = []  # made first, on the same module
+    use: str = ORDINARY
+    use_of: list[str] = []
+    waits: bool = False  # its backward pass is asked for later
+    may_decline: bool = False  # by raising
+    views: list[str] = []  # the reference's outputs that share memory with an input
+    settings: list[str] = []  # of the process, which the reference changes too
+    random: list[Key] = []  # the results that depend on the reference's draws
+    has_masks: bool = False  # which can be read off them
+    draws: list[str] = []  # the operands that stand in for the draws, in the reference's sandbox
     is_large: bool = False  # its results are judged in slabs
 
     @property
@@ -64,20 +73,30 @@ class Call(Message):
         """The inputs and the upstream gradients."""
         return self.operands | {upstream_path(name): operand for name, operand in self.upstream.items()}
 
+    def without_values(self) -> "Call":
+        return self.model_copy(update={"operands": {}, "upstream": {}, "module": None})
+
+    def without_draws(self) -> "Call":
+        if not self.draws:
+            return self
+        operands = {name: operand for name, operand in self.operands.items() if name not in self.draws}
+        return self.model_copy(update={"operands": operands, "draws": [], "has_masks": True})
+
     def tensors(self) -> dict[str, Values]:
         state = self.module.state if self.module else {}
         given = {name: operand.values for name, operand in self.placed.items()}
         return given | {STATE + name: values for name, values in state.items()}
 
 
-class Variant(Message):
-    """What the cases depend on, apart from the reference."""
+class Style(Message):
+    """How cases are put to one submission."""
 
     model_config = ConfigDict(frozen=True)
 
     step: bool = False  # the upstream gradient is 1
     vary_state: bool = True  # off when a module's parameters cannot all be copied by name
     module_seed: int | None = None  # in place of each case's own, so that timed calls can share one module
+    masks: int | None = None  # names those that were last read off its results, for the reference to use
 
 
 class Site(Message):

@@ -20,12 +20,23 @@ class Ties(Message):
     allowance: Values  # for each group's sum
 
 
+class Picks(Message):
+    """A result is the indices that `topk` or `sort` gave. Any others that pick equal values are as good."""
+
+    source: Values
+    dim: int
+    is_exact: bool  # the source is not computed, so no others are
+
+
 class Expected(Message):
     native: Values
     truth: Values
     allowance: Values
     ties: Ties | None = None
+    picks: Picks | None = None
     looseness: float | None = None  # the allowance as a share of the values, where that means anything
+    power: float = 0.0  # the ratio of error to allowance that half of the truth would have
+    is_zero: bool = False  # but for rounding
 
 
 class Expectation(Message):
@@ -107,7 +118,17 @@ class Wrong(Message):
     size_patterns: list[Text] = []
 
 
+class Lean(Message):
+    """The mean error in last places, over the elements whose allowance is their last rounding alone."""
+
+    key: Key
+    dtype: str
+    outward: float  # away from zero
+    up: float
+
+
 class Judgement(Message):
+    leans: list[Lean] = []
     other_bits: list[Key] = []
     ratio: float = 0.0  # of error to allowance, at the worst element
     wrong: Wrong | None = None

@@ -21,12 +21,19 @@ ALIGNMENT = 2**16  # of a tensor in its buffer: a whole number of pages on every
 BUFFER_NAME = "kernelgate-bytes-"  # followed by its size, which is how the keeper counts what a sandbox holds
 
 _NUMPY_TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
-_OTHER_TYPES = "bfloat16 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
+_OTHER_TYPES = "bfloat16 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu"
 
 # By the name that torch and numpy share.
 DTYPES = {name: np.dtype(name) for name in _NUMPY_TYPES.split()} | {
     name: np.dtype(getattr(ml_dtypes, name)) for name in _OTHER_TYPES.split()
 }
+# numpy has no packed dtype. This one has a byte for each element too, and its arithmetic is never used.
+DTYPES["float4_e2m1fn_x2"] = np.dtype(ml_dtypes.float4_e2m1fn)
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def name_of_dtype(dtype: np.dtype) -> str:
+    return _NAMES[dtype]
 
 
 class Buffer:

@@ -15,7 +15,6 @@ class Entry(Message):
     step: bool
     named_cuda: bool = False
     defines_triton_kernels: bool = False
-    gaps: list[Text] = []
 
 
 class Launches(Message):
@@ -25,8 +24,8 @@ class Launches(Message):
     block_sizes: list[int] = []
     configs: int = 0  # of the autotuner that has most
     narrow_offsets: dict[Text, float] = {}  # by line: the share of a tensor that 32-bit offsets span
+    specialised: list[Text] = []  # arguments that a GPU's compiler treats specially, such as `softmax n=1`
     notes: list[Text] = []
-    gaps: list[Text] = []
 
 
 class Damage(Message):
@@ -43,13 +42,22 @@ class Instruction(NamedTuple):
     offset: int
 
 
+class SharedState(Message):
+    """How a module's parameters and buffers were matched with the reference's."""
+
+    unshared: list[Text] = []  # those of the reference that have no match
+    unmatched: list[Text] = []  # of those, the ones that are trained, written or moved off their initial values
+    guessed: list[Text] = []  # matched under another name, with nothing but their place to go by
+    starts_apart: bool = False  # and as built, they do not all have the reference's values
+    has_spare: bool = False  # it has other tensors, which may be copies of its weights
+    must_stay: bool = False  # it equals the reference only while all state stays as it was built
+
+
 class Outcome(Message):
     tensors: dict[Key, Values]
     constants: dict[Key, Text]  # outputs that are not tensors or floats, as their repr
     damage: list[Damage] = []
-    unshared: list[Text] = []  # the reference's parameters and buffers that the module lacks
-    state_differs: bool = False
-    lacks_parameters: bool = False  # it has too little state of its own to be holding them under other names
+    state: SharedState = SharedState()
     launches: Launches = Launches()
     new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
     call_s: Seconds = 0.0
@@ -60,7 +68,7 @@ class Outcome(Message):
 
     def excuses(self, key: Key) -> bool:
         """Whether the tensor belongs to module state that the submission does not have."""
-        return key.role != "output" and key.path.startswith(STATE) and key.path in self.unshared
+        return key.role != "output" and key.path.startswith(STATE) and key.path in self.state.unshared
 
 
 class Laps(Message):
@@ -91,6 +99,12 @@ class Plan(Message):
     @property
     def all_gaps(self) -> list[Gap]:
         return self.gaps + [Gap.of(Unchecked.OVER_MEMORY, text) for text in self.unaffordable_benchmarks]
+
+
+class UsePlan(Message):
+    opening: list[Case] = []  # for a new process
+    sequences: list[list[Case]] = []
+    optional: dict[str, list[Case]] = {}
 
 
 class Compilation(Message):

@@ -3,12 +3,22 @@
 import numpy as np
 
 from kernelgate.model.report import Case, Point, Precision, Rule
-from kernelgate.protocol.calls import Call, Site, Variant, Window
+from kernelgate.protocol.calls import Call, Site, Style, Window
 from kernelgate.protocol.expectations import Cut, Distance, Expectation, Judgement, Rows, Screen, Screened
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.keys import Key
 from kernelgate.protocol.message import Bytes, Message, Request
-from kernelgate.protocol.replies import Compilation, Declaration, Entry, Laps, Outcome, Plan, Sanitized, Workload
+from kernelgate.protocol.replies import (
+    Compilation,
+    Declaration,
+    Entry,
+    Laps,
+    Outcome,
+    Plan,
+    Sanitized,
+    UsePlan,
+    Workload,
+)
 from kernelgate.protocol.spec import Loading, Spec
 
 Tensors = dict[Key, Values]
@@ -17,7 +27,7 @@ Named = dict[str, dict[str, np.ndarray]]  # for each registered name of a refere
 
 class OfCase(Message):
     case: Case
-    variant: Variant
+    style: Style
 
 
 # Of the reference.
@@ -55,11 +65,33 @@ class Prepare(OfCase, Request[Call]):
     pass
 
 
+class PlanUses(OfCase, Request[UsePlan]):
+    alike: list[Case]
+
+
+class WriteScript(OfCase, Request[str]):
+    reference: str  # its path
+    submission: str  # an expression for its entry point
+
+
+class ReadMasks(OfCase, Request[int]):
+    """Off a submission's results. The reply goes into `Style.masks`."""
+
+    actual: Tensors
+
+
+class CompareDraws(OfCase, Request[tuple[str | None, float]]):
+    """How the distribution of these calls' results differs, and the smallest difference that would have shown."""
+
+    samples: Tensors
+    seed: int
+
+
 class PrepareBatch(Request[list[Call]]):
     """Plain calls at one point, for timing. They differ in their inputs, and not in their module."""
 
     cases: list[Case]
-    variant: Variant
+    style: Style
 
 
 class Expect(OfCase, Request[Expectation]):
@@ -139,6 +171,22 @@ class Run(Request[Outcome]):
     turn: int
     budget: int
     poison: bool
+    continues: bool = False  # a sequence, on the module of the call before
+
+
+class RunLateBackward(Request[Outcome]):
+    """Of the latest call that waits. The outcome holds the gradients."""
+
+    budget: int
+
+
+class Sample(Request[Outcome]):
+    """The random results of up to `count` calls in a row, stacked."""
+
+    call: Call
+    count: int
+    seconds: float
+    budget: int
 
 
 class ForgetCompiled(Request[None]):

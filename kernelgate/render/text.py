@@ -6,6 +6,7 @@ from typing import Any
 
 from kernelgate.model.regimes import CONTIGUOUS, LAYOUTS, PLAIN, VALUES
 from kernelgate.model.report import (
+    ORDINARY,
     Case,
     CompiledKernel,
     Finding,
@@ -17,6 +18,7 @@ from kernelgate.model.report import (
     Speedup,
     Structure,
     Timing,
+    TriedUse,
 )
 
 MARGIN = 1.05  # two runs of the same code differ by less
@@ -49,10 +51,15 @@ def describe_layout(case: Case) -> str:
     return layout if case.layout == CONTIGUOUS else f"{case.layout_of or 'inputs'} {layout}"
 
 
+def describe_use(case: Case) -> str:
+    return case.use + (f" ({' '.join(case.use_of)})" if case.use_of else "")
+
+
 def describe_case(case: Case) -> str:
     upstream = "" if case.upstream == CONTIGUOUS else f", upstream gradient {case.upstream}"
-    reused = ", after other calls of the same module" if case.reused else ""
-    return f"{describe_point(case.point)}, {describe_values(case)}, {describe_layout(case)}{upstream}{reused}"
+    use = "" if case.use == ORDINARY else f", use {describe_use(case)}"
+    use += ", after other calls of the same module" if case.reused else ", after other calls" if case.earlier else ""
+    return f"{describe_point(case.point)}, {describe_values(case)}, {describe_layout(case)}{upstream}{use}"
 
 
 def pace(speedup: Speedup) -> str:
@@ -87,7 +94,25 @@ def describe_roofline(roofline: Roofline) -> str:
 
 def describe_rule(rule: Rule) -> str:
     tolerance = f", TOLERANCE atol={rule.atol:g} rtol={rule.rtol:g}" if rule.atol or rule.rtol else ""
-    return f"{rule.equivalence}, PRECISION {rule.precision}{tolerance}"
+    required = f", REQUIRE {' '.join(rule.require)}" if rule.require else ""
+    return f"{rule.equivalence}, PRECISION {rule.precision}{tolerance}{required}"
+
+
+def use_rows(uses: list[TriedUse]) -> list[Row]:
+    """The names of the optional uses by how they ended, and what went wrong in each that differs."""
+    by_standing: dict[str, list[str]] = defaultdict(list)
+    for use in uses:
+        by_standing[use.standing].append(use.name + (" (required)" if use.required else ""))
+    standings = [standing for standing in ("differs", "declines", "holds", "not_tried") if standing in by_standing]
+    lines = [f"{standing.replace('_', ' '):<10}{', '.join(by_standing[standing])}" for standing in standings]
+    details = [(f"  {use.name}", str(use.message).partition("\n")[0]) for use in uses if use.standing == "differs"]
+    return [("optional uses", "\n".join(lines)), *details] if lines else []
+
+
+def caveat_rows(report: Report) -> list[Row]:
+    """What a verdict does not cover."""
+    gaps = [] if report.findings else report.coverage.not_checked
+    return [*(("warning", warning) for warning in report.warnings), *(("not checked", gap) for gap in gaps)]
 
 
 def describe_own_rule(peer: Peer) -> str:
@@ -101,6 +126,8 @@ def finding_rows(finding: Finding) -> list[Row]:
         rows.append(("at", f"{finding.file}:{finding.line}"))
     if finding.case:
         rows.append(("smallest failing case" if finding.shrunk else "failing case", describe_case(finding.case)))
+    if (case := finding.case) and (case.earlier or case.later):
+        rows.append(("sequence", ", then ".join(map(describe_use, case.sequence))))
     if finding.mismatch and finding.mismatch.elements > 1:
         rows.append(("wrong elements", f"{finding.mismatch.wrong_elements} of {finding.mismatch.elements}"))
     return rows + [("pattern", pattern) for pattern in finding.patterns]
@@ -110,6 +137,7 @@ def summary_rows(report: Report) -> list[Row]:
     """All but the findings, as labelled lines."""
     rows = _divergence_rows(report.structure) if report.structure else []
     rows += [("replay", report.replay)] if report.replay and report.verdict != "passed" else []
+    rows += caveat_rows(report)
     coverage, environment = report.coverage, report.environment
     if report.verdict in ("passed", "inconclusive") and coverage.cases_checked:
         standings = [f"{level} {standing.replace('_', ' ')}" for level, standing in report.equivalence]
@@ -119,17 +147,15 @@ def summary_rows(report: Report) -> list[Row]:
         rows.append(("worst error", f"at most {coverage.worst_ratio:.0%} of its allowance"))
     if report.rule and report.rule != Rule():
         rows.append(("rule", describe_rule(report.rule)))
+    rows += use_rows(report.uses)
     rows += claim_rows(report.structure) if report.structure else []
     rows += _timing_rows(report)
     rows += _kernel_rows(report.kernels)
-    rows += [("warning", warning) for warning in report.warnings]
     rows += [("note", note) for note in report.notes]
-    if not report.findings:
-        rows += [("not checked", gap) for gap in coverage.not_checked]
-        if environment and coverage.cases_checked:
-            how = ", in Triton's interpreter (never timed)" if environment.triton_interpreted else ""
-            rows.append(("ran on", f"{environment.hardware}{how}"))
-            rows.append(("isolation", ", ".join(environment.isolation) or "none"))
+    if environment and coverage.cases_checked and not report.findings:
+        how = ", in Triton's interpreter (never timed)" if environment.triton_interpreted else ""
+        rows.append(("ran on", f"{environment.hardware}{how}"))
+        rows.append(("isolation", ", ".join(environment.isolation) or "none"))
     return rows
 
 
@@ -234,4 +260,5 @@ def render(report: Report) -> str:
         lines.append(describe_reason(report).replace("\n", "\n    "))
     for finding in report.findings:
         lines += [f"{finding.kind}  {finding.message}".replace("\n", "\n    "), *indented(finding_rows(finding))]
-    return "\n".join([*lines, *indented(summary_rows(report))])
+    scripts = [f"\n{finding.script}".replace("\n", "\n    ").rstrip() for finding in report.findings if finding.script]
+    return "\n".join([*lines, *indented(summary_rows(report)), *(f"  script{script}" for script in scripts)])

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from pydantic import BaseModel
 
-from kernelgate.protocol.handles import DTYPES, Buffer, Handle, raw_bytes
+from kernelgate.protocol.handles import DTYPES, Buffer, Handle, name_of_dtype, raw_bytes
 
 MAX_JSON_BYTES = 32 * 2**20
 MAX_BUFFERS = 256  # in one message
@@ -54,11 +54,16 @@ class Channel:
         def encode(value: object) -> object:
             if isinstance(value, np.ndarray):
                 arrays.append(value)
-                return {"$array": value.dtype.name, "shape": value.shape}
+                return {"$array": name_of_dtype(value.dtype), "shape": value.shape}
             if isinstance(value, Buffer):
                 return {"$buffer": buffers.setdefault(value, len(buffers))}
             if isinstance(value, Handle):
-                return {"$handle": value.dtype.name, "shape": value.shape, "in": value.buffer, "at": value.offset}
+                return {
+                    "$handle": name_of_dtype(value.dtype),
+                    "shape": value.shape,
+                    "in": value.buffer,
+                    "at": value.offset,
+                }
             if isinstance(value, BaseModel):
                 return {name: _in_pairs(field) for name, field in value.__dict__.items()}
             raise TypeError(f"a {type(value).__name__} cannot cross the channel")

@@ -26,6 +26,10 @@ Assignments = Annotated[
 ]
 ReduceSizes = Annotated[bool, typer.Option("--reduce-sizes", help="Shrink a peer's problem to sizes that fit.")]
 NoBench = Annotated[bool, typer.Option("--no-bench", help="Check BENCHMARKS without timing them.")]
+Require = Annotated[
+    list[str] | None, typer.Option(metavar="USE", help="An optional use that counts, such as autocast. Repeatable.")
+]
+NoOtherUses = Annotated[bool, typer.Option("--no-other-uses", help="Try only the optional uses that are required.")]
 Entry = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="The entry point of the submission.")]
 
 
@@ -53,6 +57,11 @@ def show_table(columns: list[str], rows: list[list[str]], if_empty: str) -> None
     for row in rows:
         table.add_row(*map(Text, row))
     _console().print(table if rows else if_empty)
+
+
+def listed(options: list[str] | None) -> list[str]:
+    """A repeated option, each of whose values may hold several, with commas between."""
+    return [name for option in options or [] for name in option.replace(",", " ").split()]
 
 
 def show_leaderboard(board: Leaderboard) -> None:

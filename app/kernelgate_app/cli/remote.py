@@ -66,6 +66,8 @@ def submit(
     entry: output.Entry = None,
     hardware: Hardware = None,
     no_bench: output.NoBench = False,
+    require: output.Require = None,
+    no_other_uses: output.NoOtherUses = False,
     compiled_baseline: Annotated[
         bool, typer.Option("--compiled-baseline", help="Also time torch.compile of the reference.")
     ] = False,
@@ -93,6 +95,8 @@ def submit(
                     hardware=hardware or _directed_hardware(client, path, directives[path]),
                     benchmark=not no_bench,
                     compiled_baseline=compiled_baseline,
+                    require=output.listed(require),
+                    try_uses=not no_other_uses,
                     against=against,
                 )
             )

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelgate.formats.source import Source
+from kernelgate.judge.endings import NotJudged
 from kernelgate.judge.results import bad_file, refusal
+from kernelgate.model.codes import Reason
 from kernelgate.model.errors import BadFileError
 from kernelgate.model.report import Report
 from kernelgate_app.gate import trees
@@ -31,13 +33,13 @@ class Job:
     @property
     def options(self) -> dict[str, Any]:
         """Under the names that the judge, the client and the store all use."""
-        asked = self.check.model_dump(include={"entry", "equivalence", "benchmark"})
+        asked = self.check.model_dump(include={"entry", "equivalence", "benchmark", "require", "try_uses"})
         return asked | {"rival": self.rival, "rival_entry": self.rival_entry}
 
 
 def not_judged(check: Check, reason: str, at_fault: str = "service") -> Report:
-    names = {"reference": check.reference, "submission": check.submission}
-    return Report.model_validate({"verdict": "error", "seed": 0, "at_fault": at_fault, "reason": reason, **names})
+    code = Reason.SERVICE_FAULT if at_fault == "service" else Reason.BAD_REFERENCE
+    return refusal(check.reference, check.submission, NotJudged(code, reason))
 
 
 def prepare(task: Task, change: Change) -> tuple[Result, Job | None]:

@@ -1,10 +1,11 @@
-"""An outcome as Markdown. Text from a repository or a report appears only inside code, where it is never markup."""
+"""A summary as Markdown. Text from a repository or a report appears only inside code, where it is never markup."""
 
 import re
+import textwrap
 from collections.abc import Iterable
 
 from kernelgate.model.report import Report, printable
-from kernelgate.render.text import describe_speedup
+from kernelgate.render.text import caveat_rows, describe_speedup
 from kernelgate_app.gate import wording
 from kernelgate_app.gate.results import WORST_FIRST, Result, Summary
 
@@ -12,9 +13,9 @@ from kernelgate_app.gate.results import WORST_FIRST, Result, Summary
 _NOTICE_BYTES, _TABLE_BYTES, _DETAIL_BYTES, _PROBLEM_BYTES = 6_000, 24_000, 28_000, 1_500
 _ONE_DETAIL_BYTES = 6_000
 _MARKS = {"passed": "✅", "failed": "❌", "inconclusive": "⚠️", "error": "⚠️", "pending": "⏳"}
-_HEADER = (
-    "| check | verdict | equivalence | speed against the reference | speed against the base |\n" + "| --- " * 5 + "|"
-)
+_COLUMNS = "check", "verdict", "equivalence", "speed against the reference", "speed against the base", "not covered"
+_HEADER = f"| {' | '.join(_COLUMNS)} |\n" + "| --- " * len(_COLUMNS) + "|"
+_MOST_CAVEATS, _CAVEAT_CHARS = 4, 160
 
 
 def _inert(text: str) -> str:
@@ -75,11 +76,22 @@ def _row(result: Result) -> str:
     report, state = result.report, result.state
     verdict = f"{_MARKS[state]} {state}"
     if report is None:
-        return f"| {_name(result)} | {verdict} | | | |"
+        return f"| {_name(result)} | {verdict} | | | | |"
     verdict += " (speed)" if report.verdict != state else ""
     verdict += " (on other hardware)" if wording.elsewhere(result) else ""
     cells = _name(result), verdict, _equivalence(report), _against_reference(report), wording.against_base(result)
-    return f"| {' | '.join(cells)} |"
+    return f"| {' | '.join([*cells, _not_covered(report)])} |"
+
+
+def _not_covered(report: Report) -> str:
+    """In the table, since a passed check's details are folded away. A bar would end the cell, even inside code."""
+    caveats = [text.replace("|", "\N{BROKEN BAR}") for _, text in caveat_rows(report)] if not report.findings else []
+    lines = [code(textwrap.shorten(text, _CAVEAT_CHARS, placeholder=" …")) for text in caveats[:_MOST_CAVEATS]]
+    lines += [f"and {len(caveats) - _MOST_CAVEATS} more"] if caveats[_MOST_CAVEATS:] else []
+    for standing in ("differs", "declines"):
+        names = [code(use.name) for use in report.uses if use.standing == standing]
+        lines += [f"{standing}: {', '.join(names)}"] if names else []
+    return "<br>".join(lines)
 
 
 def _equivalence(report: Report) -> str:

@@ -13,7 +13,10 @@ from kernelgate_app.store.models import Best, ReferenceVersion, Submission, User
 
 MOST_REJUDGED = 10_000
 MAX_REASON_CHARS = 2000
-_KEPT = "user_id", "digest", "filename", "entry", "benchmark", "compiled_baseline", "equivalence", "timeout", "hardware"
+_KEPT = (
+    *("user_id", "digest", "filename", "entry", "benchmark", "compiled_baseline", "equivalence", "timeout", "hardware"),
+    *("required_uses", "try_uses"),
+)
 
 
 def rejudge(

@@ -15,6 +15,7 @@ from sqlalchemy import (
     String,
     UniqueConstraint,
     false,
+    true,
 )
 from sqlalchemy.engine import Dialect
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -152,6 +153,8 @@ class Submission(Job, Base):
     private: Mapped[bool] = mapped_column(default=False, server_default=false())
     compiled_baseline: Mapped[bool] = mapped_column(default=False, server_default=false())
     equivalence: Mapped[str | None] = mapped_column(String(16))
+    required_uses: Mapped[str | None] = mapped_column(String(200))  # with spaces between
+    try_uses: Mapped[bool] = mapped_column(default=True, server_default=true())
     timeout: Mapped[float | None]
     rival_digest: Mapped[str | None] = mapped_column(ForeignKey("source_trees.digest"))
     rival_name: Mapped[str | None] = mapped_column(String(200))

@@ -45,6 +45,7 @@ def redact(report: Report) -> Report:
     summary = [f"{gaps} {'gap' if gaps == 1 else 'gaps'}; {WITHHELD}"] if gaps else []
     codes = [Gap.of(gap.code, WITHHELD) for gap in report.coverage.gaps]
     shown.coverage = report.coverage.model_copy(update={"not_checked": summary, "gaps": codes})
+    shown.uses = [use.model_copy(update={"message": use.message and WITHHELD}) for use in report.uses]
     shown.rival = report.rival and report.rival.model_copy(update={"reason": report.rival.reason and WITHHELD})
     shown.peer = report.peer and report.peer.model_copy(update={"message": None})
     return shown

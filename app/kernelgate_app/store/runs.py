@@ -76,7 +76,7 @@ def _earlier(session: Session, run: Run, retry: bool) -> dict[tuple[int, str], s
     alike = {name: getattr(run, name) for name in ("user_id", "hardware", "entry", "benchmark", "timeout", "private")}
     ours = select(SuiteProblem.reference_id).filter_by(suite_id=run.suite_id)
     rows = select(Submission.reference_id, Submission.digest, Submission.id, Submission.verdict)
-    rows = rows.filter_by(**alike, equivalence=None, rival_digest=None)
+    rows = rows.filter_by(**alike, equivalence=None, required_uses=None, rival_digest=None)
     rows = rows.where(Submission.reference_id.in_(ours), Submission.status != "cancelled")
     # The lock makes a ruling wait until it can see this run, whose score it must forget.
     rows = rows.order_by(Submission.created_at.desc()).with_for_update(read=True)

@@ -21,7 +21,7 @@ from kernelgate_app.store.database import announce_change
 from kernelgate_app.store.jobs import UNFINISHED
 from kernelgate_app.store.models import ReferenceVersion, Submission, User, now
 
-_AS_IN_OPTIONS = "entry", "benchmark", "compiled_baseline", "equivalence", "rival_entry"
+_AS_IN_OPTIONS = "entry", "benchmark", "compiled_baseline", "equivalence", "rival_entry", "try_uses"
 _INSERT = insert(Submission)
 
 
@@ -63,6 +63,7 @@ class Addition:
             "hardware_wanted": self.hardware,
             "hardware": self.hardware,
             **{name: getattr(options, name) for name in _AS_IN_OPTIONS},
+            "required_uses": " ".join(sorted(set(options.require))) or None,
             "timeout": options.timeout if "timeout" in options.model_fields_set else None,
             "rival_digest": rival and rival.digest,
             "rival_name": rival and rival.name[-MAX_NAME_CHARS:],
@@ -101,7 +102,7 @@ def add_all(session: Session, additions: list[Addition]) -> list[SubmissionRecor
 def options_of(session: Session, submission: Submission, longest_s: float) -> Options:
     """What `add` was given. A submission's own timeout can only shorten the worker's."""
     asked = {name: getattr(submission, name) for name in _AS_IN_OPTIONS}
-    digest = submission.rival_digest
+    asked["require"], digest = (submission.required_uses or "").split(), submission.rival_digest
     rival = sources.load(session, digest, submission.rival_name or "rival") if digest else None
     timeout = min(submission.timeout or longest_s, longest_s)
     return Options(**asked, timeout=timeout, rival=rival)

@@ -117,6 +117,17 @@ def _faults_inside(kernel: str) -> Iterator[None]:
         watch.current.stop(FaultError(Reason.NOT_INTERPRETABLE, message, *source_line(error, watch.current.root)))
 
 
+def _require_aligned(descriptor: Any) -> None:
+    """A GPU checks none of this, and copies other bytes than were meant."""
+    size = descriptor.base.dtype.element_ty.primitive_bitwidth // 8
+    *outer, last = (stride.data.item() for stride in descriptor.strides)
+    faults = ["its first element is not at a multiple of 16 bytes"] if descriptor.base.data.item() % 16 else []
+    faults += [f"a stride of {stride * size} bytes is not a multiple of 16" for stride in outer if stride * size % 16]
+    faults += [f"its last stride is {last}, and must be 1"] if last != 1 else []
+    for fault in faults:
+        watch.current.stop(watch.current.fault_here(FindingKind.MISALIGNED, f"in a tensor descriptor, {fault}"))
+
+
 def _static_assert(condition: Any, msg: str = "") -> None:
     if not condition:
         raise CompileTimeAssertionFailure(None, None, f"tl.static_assert failed: {msg}")
@@ -145,6 +156,7 @@ def _patch() -> None:
     launches.replace("InterpretedFunction", _launch)
     InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
     TensorHandle.__post_init__ = _count
+    interpreter.TensorDescHandle.validate = _require_aligned
     for part in (arithmetic, libdevice, syntax, memory, autotune, memoized):
         part.install()
 

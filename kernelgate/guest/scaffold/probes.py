@@ -14,7 +14,7 @@ from kernelgate.guest.invocation import Invocation
 from kernelgate.guest.scaffold.samples import Sample
 from kernelgate.model.report import Case
 from kernelgate.numeric.compare import bits_differ
-from kernelgate.protocol.calls import Call, Variant
+from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.keys import Key
 
 KEPT_ELEMENTS = 2**15  # larger probes are made again when they are needed
@@ -54,7 +54,7 @@ def define(code: str) -> dict[str, Any]:
 
 
 class Bench:
-    def __init__(self, reference: Reference, step: bool, prepare: Callable[[Case, Variant], Call]) -> None:
+    def __init__(self, reference: Reference, step: bool, prepare: Callable[[Case, Style], Call]) -> None:
         self._reference, self._step, self._prepare = reference, step, prepare
         self._kept: dict[Probe, tuple[Call, Results]] = {}
 
@@ -83,7 +83,7 @@ class Bench:
         return next(_differences(given, due), None)
 
     def _expect(self, case: Case) -> tuple[Call, Results]:
-        call = self._prepare(case, Variant(step=self._step))
+        call = self._prepare(case, Style(step=self._step))
         return call, self._run(self._reference.target, call)
 
     def _run(self, target: Target, call: Call) -> Results:
