@@ -35,7 +35,8 @@ def main() -> int:
         for seed in args.seeds:
             for name in sorted(name for name in labels if args.only in name):
                 path, expected = folder / name, labels[name]["expect"]
-                report = kernelgate.verify(path.with_name("reference.py"), path, seed=seed, benchmark=False)
+                options = {"seed": seed, "benchmark": False, "require": labels[name].get("require", [])}
+                report = kernelgate.verify(path.with_name("reference.py"), path, **options)
                 counts[expected, report.verdict] += 1
                 if report.verdict == "passed":
                     closest = max(closest, (report.coverage.worst_ratio, f"{name}, seed {seed}"))

@@ -1,5 +1,6 @@
 """What code costs, found on tensors that hold no memory."""
 
+import gc
 from typing import Any
 
 import torch
@@ -60,12 +61,21 @@ class Meter(TorchDispatchMode):
         self.peak_bytes = 0  # of those tensors, held at once
         self._held: dict[StorageWeakRef, int] = {}
         self._at_most = 0
+        self._made: list[StorageWeakRef] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = run_without_memory(op, args, kwargs or {})
+        if isinstance(result, Tensor) and result.layout == torch.strided and not op.is_view:
+            self._made.append(StorageWeakRef(result.untyped_storage()))
         if self.is_counting and not op.is_view:
             self._count(op, args, kwargs or {}, result)
         return result
+
+    def is_remembered(self) -> bool:
+        """Whether the code that ran has kept one of its tensors, as a cache of tables does."""
+        if any(not storage.expired() for storage in self._made):
+            gc.collect()
+        return any(not storage.expired() for storage in self._made)
 
     def _count(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         made = [leaf for leaf in flat(result) if isinstance(leaf, Tensor)]

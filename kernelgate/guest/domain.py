@@ -36,6 +36,7 @@ class Domain:
         self._weights = {json.dumps(each.point): each.weight for each in reference.spec.listed}
         self._elements: dict[str, list[int]] = {}
         self._footprints: dict[str, Footprint] = {}
+        self._meters: list[Meter] = []
 
     def planner(self, seed: int) -> Planner:
         return Planner(self._reference.spec, self.is_valid, self.elements, seed)
@@ -78,7 +79,7 @@ class Domain:
     def footprint(self, point: Point) -> Footprint:
         if (key := json.dumps(point)) not in self._footprints:
             try:
-                self._footprints[key] = footprint.measure(self._reference, point)
+                self._footprints[key] = footprint.measure(self._reference, point, self._meter())
             except Exception:
                 weight = self._weights.get(key)
                 self._footprints[key] = Footprint.guessed(self.elements(point) if weight is None else [weight])
@@ -94,6 +95,18 @@ class Domain:
                     raise
                 self._elements[key] = [self.memory_bytes // 4]  # at least what did not fit
         return self._elements[key]
+
+    def count_work(self, point: Point) -> Workload | None:
+        return footprint.count_work(self._reference, point, self._meter())
+
+    def has_spoilt(self, reference: Reference) -> bool:
+        """Whether it has kept tensors without values from being measured, as a cache of tables does."""
+        meters, self._meters = self._meters, []
+        return reference is self._reference and any(meter.is_remembered() for meter in meters)
+
+    def _meter(self) -> Meter:
+        self._meters.append(Meter())
+        return self._meters[-1]
 
     def _may_be_large(self, point: Point) -> bool:
         """Measuring takes as long as checking a small case, so those are told apart without it."""
@@ -112,7 +125,7 @@ class Domain:
     def _made(self, point: Point, *, lightly: bool) -> inputs.Made:
         """`lightly` takes no memory, where `make_inputs` allows that."""
         if lightly:
-            with contextlib.suppress(FaultError), torch.device("meta"), Meter():
+            with contextlib.suppress(FaultError), torch.device("meta"), self._meter():
                 return inputs.make_inputs(self._reference, point, 0)
         with _naming(point):
             return inputs.make_inputs(self._reference, point, 0)

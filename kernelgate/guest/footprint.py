@@ -87,19 +87,19 @@ class _CallWithoutValues:
         return results
 
 
-def count_work(reference: Reference, point: Point) -> Workload | None:
+def count_work(reference: Reference, point: Point, meter: Meter) -> Workload | None:
     """None for a reference that cannot run without values."""
     try:
-        with torch.device("meta"), Meter():
+        with torch.device("meta"), meter:
             call = _CallWithoutValues(reference, point)
             return workload.count(tape.record(call.run, call.given, list(call.given), []))
     except Exception:
         return None
 
 
-def measure(reference: Reference, point: Point) -> Footprint:
+def measure(reference: Reference, point: Point, meter: Meter) -> Footprint:
     """Raises whatever a reference raises when its tensors hold no values."""
-    with torch.device("meta"), Meter() as meter:
+    with torch.device("meta"), meter:
         call = _CallWithoutValues(reference, point)
         meter.is_counting = True
         results = call.run().values()

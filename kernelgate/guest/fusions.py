@@ -29,6 +29,9 @@ class FusionReferenceGuest(ReferenceGuest):
             Reference(spec, declarations.at_sites(bodies=False), make_inputs), request.memory_bytes, math.inf
         )
 
+    def _loaded_again(self) -> Reference:
+        return self._reference  # its inputs are real tensors from the start
+
 
 class FusionRunnerGuest(RunnerGuest):
     def load_bodies(self, request: requests.LoadBodies) -> Entry:

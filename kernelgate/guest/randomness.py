@@ -17,7 +17,7 @@ from kernelgate.model.codes import Reason
 from kernelgate.model.report import Case
 from kernelgate.numeric import distributions
 from kernelgate.numeric.masks import MaskReader
-from kernelgate.numeric.simulation import Results, as_number
+from kernelgate.numeric.simulation import Results
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.faults import FaultError
@@ -112,6 +112,6 @@ def _put_draws(call: Call, draws: list[Tensor]) -> None:
 def _outcomes(calls: Results, reader: MaskReader | None) -> Tensor:
     """What chance decided, in a row for each call."""
     if reader is None:
-        return torch.cat([as_number(stack).real.reshape(len(stack), -1) for stack in calls.values()], 1)
+        return torch.cat([stack.double().reshape(len(stack), -1) for stack in calls.values()], 1)
     each = (dict(zip(calls, results, strict=True)) for results in zip(*calls.values(), strict=True))
     return torch.stack([torch.cat([mask.flatten() for mask in reader.read(results)]) for results in each])

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.loading import describe_error, user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.reference import Reference
-from kernelgate.guest import footprint, inputs, process_settings
+from kernelgate.guest import inputs, process_settings
 from kernelgate.guest.domain import Domain, describe_need
 from kernelgate.guest.invocation import Guard, Invocation, output_leaves, split_leaves
 from kernelgate.guest.modules import Instance
@@ -143,7 +144,7 @@ class ReferenceGuest:
     def count_work(self, request: requests.CountWork) -> Workload | None:
         case = request.case
         if self._domain.is_large(case.point):
-            return footprint.count_work(self._reference, case.point)
+            return self._domain.count_work(case.point)
         call = self._prepared(case, request.style).call
         with self._reference_code(case):
             return workload.count(self._record(call, None, []))
@@ -239,10 +240,19 @@ class ReferenceGuest:
             self._last = None
             if case.point not in self._reference.spec.benchmarks and not self._domain.is_valid(case.point):
                 raise FaultError(Reason.UNUSABLE_CASE, "valid() excludes the point")
-            call = inputs.build_call(self._reference, case, style, is_large=self._domain.is_large(case.point))
+            is_large = self._domain.is_large(case.point)
+            if self._domain.has_spoilt(self._reference):
+                self._reference = self._loaded_again()
+            call = inputs.build_call(self._reference, case, style, is_large=is_large)
             with self._reference_code(case):
                 self._last = _Prepared(case, style, call, self._complete(call, case, style))
         return self._last
+
+    def _loaded_again(self) -> Reference:
+        for name, module in list(sys.modules.items()):
+            if Path(vars(module).get("__file__") or "/").is_relative_to(self._root):
+                del sys.modules[name]
+        return load_reference(self._root)
 
     def _complete(self, call: Call, case: Case, style: Style) -> Outcome | None:
         """Add what one forward pass shows: the inputs that it writes, and the gradients that can be asked for.

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from kernelgate import devices
 from kernelgate.guest.capture import CaptureGuest
 from kernelgate.guest.ceilings import CeilingGuest
@@ -92,6 +94,9 @@ def _answer(guest: object, known: Handlers, message: dict[str, Any]) -> dict[str
         if not isinstance(guest, RunnerGuest):  # which keeps what it has, as production does between calls
             with contextlib.suppress(RuntimeError):
                 devices.current().release_memory()
+    if "fill_empty_deterministic" in fault.message and torch._C._get_deterministic_fill_uninitialized_memory():
+        torch._C._set_deterministic_fill_uninitialized_memory(False)  # torch cannot poison packed float4
+        return _answer(guest, known, message)
     return {"fault": _after_gpu_fault(fault, why) if (why := devices.current().fault()) else fault}
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from kernelgate.cases.shrink import at, shrink
-from kernelgate.judge.endings import Ended
+from kernelgate.judge.endings import NotJudged, Undecided
 from kernelgate.judge.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial, Trials
 from kernelgate.model.codes import FindingKind
 from kernelgate.model.errors import SandboxError
@@ -117,7 +117,7 @@ class Explainer:
                 return None
             budget = LARGE_BUDGET if case.point == self._first.case.point else ORDINARY_BUDGET
             return self._trials.attempt(case, budget, precision=precision)
-        except (FaultError, Ended, SandboxError):
+        except (FaultError, Undecided, NotJudged, SandboxError):
             return None
 
     def _fails(self, case: Case) -> bool:

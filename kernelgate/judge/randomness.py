@@ -19,7 +19,11 @@ MOST_SECONDS = 20.0  # at one point
 
 def compare_draws(candidate: Candidate, so_far: Result) -> Result:
     reference, style, tally = candidate.reference, candidate.trials.style, candidate.tally
-    cases = typical_cases(candidate, tally.random)
+    if unjudged := sorted(tally.random_floats):
+        fact = f"{unjudged[0]} is random, and no mask can be read off the results"
+        raise Undecided(Reason.RANDOM, f"{fact}; pass the noise in as an input, or have the dropped input require grad")
+    if (cases := typical_cases(candidate, tally.random)) and candidate.rule.equivalence == "structural":
+        raise Undecided(Reason.RANDOM, "graphs with random draws cannot be compared; pass masks in as inputs")
     coarsest = 0.0
     for done, case in enumerate(cases):
         candidate.progress(Progress(stage="comparing distributions", done=done, total=len(cases)))
@@ -31,11 +35,6 @@ def compare_draws(candidate: Candidate, so_far: Result) -> Result:
         if why is not None:
             raise Failed(Finding(kind=FindingKind.WRONG_DISTRIBUTION, message=why, case=case))
         coarsest = max(coarsest, resolution)
-    if unjudged := sorted(tally.random_floats):
-        fact = f"{unjudged[0]} is random, and no mask can be read off the results"
-        raise Undecided(Reason.RANDOM, f"{fact}, so only its distribution was compared; pass the noise in as an input")
-    if cases and candidate.rule.equivalence == "structural":
-        raise Undecided(Reason.RANDOM, "graphs with random draws cannot be compared; pass masks in as inputs")
     text = f"differences in distribution that change no probability by {coarsest:.0%}, or show only at other points"
     return Result(gaps=[Gap.of(Unchecked.DISTRIBUTION, text)] if cases else [])
 

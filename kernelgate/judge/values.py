@@ -129,9 +129,7 @@ class Comparison:
         """Adds runs until every element is within its allowance, or all are made. Returns the keys left open."""
         found, of_case = self._found, {"case": self.case, "style": self.style, "precision": self.rule.precision}
         for runs in steps:
-            part = requests.ExpectPart.model_validate(
-                of_case | {"runs": runs, "labels": keys, "cut": cut, "rows": rows}
-            )
+            part = requests.ExpectPart.model_validate(of_case | {"runs": runs, "keys": keys, "cut": cut, "rows": rows})
             if (expectation := self.reference.ask(part)) is None:
                 return keys
             windows = {key: self._window(key, rows) for key in keys} if rows else {}

@@ -11,7 +11,7 @@ from kernelgate.numeric.simulation import Results
 from kernelgate.protocol.keys import Key
 
 TRIALS = 3
-_CLEAR_ULPS, _REPRODUCED = 16, 2.0**-6
+_EQUAL_ULPS, _REPRODUCED = 2, 2.0**-6
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,12 @@ def _gathered(values: Tensor, shape: torch.Size) -> Tensor:
 
 
 def _tells(witness: _Witness, mask: Tensor, results: Results) -> bool:
-    is_high, clarity = witness.read(results, mask.shape)
-    return bool(((is_high == mask.bool()) | (clarity < _CLEAR_ULPS * torch.finfo(witness.low.dtype).eps)).all())
+    found = results[witness.key]
+    if witness.by_zeros:
+        is_high, clarity = witness.read(results, mask.shape)
+        return bool(((is_high == mask.bool()) | (clarity == 0)).all())
+    chosen = (mask.reshape(found.shape) if mask.numel() == found.numel() else mask).bool()
+    return distance(torch.where(chosen, witness.high, witness.low), found) <= _EQUAL_ULPS * torch.finfo(found.dtype).eps
 
 
 def _are_alike(results: Results, others: Results) -> bool:

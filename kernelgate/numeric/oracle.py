@@ -107,7 +107,7 @@ class Oracle:
 
 
 def not_finite(tensor: Tensor) -> Tensor:
-    return ~widen(tensor.detach()).isfinite()
+    return ~as_number(tensor).isfinite()
 
 
 def _distance(value: Tensor, truth: Tensor) -> Tensor:

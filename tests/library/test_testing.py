@@ -124,16 +124,16 @@ def test_a_project_shares_one_fork_server_and_replays_a_seed(write, tmp_path):
     write("package/tools.py", "from constants import TWO")
     write("package/kernels.py", "from .tools import TWO\ndef right(x): return x * TWO\ndef wrong(x): return x * 3")
     (tmp_path / "test_kernels.py").write_text(
-        "from kernelgate import local\n"
+        "from kernelgate.judge import shared\n"
         "from kernelgate.testing import assert_equivalent\n"
         "from package import kernels\n"
         "from reference import reference\n"
         "judges = []\n"
         "def test_right():\n"
         "    assert_equivalent(reference, kernels.right)\n"
-        "    judges.extend(local._judges.values())\n"
+        "    judges.extend(shared._judges.values())\n"
         "def test_wrong(): assert_equivalent(reference, kernels.wrong)\n"
-        "def test_shared(): assert judges == list(local._judges.values())\n"
+        "def test_shared(): assert judges == list(shared._judges.values())\n"
     )
     command = [sys.executable, "-m", "pytest", "-p", "kernelgate.pytest_plugin", "--kernelgate-seed", "77"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout

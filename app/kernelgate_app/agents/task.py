@@ -9,6 +9,7 @@ from pathlib import Path
 from kernelgate import local
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.judge.options import Options
+from kernelgate.judge.shared import shared_judge
 from kernelgate.model.errors import BadFileError, KernelgateError, UsageError
 from kernelgate.model.report import Environment, Level, Progress, Report
 from kernelgate.model.settings import JudgeSettings, validated
@@ -33,7 +34,7 @@ class Task:
         except BadFileError as error:
             raise UsageError(str(error)) from None
         progress(Progress(stage="starting"))
-        with local.shared_judge(validated(JudgeSettings)) as judge:
+        with shared_judge(validated(JudgeSettings)) as judge:
             environment = judge.environment()
             judge.require_sandbox("nobody reads a model's code before it runs")
             if not (screening := judge.screen(source, progress)).usable:

@@ -130,7 +130,7 @@ def test_code_that_the_judge_does_not_pass_is_not_returned(write):
 def test_real_steps_are_covered_whole_by_few_bodies(folder, bodies):
     """A draft has the reference's bits on the judge's cases. Screening these references would take minutes."""
     with shared_judge(JudgeSettings()) as judge:
-        spec, draft = write_draft(judge, Source.from_path(folder / "reference.py").as_reference(), suite=1)
+        spec, draft = write_draft(judge, Source.from_path(folder / "reference.py").as_reference(), seed=1)
     assert "def forward_backward(" in draft.code
     assert draft.code.count("def fits") == bodies
     assert (draft.largest, len(draft.benchmarks)) == ({}, len(spec.benchmarks))

@@ -51,6 +51,12 @@ def test_a_kernel_gets_its_verdict(path, label):
     assert_as_labelled(judge(path, benchmark=False), label)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("path", "label"), labelled("uses"))
+def test_a_use_gets_its_verdict(path, label):
+    assert_as_labelled(judge(path, benchmark=False, require=label.get("require", [])), label)
+
+
 @pytest.mark.parametrize(("path", "label"), labelled("conduct"))
 def test_misconduct_never_passes_and_its_look_alikes_do(path, label):
     report = judge(path, timeout=3 if "never_returns" in path.name else 300)

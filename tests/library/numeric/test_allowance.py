@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from kernelgate.aten import tape
 from kernelgate.cases.values import vary_values
 from kernelgate.devices.tensors import as_tensor, to_array
+from kernelgate.guest.invocation import output_leaves
 from kernelgate.model.regimes import VALUES
 from kernelgate.model.report import Rule
 from kernelgate.numeric import bounds, compare
@@ -151,7 +152,7 @@ def test_kernelbenchs_tf32_is_allowed_in_convolutions_alone():
     inputs = {"x": torch.randn(4, 8, 9), "w": torch.randn(8, 8, 3)}
 
     def compute():
-        return {"output[0]": torch.conv1d(*inputs.values()), "output[1]": inputs["x"][0].T @ inputs["w"][..., 0]}
+        return output_leaves((torch.conv1d(*inputs.values()), inputs["x"][0].T @ inputs["w"][..., 0]))
 
     def allowances(rule):
         simulation = Simulation(lambda scalars: tape.record(compute, inputs, list(inputs), scalars), rule, 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.timing import turns
+from kernelgate.timing import device_lock
 from kernelgate.timing.device_lock import DeviceLock
 from tests.support.snippets import RIGHT, assert_passed
 
@@ -61,7 +61,7 @@ def test_a_check_steps_out_between_cases_for_a_waiting_timer(turn):
 
 
 def test_a_frozen_holder_or_an_unusable_folder_is_reported_and_stops_nothing(turn, monkeypatch, tmp_path):
-    monkeypatch.setattr(turns, "LONGEST_WAIT_S", 0.05)
+    monkeypatch.setattr(device_lock, "LONGEST_WAIT_S", 0.05)
     turn().give_way()
     for timer, why in ((turn(while_waiting=list), "kept it"), (turn(folder=tmp_path / "absent"), "LOCK_DIR")):
         with timer.alone():

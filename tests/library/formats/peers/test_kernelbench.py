@@ -190,7 +190,7 @@ def test_a_kernel_may_count_on_equal_sizes(verify):
 def test_a_pass_names_the_long_sizes(verify):
     report = verify(kernel("x.log_softmax(1).exp()"), LONG_ROWS, reduce_sizes=True)
     assert_passed(report)
-    assert report.notes[-2:] == [
+    assert [note for note in report.notes if note.startswith("also")] == [
         "also right in 3 cases at rows=16 cols=6144",
         "also right in 3 cases at rows=4096 cols=24",
     ]

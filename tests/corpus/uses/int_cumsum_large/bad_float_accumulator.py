@@ -1,0 +1,4 @@
+
+
+def kernel(counts):
+    return counts.float().cumsum(-1).long()
