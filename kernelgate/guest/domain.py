@@ -23,7 +23,7 @@ from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Point
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.machine import GPU_SHARE
-from kernelgate.protocol.replies import Plan
+from kernelgate.protocol.replies import Plan, Workload
 from kernelgate.render.text import describe_point
 
 CALLS_PER_CASE = 8  # the time of a large case, in calls of the reference: its own, and replays in float64
