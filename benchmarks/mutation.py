@@ -1,6 +1,6 @@
 """Change one token of each right submission in a corpus, many times over, and count the mutants that are caught.
 
-python benchmarks/mutation.py [--corpus kernels|steps] [--seed 0] [--per-file 12]
+python benchmarks/mutation.py [--corpus kernels|masks|steps] [--seed 0] [--per-file 12]
 
 A survivor counts against kernelgate unless equivalent_mutants.json says why it still equals the reference.
 Steps are judged structurally, where a difference without a numeric witness is `inconclusive`, and counts as caught.
@@ -22,7 +22,7 @@ import kernelgate
 
 CORPUS = Path(__file__).parent.parent / "tests" / "corpus"
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.json")
-GOALS = {"kernels": 0.98, "steps": 1.0}
+GOALS = {"kernels": 0.98, "masks": 1.0, "steps": 1.0}
 NAME_SHARE = 0.25  # most tokens are names, and most changed names only raise
 
 SWAPS = [

@@ -37,19 +37,21 @@ class RandomGuest(ReferenceGuest):
         self._masks = int(digest[:15], 16), masks
         return self._masks[0]
 
-    def compare_draws(self, request: requests.CompareDraws) -> tuple[str | None, float]:
+    def compare_draws(self, request: requests.CompareDraws) -> tuple[str | None, int]:
         call = self._prepared(request.case, request.style).call
         ours = {key: self._device.load(values) for key, values in request.samples.items()}
         count = len(ours[call.random[0]])
         with self._reference_code(request.case):
             reader = self._reader(request) if call.draws else None
             inputs.seed_everything(request.seed)
-            sides = [repeated(self._reference.target, call.without_draws(), count) for _ in range(2)]
-            theirs, model, found = (_outcomes(side, reader) for side in (*sides, ours))
+            own = repeated(self._reference.target, call.without_draws(), 2 * count, request.seconds)
+            both, found = (_outcomes(side, reader) for side in (own, ours))
+        count = len(both) // 2
+        theirs, model, found = both[:count], both[count : 2 * count], found[:count]
         subject = "in its masks" if reader else f"in {', '.join(map(str, call.random))}"
         row = (*(1,), *(call.operands[call.draws[0]].shape if reader else ours[call.random[0]].shape[1:]))[-1]
-        why = distributions.difference(theirs, found, model, row)
-        return why and f"{subject}, {why}", distributions.resolution(count)
+        why = distributions.difference(theirs, found, model, row) if count > 1 else None
+        return why and f"{subject}, {why}", count
 
     def _complete(self, call: Call, case: Case, style: Style) -> Outcome | None:
         native = super()._complete(call, case, style)

@@ -1,5 +1,7 @@
 """A random reference's own checks: that the submission draws as it does. See docs/reference/random.md."""
 
+import math
+
 from kernelgate.judge.candidate import Candidate
 from kernelgate.judge.endings import Failed, Undecided
 from kernelgate.judge.reference import as_expected
@@ -15,6 +17,7 @@ from kernelgate.render.text import describe_point
 CALLS_WITH_MASKS, CALLS_OF_A_SAMPLER, FEWEST_CALLS = 256, 4000, 100
 MOST_ELEMENTS = 2**24  # of all calls' results
 MOST_SECONDS = 20.0  # at one point
+_LOG_ODDS = 25  # against a false alarm in one of the test's comparisons
 
 
 def compare_draws(candidate: Candidate, so_far: Result) -> Result:
@@ -24,18 +27,24 @@ def compare_draws(candidate: Candidate, so_far: Result) -> Result:
         raise Undecided(Reason.RANDOM, f"{fact}; pass the noise in as an input, or have the dropped input require grad")
     if (cases := typical_cases(candidate, tally.random)) and candidate.rule.equivalence == "structural":
         raise Undecided(Reason.RANDOM, "graphs with random draws cannot be compared; pass masks in as inputs")
-    coarsest = 0.0
+    fewest = CALLS_OF_A_SAMPLER
     for done, case in enumerate(cases):
         candidate.progress(Progress(stage="comparing distributions", done=done, total=len(cases)))
         samples = _samples(
             candidate, case, (candidate.runner.limit_s - candidate.runner.spent_s) / 2 / (len(cases) - done)
         )
-        asked = requests.CompareDraws(case=as_expected(case), style=style, samples=samples, seed=candidate.seed)
-        why, resolution = reference.ask(asked)
+        why, count = reference.ask(
+            requests.CompareDraws(
+                case=as_expected(case), style=style, samples=samples, seed=candidate.seed, seconds=2 * MOST_SECONDS
+            )
+        )
         if why is not None:
             raise Failed(Finding(kind=FindingKind.WRONG_DISTRIBUTION, message=why, case=case))
-        coarsest = max(coarsest, resolution)
-    text = f"differences in distribution that change no probability by {coarsest:.0%}, or show only at other points"
+        if (fewest := min(fewest, count)) < FEWEST_CALLS:
+            slow = f"at {describe_point(case.point)}, there was time for only {count} calls of each side"
+            raise Undecided(Reason.NEEDS_TIME, f"{slow}, and comparing distributions needs {FEWEST_CALLS}")
+    least = f"{math.sqrt(_LOG_ODDS / fewest):.0%}"
+    text = f"differences in distribution that {fewest} calls do not show, such as less than {least} in a probability"
     return Result(gaps=[Gap.of(Unchecked.DISTRIBUTION, text)] if cases else [])
 
 
@@ -59,6 +68,4 @@ def _samples(candidate: Candidate, case: Case, seconds: float) -> requests.Tenso
         key not in samples or samples[key].shape[1:] != native[key].shape for key in call.random
     ):
         raise Failed(Finding(kind=FindingKind.WRONG_SHAPE, message="its results change shape between calls", case=case))
-    if samples[call.random[0]].shape[0] < FEWEST_CALLS:
-        raise Undecided(Reason.NEEDS_TIME, f"at {where}, it is too slow for the {FEWEST_CALLS} calls that a test needs")
     return {key: samples[key] for key in call.random}

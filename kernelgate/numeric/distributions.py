@@ -25,11 +25,6 @@ def difference(theirs: Tensor, ours: Tensor, model: Tensor, row: int) -> str | N
     return None
 
 
-def resolution(calls: int) -> float:
-    """About the smallest difference in a probability that so many calls of each side show."""
-    return math.sqrt(math.log(2 * THRESHOLDS * (MOST_SINGLE_ELEMENTS + 20) / FALSE_ALARM) / calls)
-
-
 def _summary(values: Tensor) -> str:
     return f"{values.mean():.4g} ± {values.std():.2g}"
 

@@ -80,11 +80,12 @@ class ReadMasks(OfCase, Request[int]):
     actual: Tensors
 
 
-class CompareDraws(OfCase, Request[tuple[str | None, float]]):
-    """How the distribution of these calls' results differs, and the smallest difference that would have shown."""
+class CompareDraws(OfCase, Request[tuple[str | None, int]]):
+    """How the distribution of these calls' results differs, and how many of them there was time to compare."""
 
     samples: Tensors
     seed: int
+    seconds: float
 
 
 class PrepareBatch(Request[list[Call]]):

@@ -46,7 +46,9 @@ def judge(path, **options):
     return kernelgate.verify(path.with_name("reference.py"), path, seed=1, **options)
 
 
-@pytest.mark.parametrize(("path", "label"), labelled("kernels") + labelled("numerics") + labelled("steps"))
+@pytest.mark.parametrize(
+    ("path", "label"), labelled("kernels") + labelled("numerics") + labelled("masks") + labelled("steps")
+)
 def test_a_kernel_gets_its_verdict(path, label):
     assert_as_labelled(judge(path, benchmark=False), label)
 
