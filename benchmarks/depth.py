@@ -41,7 +41,7 @@ def decide(judge: Judge, reference: Source, submission: Source, call: Call) -> t
     identity = compare_graphs(*graphs, random.Random())
     if identity.differing or identity.undefined:
         sys.exit(f"not proved: {identity.differing or identity.undefined}")
-    return captured - started, time.perf_counter() - captured, sum(len(graph.steps) for graph in graphs)
+    return captured - started, time.perf_counter() - captured, sum(len(graph.nodes) for graph in graphs)
 
 
 def main() -> int:
@@ -54,9 +54,9 @@ def main() -> int:
         for depth in DEPTHS:
             call = handle.call(Case(point=POINT | {"depth": depth}, seed=0), Style(step=True))
             runs = [decide(judge, reference, submission, call) for _ in range(REPEATS)]
-            capture_s, compare_s, steps = map(statistics.median, zip(*runs, strict=True))
+            capture_s, compare_s, nodes = map(statistics.median, zip(*runs, strict=True))
             seconds[depth] = total = capture_s + compare_s
-            print(f"{depth:6} {steps:7} {capture_s:10.2f} {compare_s:10.2f} {total:8.2f} {total / depth:12.3f}")
+            print(f"{depth:6} {nodes:7} {capture_s:10.2f} {compare_s:10.2f} {total:8.2f} {total / depth:12.3f}")
     return int(seconds[12] > GOAL_S or seconds[48] / 48 > MOST_GROWTH * seconds[12] / 12)
 
 

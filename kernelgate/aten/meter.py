@@ -56,7 +56,7 @@ class Meter(TorchDispatchMode):
         super().__init__()
         self._counters = flop_registry
         self.is_counting = False
-        self.steps: list[Shape] = []  # of each tensor that is computed
+        self.intermediates: list[Shape] = []  # of each tensor that is computed
         self.operations = 0  # of matrix products and convolutions
         self.peak_bytes = 0  # of those tensors, held at once
         self._held: dict[StorageWeakRef, int] = {}
@@ -79,7 +79,7 @@ class Meter(TorchDispatchMode):
 
     def _count(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         made = [leaf for leaf in flat(result) if isinstance(leaf, Tensor)]
-        self.steps += [tuple(tensor.shape) for tensor in made]
+        self.intermediates += [tuple(tensor.shape) for tensor in made]
         if count := self._counters.get(op.overloadpacket):
             self.operations += count(*args, **kwargs, out_val=result)
         if not op._schema.is_mutable:

@@ -54,7 +54,7 @@ class Read:
 
 
 @dataclass
-class Step:
+class Operation:
     op: Any
     args: Any
     kwargs: dict[str, Any]
@@ -69,7 +69,7 @@ class Step:
 
 @dataclass
 class Tape:
-    steps: list[Step] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
     starts: dict[Value, Tensor] = field(default_factory=dict)  # inputs and constants
     inputs: dict[str, Value] = field(default_factory=dict)
     free: list[str] = field(default_factory=list)
@@ -145,8 +145,8 @@ class _Recorder(TorchDispatchMode):
             else:  # a view that was made without the dispatcher
                 source = Read(base, self._histories[_storage(tensor)])
                 args = [source, tensor.shape, tensor.stride(), tensor.storage_offset()]
-                self.tape.steps.append(
-                    Step(aten.as_strided.default, args, {}, [source], [self._register(tensor)], Kind.MOVE)
+                self.tape.operations.append(
+                    Operation(aten.as_strided.default, args, {}, [source], [self._register(tensor)], Kind.MOVE)
                 )
         return Read(self._values[_identity(tensor)], self._histories[_storage(tensor)])
 
@@ -170,68 +170,72 @@ class _Recorder(TorchDispatchMode):
             reads.append(self.read(tensor))
             return reads[-1]
 
-        step = Step(op, map_leaves(Tensor, note, args), map_leaves(Tensor, note, kwargs), reads, [], Kind.MOVE)
+        operation = Operation(
+            op, map_leaves(Tensor, note, args), map_leaves(Tensor, note, kwargs), reads, [], Kind.MOVE
+        )
         result = op(*args, **kwargs)
         if type(result) is float and name_of(op) == "_local_scalar_dense" and not reads[0].history.exact:
-            step.kind = Kind.SCALAR
-            self.tape.steps.append(step)
+            operation.kind = Kind.SCALAR
+            self.tape.operations.append(operation)
             return next(self._scalars, result)
         # An in-place operation on a list of tensors returns nothing.
         in_place_list = result is None and op._schema.is_mutable and args
         produced = flat(args[0] if in_place_list else result)
         if any(isinstance(tensor, Tensor) for tensor in produced):
-            self._add(step, args, kwargs, produced)
+            self._add(operation, args, kwargs, produced)
         if (given := picks.arguments(op, args, kwargs)) is not None:
             self.tape.picks.append(Pick(args[0].clone(), result[1].clone(), given["dim"], reads[0].history.exact))
             self.tape.discontinuous = True
         return result
 
-    def _add(self, step: Step, args: Any, kwargs: dict[str, Any], produced: list[Any]) -> None:
+    def _add(self, operation: Operation, args: Any, kwargs: dict[str, Any], produced: list[Any]) -> None:
         tensors = [tensor for tensor in produced if isinstance(tensor, Tensor)]
-        if torch.Tag.nondeterministic_seeded in step.op.tags:  # drawn once; screening refuses results that depend on it
-            source = step.args[0] if step.op._schema.is_mutable else None
+        if (
+            torch.Tag.nondeterministic_seeded in operation.op.tags
+        ):  # drawn once; screening refuses results that depend on it
+            source = operation.args[0] if operation.op._schema.is_mutable else None
             if source is None:
                 for tensor in tensors:
                     self.start(tensor, free=False)
                 return
             constant = self.read(tensors[0].clone())
-            step = Step(aten.copy_.default, [source, constant], {}, [source, constant], [], Kind.MOVE)
+            operation = Operation(aten.copy_.default, [source, constant], {}, [source, constant], [], Kind.MOVE)
 
-        floats = [read for read in step.reads if is_inexact(read.value.dtype)]
-        step.kind = classify(step.op, args, kwargs, bool(floats), [tensor.dtype for tensor in tensors])
+        floats = [read for read in operation.reads if is_inexact(read.value.dtype)]
+        operation.kind = classify(operation.op, args, kwargs, bool(floats), [tensor.dtype for tensor in tensors])
         returned = {id(tensor) for tensor in tensors}
-        written = {id(tensor): tensor for tensor in _written(step.op, args, kwargs) if id(tensor) not in returned}
+        written = {id(tensor): tensor for tensor in _written(operation.op, args, kwargs) if id(tensor) not in returned}
         operands = [leaf for leaf in flat([args, list(kwargs.values())]) if isinstance(leaf, Tensor)]
-        step.side_writes = [index for index, tensor in enumerate(operands) if id(tensor) in written]
-        step.backward = torch._C._current_graph_task_id() != -1
-        free = any(read.history.free for read in step.reads)
-        if step.kind is Kind.MOVE and _changes_width(step, floats, tensors[0].dtype):
-            step.kind = Kind.CAST
+        operation.side_writes = [index for index, tensor in enumerate(operands) if id(tensor) in written]
+        operation.backward = torch._C._current_graph_task_id() != -1
+        free = any(read.history.free for read in operation.reads)
+        if operation.kind is Kind.MOVE and _changes_width(operation, floats, tensors[0].dtype):
+            operation.kind = Kind.CAST
         whole = not free and all(map(_is_whole, tensors))
-        if whole and step.kind is not Kind.JUMP and all(read.history.whole for read in floats):
-            step.kind = Kind.MOVE  # noise would turn (1 - mask) * -1e9 into garbage
-        self.tape.discontinuous |= free and is_discontinuous(step.op, step.kind, kwargs)
+        if whole and operation.kind is not Kind.JUMP and all(read.history.whole for read in floats):
+            operation.kind = Kind.MOVE  # noise would turn (1 - mask) * -1e9 into garbage
+        self.tape.discontinuous |= free and is_discontinuous(operation.op, operation.kind, kwargs)
 
-        if step.kind in ROUNDING_KINDS:
-            step.origin = self._new_origin()
-            history = History(False, free, False, frozenset([step.origin]))
+        if operation.kind in ROUNDING_KINDS:
+            operation.origin = self._new_origin()
+            history = History(False, free, False, frozenset([operation.origin]))
         else:
-            exact = step.kind is not Kind.CAST and all(read.history.exact for read in floats)
+            exact = operation.kind is not Kind.CAST and all(read.history.exact for read in floats)
             history = History(exact, free, whole, frozenset().union(*(read.history.origins for read in floats)))
         for tensor in produced:
             if not isinstance(tensor, Tensor):
-                step.results.append(None)
+                operation.results.append(None)
                 continue
             known = self._values.get(_identity(tensor))
-            step.results.append(known or self._register(tensor))
+            operation.results.append(known or self._register(tensor))
             if _storage(tensor) not in self._histories:
                 self._bases[_storage(tensor)] = self._values[_identity(tensor)]
                 self._histories[_storage(tensor)] = history
-            elif step.op._schema.is_mutable:
+            elif operation.op._schema.is_mutable:
                 self._histories[_storage(tensor)] = _merged(self._histories[_storage(tensor)], history, tensor)
         for tensor in written.values():
             self._histories[_storage(tensor)] = _merged(self._histories[_storage(tensor)], history, tensor)
-        self.tape.steps.append(step)
+        self.tape.operations.append(operation)
 
 
 def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
@@ -250,10 +254,10 @@ def _merged(old: History, new: History, written: Tensor) -> History:
     return History(old.exact and new.exact, old.free or new.free, old.whole and new.whole, old.origins | new.origins)
 
 
-def _changes_width(step: Step, floats: list[Read], dtype: torch.dtype) -> bool:
+def _changes_width(operation: Operation, floats: list[Read], dtype: torch.dtype) -> bool:
     """Narrowing rounds. Widening exposes a rounding that the float64 replay has not done yet."""
-    name = name_of(step.op)
-    if step.op.is_view or not is_inexact(dtype) or name.endswith("_like") or name.startswith("new_"):
+    name = name_of(operation.op)
+    if operation.op.is_view or not is_inexact(dtype) or name.endswith("_like") or name.startswith("new_"):
         return False
     others = [read for read in floats if read.value.dtype != dtype]
     return any(not read.history.exact or torch.finfo(read.value.dtype).eps < torch.finfo(dtype).eps for read in others)
@@ -276,7 +280,7 @@ class _EscapeWatch(TorchFunctionMode):
 
 @contextlib.contextmanager
 def plain_formulas() -> Iterator[None]:
-    """A library's attention or LSTM is one opaque step. The plain formula shows the products and sums inside."""
+    """A library's attention or LSTM is one opaque operation. The plain formula shows the products and sums inside."""
     libraries: tuple[Any, ...] = torch.backends.cudnn, torch.backends.mkldnn
     before = [library.enabled for library in libraries]
     try:
@@ -308,7 +312,7 @@ def record(
         results = compute()
     used = {key: recorder.read(tensor) for key, tensor in results.items()}
     tape.results = {key: read.value for key, read in used.items()}
-    computed = frozenset(step.origin for step in tape.steps)
+    computed = frozenset(operation.origin for operation in tape.operations)
     outputs = [read.history.origins & computed for key, read in used.items() if key.role == "output"]
     tape.saved = frozenset().union(*outputs, *wide_inputs)
     _find_bare_products(tape)
@@ -317,16 +321,16 @@ def record(
 
 
 def _find_bare_products(tape: Tape) -> None:
-    for step in tape.steps:
-        if step.kind in ROUNDING_KINDS:
-            tape.bare_products.difference_update(*(read.history.origins for read in step.reads))
-        if name_of(step.op) in PLAIN_PRODUCTS and all(read.history.exact for read in step.reads):
-            tape.bare_products.add(step.origin)
+    for operation in tape.operations:
+        if operation.kind in ROUNDING_KINDS:
+            tape.bare_products.difference_update(*(read.history.origins for read in operation.reads))
+        if name_of(operation.op) in PLAIN_PRODUCTS and all(read.history.exact for read in operation.reads):
+            tape.bare_products.add(operation.origin)
 
 
 def _find_last_uses(tape: Tape) -> None:
     needed = set(tape.results.values())
-    for step in reversed(tape.steps):
-        touched = {read.value for read in step.reads} | {value for value in step.results if value is not None}
-        step.last_reads = list(touched - needed)
+    for operation in reversed(tape.operations):
+        touched = {read.value for read in operation.reads} | {value for value in operation.results if value is not None}
+        operation.last_reads = list(touched - needed)
         needed |= touched

@@ -27,7 +27,7 @@ KEPT_BYTES, WORKING_BYTES, CROSSING_BYTES = 16, 64, 64
 class Footprint:
     given: list[tuple[int, int]]  # the elements and bytes of each input, parameter and upstream gradient
     results: list[tuple[int, int]]
-    steps: list[int]  # the elements of each tensor that the reference computes
+    intermediates: list[int]  # the elements of each tensor that the reference computes
     peak_bytes: int  # of those, held at once
     operations: int = 0
     dtype: str = "float32"  # the narrowest that it is given
@@ -40,11 +40,13 @@ class Footprint:
 
     @property
     def largest(self) -> int:
-        return max([0, *self.steps, *(elements for elements, _ in self.given)])
+        return max([0, *self.intermediates, *(elements for elements, _ in self.given)])
 
     @property
     def is_large(self) -> bool:
-        return self.largest > LARGE_TENSOR or sum(self.steps) + sum(count for count, _ in self.given) > LARGE_TOTAL
+        return (
+            self.largest > LARGE_TENSOR or sum(self.intermediates) + sum(count for count, _ in self.given) > LARGE_TOTAL
+        )
 
     @property
     def needed_bytes(self) -> int:
@@ -57,7 +59,12 @@ class Footprint:
     @property
     def whole_replay_bytes(self) -> int:
         crossing = sum(elements for elements, _ in (*self.given, *self.results))
-        return PROCESS_BYTES + KEPT_BYTES * sum(self.steps) + WORKING_BYTES * self.largest + CROSSING_BYTES * crossing
+        return (
+            PROCESS_BYTES
+            + KEPT_BYTES * sum(self.intermediates)
+            + WORKING_BYTES * self.largest
+            + CROSSING_BYTES * crossing
+        )
 
 
 class _CallWithoutValues:
@@ -108,7 +115,7 @@ def measure(reference: Reference, point: Point, meter: Meter) -> Footprint:
     return Footprint(
         given=[(tensor.numel(), tensor.nbytes) for tensor in given],
         results=[(tensor.numel(), tensor.nbytes) for tensor in results],
-        steps=[math.prod(shape) for shape in meter.steps],
+        intermediates=[math.prod(shape) for shape in meter.intermediates],
         peak_bytes=meter.peak_bytes,
         operations=meter.operations,
         dtype=dtype_name(min(floats, key=lambda dtype: dtype.itemsize, default=torch.float32)),

@@ -1,5 +1,6 @@
 """Building a module, and giving it the reference's state."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -98,8 +99,11 @@ class Instance:
 
     def _load(self, state: dict[str, Values]) -> None:
         shared = {own_name: state[name] for name, own_name in self._own_names.items() if name in state}
+        # A buffer that the module replaced under inference mode can be written only there.
+        is_inference = any(buffer.is_inference() for buffer in self.module.buffers())
         if shared:
-            self.module.load_state_dict(_opened(shared), strict=False)
+            with torch.inference_mode() if is_inference else contextlib.nullcontext():
+                self.module.load_state_dict(_opened(shared), strict=False)
 
 
 def _opened(state: dict[str, Values]) -> dict[str, Tensor]:

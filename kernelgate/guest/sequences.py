@@ -48,8 +48,8 @@ class SequenceGuest(ReferenceGuest):
         return plan
 
     def write_script(self, request: requests.WriteScript) -> str:
-        steps = request.case.sequence
-        calls = [self._scripted(Case.within(steps, at), request) for at in range(len(steps))]
+        sequence = request.case.sequence
+        calls = [self._scripted(Case.within(sequence, at), request) for at in range(len(sequence))]
         return script.write(calls, request.reference, request.submission, self._device.name)
 
     def _scripted(self, case: Case, request: requests.WriteScript) -> script.Scripted:

@@ -39,7 +39,7 @@ from kernelgate.protocol.requests import ExpectPart, Tensors
 MOST_CANDIDATES = 12
 # Each run of a slab also pays for the inputs that go into it whole, so it should not be much smaller than they are.
 WHOLE_INPUTS_PER_SLAB = 4
-STEPS_PER_SLAB = 16  # a deep model's slab holds this many full-size steps, at most
+INTERMEDIATES_PER_SLAB = 16  # a deep model's slab holds this many full-size steps, at most
 _LEAST_LIKENESS = 2.0**-14  # of a slab's result to the full one, as a share of the largest value
 _LIKENESS_OF_SUMS, _OTHER_INTEGERS = 0.02, 0.01
 
@@ -136,7 +136,7 @@ class Slabs:
         whole = sum(elements for elements, _ in self.footprint.given) - sum(cut)
         whole -= sum(operand.values.size for operand in self.call.upstream.values())
         wanted = max(self._device.slab_elements, whole // WHOLE_INPUTS_PER_SLAB)
-        full = max(*cut, *self.footprint.steps, sum(self.footprint.steps) // STEPS_PER_SLAB)
+        full = max(*cut, *self.footprint.intermediates, sum(self.footprint.intermediates) // INTERMEDIATES_PER_SLAB)
         return min(max(rows * wanted // full, 2), rows // 2)
 
     def _tried(self, cut: Cut) -> Cut:

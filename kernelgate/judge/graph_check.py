@@ -16,11 +16,11 @@ from kernelgate.protocol.replies import Instruction
 from kernelgate.render.text import describe_case, describe_point
 from kernelgate.structural.constants import MOST_CONSTANTS
 from kernelgate.structural.divergence import Parting, differing_casts, find_parting
-from kernelgate.structural.graph import MAX_ELEMENTS, MAX_STEPS, BadGraphError, Graph, TooLargeError
+from kernelgate.structural.graph import MAX_ELEMENTS, MAX_NODES, BadGraphError, Graph, TooLargeError
 from kernelgate.structural.identity import Identity, compare_graphs
 
 # Counted and not timed, so that a seed replays. Once either is spent, the remaining proof cases are left out.
-STEP_BUDGET, ELEMENT_BUDGET = 150_000, 2 * MAX_ELEMENTS
+NODE_BUDGET, ELEMENT_BUDGET = 150_000, 2 * MAX_ELEMENTS
 MOST_BRANCH_CASES = 32
 MOST_LISTED = 50
 
@@ -51,12 +51,12 @@ class GraphCheck:
 
     def __post_init__(self) -> None:
         self._traced: set[Instruction] = set()
-        self._steps = self._elements = 0
+        self._nodes = self._elements = 0
 
     def compare_all(self, cases: list[Case], progress: Callable[[Progress], None]) -> None:
         for done, case in enumerate(cases):
             progress(Progress(stage="comparing graphs", done=done, total=len(cases)))
-            if self._steps > STEP_BUDGET or self._elements > ELEMENT_BUDGET:
+            if self._nodes > NODE_BUDGET or self._elements > ELEMENT_BUDGET:
                 break
             if not self._holds(case) and not done:  # the others may all be degenerate
                 why = self.gaps[describe_case(case)]
@@ -111,7 +111,7 @@ class GraphCheck:
             identity = compare_graphs(theirs, capture.graph, self.rng)
         except TooLargeError:
             raise Skipped(
-                f"a graph has over {MAX_STEPS} steps, {MAX_ELEMENTS} elements or {MOST_CONSTANTS} constants"
+                f"a graph has over {MAX_NODES} steps, {MAX_ELEMENTS} elements or {MOST_CONSTANTS} constants"
             ) from None
         except BadGraphError as error:
             raise _Unproved(f"a graph cannot be evaluated, with {describe_case(case)}: {error}") from None
@@ -122,7 +122,7 @@ class GraphCheck:
             raise Skipped("it declines the case") from None
         self.sites += capture.sites
         self._traced.update(capture.new_instructions)
-        self._steps += len(theirs.steps) + len(capture.graph.steps)
+        self._nodes += len(theirs.nodes) + len(capture.graph.nodes)
         self._elements += identity.cost
         return identity
 

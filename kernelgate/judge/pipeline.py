@@ -148,7 +148,7 @@ class _Run:
         return Result(notes=spec.notes, peer=spec.peer, warnings=describe_sizes(spec.peer))
 
     def _screen(self) -> Result:
-        warnings, rule = screen(self._reference, self._seed % PLANS, self._between_steps), self._reference.spec.rule
+        warnings, rule = screen(self._reference, self._seed % PLANS, self._between_trials), self._reference.spec.rule
         required = [name for name in get_args(OptionalUse) if name in (*rule.require, *self._options.require)]
         level = self._options.equivalence or rule.equivalence
         self._rule = rule.model_copy(update={"equivalence": level, "require": required})
@@ -163,7 +163,7 @@ class _Run:
             source = source.as_submission() if self._reference.spec.calling.outputs and not options.entry else source
         except BadFileError as error:
             raise bad_file(error) from None
-        candidate = Candidate(self._reference, source, rule, self._seed, options, self._tools, self._between_steps)
+        candidate = Candidate(self._reference, source, rule, self._seed, options, self._tools, self._between_trials)
         self._candidates.append(candidate)
         self._cleanup.callback(candidate.runner.close)
         return check(candidate)
@@ -192,9 +192,9 @@ class _Run:
             candidate.runner.pause()
         self._progress(Progress(stage="waiting for the device"))
 
-    def _between_steps(self, step: Progress) -> None:
+    def _between_trials(self, progress: Progress) -> None:
         self._lock.give_way()
-        self._progress(step)
+        self._progress(progress)
 
 
 def _replay_command(reference: Source, submission: str, seed: int, options: Options) -> str:

@@ -156,7 +156,7 @@ def _attempt(candidate: Candidate, case: Case) -> Trial:
         runner.start()
         if Trials(reference, runner, candidate.rule, step=False).attempt(trial.case, LARGE_BUDGET).finding is None:
             return trial
-    if not candidate.runner.alive:
+    if not candidate.runner.alive or candidate.runner.load_s < QUICK_LOAD_S:  # it may have kept what failed it
         _restart(candidate)
     return Trial(case, skipped=_FailsTheReference("the reference does not get it right either"))
 

@@ -124,11 +124,11 @@ class Comparison:
         return doubted
 
     def _settle(
-        self, keys: list[Key], cut: Cut | None, rows: Rows | None, steps: tuple[int, ...] = PART_RUNS
+        self, keys: list[Key], cut: Cut | None, rows: Rows | None, counts: tuple[int, ...] = PART_RUNS
     ) -> list[Key]:
         """Adds runs until every element is within its allowance, or all are made. Returns the keys left open."""
         found, of_case = self._found, {"case": self.case, "style": self.style, "precision": self.rule.precision}
-        for runs in steps:
+        for runs in counts:
             part = requests.ExpectPart.model_validate(of_case | {"runs": runs, "keys": keys, "cut": cut, "rows": rows})
             if (expectation := self.reference.ask(part)) is None:
                 return keys

@@ -93,7 +93,7 @@ class Noise:
         shaken = self.shifted(x, amplitude)
         return torch.where(size > info.max * (1 + info.eps), x * math.inf, shaken) if dtype.itemsize == 2 else shaken
 
-    def step(self, result: Tensor, unit: float) -> Tensor:
+    def rounded(self, result: Tensor, unit: float) -> Tensor:
         result = self.scaled(result, unit)
         return self.shaken(result, self.inside) if self.inside else result
 

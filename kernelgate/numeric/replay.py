@@ -10,7 +10,7 @@ from torch import Tensor
 from kernelgate.aten import picks
 from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
-from kernelgate.aten.tape import ROUNDING_KINDS, Read, Step, Tape, Value, flat, map_leaves
+from kernelgate.aten.tape import ROUNDING_KINDS, Operation, Read, Tape, Value, flat, map_leaves
 from kernelgate.model.errors import is_out_of_memory
 from kernelgate.numeric import softmax
 from kernelgate.numeric.noise import TF32_UNIT, Noise, is_double, is_narrow, narrow_unit
@@ -72,66 +72,68 @@ class Replay:
 
     def run(self) -> dict[Key, Tensor]:
         with _float64_by_default():
-            for step in self._tape.steps:
-                self._perform(step)
-                for value in step.last_reads:
+            for operation in self._tape.operations:
+                self._perform(operation)
+                for value in operation.last_reads:
                     self._live.pop(value, None)
         return {key: self._live[value] for key, value in self._tape.results.items()}
 
-    def _perform(self, step: Step) -> None:
-        if step.kind is Kind.SCALAR:
-            self.scalars.append(float(self._operand(step, step.reads[0])))
+    def _perform(self, operation: Operation) -> None:
+        if operation.kind is Kind.SCALAR:
+            self.scalars.append(float(self._operand(operation, operation.reads[0])))
             return
-        operands = [self._operand(step, read) for read in step.reads]
-        args, kwargs = _filled(step, operands)
-        if torch.Tag.inplace_view in step.op.tags:
+        operands = [self._operand(operation, read) for read in operation.reads]
+        args, kwargs = _filled(operation, operands)
+        if torch.Tag.inplace_view in operation.op.tags:
             args[0] = args[0].detach()  # the old shape may be used again under another name
-        if step.op is torch.ops.aten.view.dtype:  # bits mean nothing in float64
-            result = self._natively(step, operands)
+        if operation.op is torch.ops.aten.view.dtype:  # bits mean nothing in float64
+            result = self._natively(operation, operands)
         else:
             try:
-                result = self._compute(step, *(map_leaves(torch.dtype, _wide_dtype, part) for part in (args, kwargs)))
+                result = self._compute(
+                    operation, *(map_leaves(torch.dtype, _wide_dtype, part) for part in (args, kwargs))
+                )
             except (RuntimeError, NotImplementedError) as error:
                 if is_out_of_memory(error):
                     raise
-                result = self._natively(step, operands)
+                result = self._natively(operation, operands)
 
-        for value, tensor in zip(step.results, flat(args[0] if result is None else result), strict=True):
+        for value, tensor in zip(operation.results, flat(args[0] if result is None else result), strict=True):
             if value is None or tensor is None:  # such as a workspace that only one dtype's kernel needs
                 continue
-            if not step.op._schema.is_mutable or torch.Tag.inplace_view in step.op.tags:
-                self._live[value] = widen(tensor) if step.op.is_view else _like(value, widen(tensor))
+            if not operation.op._schema.is_mutable or torch.Tag.inplace_view in operation.op.tags:
+                self._live[value] = widen(tensor) if operation.op.is_view else _like(value, widen(tensor))
             elif self._live.setdefault(value, tensor) is not tensor:
                 self._live[value].copy_(tensor)  # the operation wrote to a noisy copy of its operand
-        for index in step.side_writes:
-            self._live[step.reads[index].value].copy_(operands[index])
+        for index in operation.side_writes:
+            self._live[operation.reads[index].value].copy_(operands[index])
 
-    def _natively(self, step: Step, operands: list[Tensor]) -> Any:
+    def _natively(self, operation: Operation, operands: list[Tensor]) -> Any:
         """For operations that have no float64 form. The operands are replaced by their narrow copies."""
-        operands[:] = [tensor.to(read.value.dtype) for tensor, read in zip(operands, step.reads, strict=True)]
-        args, kwargs = _filled(step, operands)
-        result = step.op(*args, **kwargs)
+        operands[:] = [tensor.to(read.value.dtype) for tensor, read in zip(operands, operation.reads, strict=True)]
+        args, kwargs = _filled(operation, operands)
+        result = operation.op(*args, **kwargs)
         result = map_leaves(Tensor, widen, args[0] if result is None else result)
-        if self._noise is None or step.kind not in ROUNDING_KINDS:
+        if self._noise is None or operation.kind not in ROUNDING_KINDS:
             return result
         return Rounder(self._noise, self._noise.unit(torch.float32)).run(lambda: result, Kind.OTHER, [], {})
 
-    def _operand(self, step: Step, read: Read) -> Tensor:
+    def _operand(self, operation: Operation, read: Read) -> Tensor:
         tensor, noise, dtype = self._live[read.value], self._noise, read.value.dtype
-        if noise is None or step.kind is Kind.MOVE or not is_inexact(dtype) or read.history.whole:
+        if noise is None or operation.kind is Kind.MOVE or not is_inexact(dtype) or read.history.whole:
             return tensor
         unrounded = is_narrow(dtype) and not read.history.exact
-        if step.kind is Kind.JUMP:
+        if operation.kind is Kind.JUMP:
             # Really rounded, not shaken: `x == x.amax()` must see the same x twice.
             return tensor.to(dtype).double() if unrounded else tensor
         if unrounded:
             return noise.shaken(tensor, dtype)
-        if step.kind is Kind.CAST:
+        if operation.kind is Kind.CAST:
             return tensor
-        if noise.half and step.backward and read.history.origins & self._tape.saved:
+        if noise.half and operation.backward and read.history.origins & self._tape.saved:
             return noise.shaken(tensor, noise.half)
-        if step.kind is Kind.PRODUCT:
-            return self._matrix_operand(step, read, tensor, noise)
+        if operation.kind is Kind.PRODUCT:
+            return self._matrix_operand(operation, read, tensor, noise)
         if not read.history.exact:
             return tensor
         if noise.inside:
@@ -139,41 +141,41 @@ class Replay:
                 noise.shaken(tensor, noise.inside) if dtype != noise.inside else noise.scaled(tensor, noise.unit(dtype))
             )
         # A kernel may scale its inputs first, as in exp2(x * log2(e) - top * log2(e)).
-        is_covered = step.kind is Kind.SUM or name_of(step.op) in SCALINGS
+        is_covered = operation.kind is Kind.SUM or name_of(operation.op) in SCALINGS
         return tensor if is_covered else noise.scaled(tensor, noise.unit(dtype))
 
-    def _matrix_operand(self, step: Step, read: Read, tensor: Tensor, noise: Noise) -> Tensor:
+    def _matrix_operand(self, operation: Operation, read: Read, tensor: Tensor, noise: Noise) -> Tensor:
         if noise.half:
             is_wide_input = read.history.origins & self._tape.saved
-            nothing_to_round = step.origin in self._tape.bare_products and not is_wide_input
+            nothing_to_round = operation.origin in self._tape.bare_products and not is_wide_input
             return tensor if nothing_to_round else noise.shaken(tensor, noise.half)
-        return noise.scaled(tensor, TF32_UNIT) if self._uses_tf32(step) else tensor
+        return noise.scaled(tensor, TF32_UNIT) if self._uses_tf32(operation) else tensor
 
-    def _uses_tf32(self, step: Step) -> bool:
+    def _uses_tf32(self, operation: Operation) -> bool:
         assert self._noise is not None
-        is_allowed = self._noise.tf32 or (self._noise.tf32_convolutions and "convolution" in name_of(step.op))
-        return is_allowed and not self._noise.half and not is_double(step.reads[0].value.dtype)
+        is_allowed = self._noise.tf32 or (self._noise.tf32_convolutions and "convolution" in name_of(operation.op))
+        return is_allowed and not self._noise.half and not is_double(operation.reads[0].value.dtype)
 
-    def _compute(self, step: Step, args: Any, kwargs: dict[str, Any]) -> Any:
-        op, name, noise = step.op, name_of(step.op), self._noise
+    def _compute(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        op, name, noise = operation.op, name_of(operation.op), self._noise
         if name == "_scaled_mm":
             return self._scaled_product(*args, **kwargs)
         if noise is None:
             if name == "_softmax_backward_data":
-                self._tape.true_gradients.setdefault(step.origin, args[0].clone())
-            is_forward = step.kind is Kind.SOFTMAX and name != "_softmax_backward_data"
+                self._tape.true_gradients.setdefault(operation.origin, args[0].clone())
+            is_forward = operation.kind is Kind.SOFTMAX and name != "_softmax_backward_data"
             return softmax.exact(name, args[0], args[1]) if is_forward else op(*args, **kwargs)
         if noise.tie_order is not None and (given := picks.arguments(op, args, kwargs)):
             return picks.in_order(
                 given, picks.order_of_run(noise.tie_order, args[0].shape[given["dim"]], args[0].device)
             )
-        first = next(value for value in step.results if value is not None)
+        first = next(value for value in operation.results if value is not None)
         unit = noise.unit(first.dtype)
-        if step.kind is Kind.SOFTMAX:
-            return self._softmax(step, args, noise, unit)
-        result = Rounder(noise, unit).run(op, step.kind, args, kwargs)
-        if step.kind is Kind.PRODUCT:
-            self._after_product(step, args, kwargs, result, noise)
+        if operation.kind is Kind.SOFTMAX:
+            return self._softmax(operation, args, noise, unit)
+        result = Rounder(noise, unit).run(op, operation.kind, args, kwargs)
+        if operation.kind is Kind.PRODUCT:
+            self._after_product(operation, args, kwargs, result, noise)
         return result
 
     def _scaled_product(self, a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, *rest: Any, **kwargs: Any) -> Any:
@@ -186,39 +188,41 @@ class Replay:
         bias = rest[0] if rest else kwargs.get("bias")
         return product if bias is None else product + bias
 
-    def _after_product(self, step: Step, args: Any, kwargs: dict[str, Any], result: Any, noise: Noise) -> None:
-        if step.backward and self._has_attention and name_of(step.op) in PLAIN_PRODUCTS:
-            self._terms[step.origin] = with_operands(torch.square, step.op, args, kwargs).sqrt()
+    def _after_product(
+        self, operation: Operation, args: Any, kwargs: dict[str, Any], result: Any, noise: Noise
+    ) -> None:
+        if operation.backward and self._has_attention and name_of(operation.op) in PLAIN_PRODUCTS:
+            self._terms[operation.origin] = with_operands(torch.square, operation.op, args, kwargs).sqrt()
         # Equal operands round alike and TF32 always rounds down, so part of the error does not average out.
-        bias = TF32_UNIT / 2 if self._uses_tf32(step) else 0.0
-        if noise.half and step.origin not in self._tape.bare_products:
+        bias = TF32_UNIT / 2 if self._uses_tf32(operation) else 0.0
+        if noise.half and operation.origin not in self._tape.bare_products:
             bias = narrow_unit(noise.half) / 4
         for tensor in flat(result) if bias else []:
             if tensor is not None:
                 tensor.copy_(noise.scaled(tensor, bias))
 
-    def _softmax(self, step: Step, args: Any, noise: Noise, unit: float) -> Tensor:
-        name = name_of(step.op)
+    def _softmax(self, operation: Operation, args: Any, noise: Noise, unit: float) -> Tensor:
+        name = name_of(operation.op)
         if name != "_softmax_backward_data":
             result, spread = softmax.forward(name, args[0], args[1], noise, unit)
             if self._has_attention and noise.half:
                 spread = spread + softmax.half_spread(args[0], noise.half)
-            self._spreads[step.origin] = spread
+            self._spreads[operation.origin] = spread
             return result
         grad, probs, dim = args[:3]
-        terms = _recall(self._terms, step.reads[0], grad)
+        terms = _recall(self._terms, operation.reads[0], grad)
         if terms is None and self._has_attention:  # a mask or a scale stands between the product and the softmax
             terms = grad.square().mean(dim, keepdim=True).sqrt()
         # How far each element of `grad` may be from the copy of it that the correction is taken from.
-        slack = (grad - self._tape.true_gradients.get(step.origin, grad)).abs() / noise.gain
+        slack = (grad - self._tape.true_gradients.get(operation.origin, grad)).abs() / noise.gain
         if terms is not None:
             slack = slack.maximum(terms * softmax.saved_output_unit(noise, unit))
-        return softmax.backward(grad, probs, dim, _recall(self._spreads, step.reads[1], probs), slack, noise, unit)
+        return softmax.backward(grad, probs, dim, _recall(self._spreads, operation.reads[1], probs), slack, noise, unit)
 
 
-def _filled(step: Step, operands: list[Tensor]) -> tuple[Any, dict[str, Any]]:
+def _filled(operation: Operation, operands: list[Tensor]) -> tuple[Any, dict[str, Any]]:
     in_order = iter(operands)
-    args, kwargs = map_leaves(Read, lambda _: next(in_order), [step.args, step.kwargs])
+    args, kwargs = map_leaves(Read, lambda _: next(in_order), [operation.args, operation.kwargs])
     return args, kwargs
 
 
@@ -229,6 +233,10 @@ def _recall(table: dict[int, Tensor], read: Read, like: Tensor) -> Tensor | None
 
 def _has_attention(tape: Tape) -> bool:
     """Whether a softmax follows one matrix product and precedes another, and is differentiated."""
-    kinds = [step.kind for step in tape.steps if not step.backward and step.kind in (Kind.PRODUCT, Kind.SOFTMAX)]
+    kinds = [
+        operation.kind
+        for operation in tape.operations
+        if not operation.backward and operation.kind in (Kind.PRODUCT, Kind.SOFTMAX)
+    ]
     sandwiched = any(kinds[at : at + 3] == [Kind.PRODUCT, Kind.SOFTMAX, Kind.PRODUCT] for at in range(len(kinds)))
-    return sandwiched and any(step.backward and step.kind is Kind.SOFTMAX for step in tape.steps)
+    return sandwiched and any(operation.backward and operation.kind is Kind.SOFTMAX for operation in tape.operations)

@@ -75,7 +75,7 @@ class Rounder(TorchDispatchMode):
         result = op(*args, **kwargs)
         for tensor in _floats(args[0] if result is None else result):
             # A cast to a narrow dtype is shaken where its result is used, so that a last one adds nothing.
-            noisy = (self._noise.scaled if kind is Kind.CAST else self._noise.step)(tensor, self._unit)
+            noisy = (self._noise.scaled if kind is Kind.CAST else self._noise.rounded)(tensor, self._unit)
             if kind not in (Kind.POINTWISE, Kind.CAST):
                 size = finite(tensor.abs())
                 noisy = self._noise.shifted(noisy, 4 * self._unit * (size + size.square().mean().sqrt()))

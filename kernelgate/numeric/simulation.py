@@ -37,7 +37,7 @@ class Simulation:
     ) -> None:
         self._record, self._rule, self._seed, self._most_terms = record, rule, seed, most_terms
         self.tape = record([])
-        self._reads_scalars = any(step.kind is Kind.SCALAR for step in self.tape.steps)
+        self._reads_scalars = any(operation.kind is Kind.SCALAR for operation in self.tape.operations)
         self.truth = {key: as_number(tensor) for key, tensor in self._run(lambda: None).items()}
 
     def noise(self, run: int, gain: float) -> Noise:

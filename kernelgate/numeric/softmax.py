@@ -28,16 +28,16 @@ def forward(name: str, x: Tensor, dim: int, noise: Noise, unit: float) -> tuple[
     if name != "_log_softmax":
         x = _without_huge_masks(x, dim)
     top = x.amax(dim, keepdim=True)
-    shifted = noise.step(x - top, unit)
-    terms = noise.step(shifted.exp(), unit)
+    shifted = noise.rounded(x - top, unit)
+    terms = noise.rounded(shifted.exp(), unit)
     total = terms.sum(dim, keepdim=True)
     total = noise.total(total, total, x.shape[dim] if x.dim() else 1, unit)
     log_sum = top + total.log()
     slip = noise.draw(log_sum) * unit * finite(log_sum.abs() + total.log().abs())
     spread = unit * finite(x.abs() + log_sum.abs())
     if name == "_log_softmax":
-        return noise.step(shifted - noise.step(total.log(), unit) + slip, unit), spread
-    return _without_empty_rows(name, x, dim, noise.step(terms / total * slip.exp(), unit)), spread
+        return noise.rounded(shifted - noise.rounded(total.log(), unit) + slip, unit), spread
+    return _without_empty_rows(name, x, dim, noise.rounded(terms / total * slip.exp(), unit)), spread
 
 
 def _without_huge_masks(x: Tensor, dim: int) -> Tensor:
@@ -64,10 +64,10 @@ def saved_output_unit(noise: Noise, unit: float) -> float:
 def backward(
     grad: Tensor, probs: Tensor, dim: int, spread: Tensor | None, slack: Tensor, noise: Noise, unit: float
 ) -> Tensor:
-    weighted = noise.step(grad * probs, unit)
+    weighted = noise.rounded(grad * probs, unit)
     count = probs.shape[dim] if probs.dim() else 1
     correction = noise.total(weighted.sum(dim, keepdim=True), weighted.abs().sum(dim, keepdim=True), count, unit)
     correction = noise.shifted(correction, (slack * probs).sum(dim, keepdim=True))
     if spread is not None:
         probs = torch.where(probs == 0, 0.0, probs * (noise.draw(probs) * spread).exp())
-    return noise.step(probs * noise.step(grad - correction, unit), unit)
+    return noise.rounded(probs * noise.rounded(grad - correction, unit), unit)

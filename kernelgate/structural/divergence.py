@@ -1,4 +1,4 @@
-"""Where two graphs part: steps are matched by the values that they hold, whatever their layout or scale."""
+"""Where two graphs part: nodes are matched by the values that they hold, whatever their layout or scale."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ Fingerprint = tuple[int, ...]
 @dataclass(frozen=True)
 class Parting:
     divergence: Divergence
-    constants: list[float]  # in the unmatched steps: where a numeric difference may show
+    constants: list[float]  # in the unmatched nodes: where a numeric difference may show
 
 
 def _fingerprint(field: Field, residues: np.ndarray, *, exact: bool = False) -> Fingerprint | None:
@@ -37,7 +37,7 @@ def _fingerprints(field: Field, side: Side, *, exact: bool) -> dict[int, Fingerp
     varying = {index: value for index, value in side.values.items() if value.known is None}
     prints = {index: _fingerprint(field, value.residues, exact=exact) for index, value in varying.items()}
     # A wrong table of sines goes wrong where it is made, and not where it is used.
-    tables = _ancestors(side, {index for index, step in enumerate(side.graph.steps) if step.op == "table"})
+    tables = _ancestors(side, {index for index, node in enumerate(side.graph.nodes) if node.op == "table"})
     for index in tables & side.known.keys():
         if (floats := np.unique(np.abs(side.known[index]).astype(np.float32))).size > 1:
             prints[index] = (hash(floats.tobytes()),)
@@ -46,14 +46,14 @@ def _fingerprints(field: Field, side: Side, *, exact: bool) -> dict[int, Fingerp
 
 def _ancestors(side: Side, last: set[int]) -> set[int]:
     found = set(last)
-    for index in reversed(range(len(side.graph.steps))):
+    for index in reversed(range(len(side.graph.nodes))):
         if index in found:
-            found.update(side.graph.steps[index].inputs)
+            found.update(side.graph.nodes[index].inputs)
     return found
 
 
 def _unmatched(identity: Identity, *, exact: bool) -> list[list[int]]:
-    """On each side, what leads to a wrong output and to nothing that the other side has. Right code has many steps
+    """On each side, what leads to a wrong output and to nothing that the other side has. Right code has many nodes
     without a match, but each feeds one that has."""
     sides = identity.reference, identity.submission
     prints = [_fingerprints(identity.field, side, exact=exact) for side in sides]
@@ -68,8 +68,8 @@ def _unmatched(identity: Identity, *, exact: bool) -> list[list[int]]:
     return result
 
 
-def _places(side: Side, steps: list[int]) -> list[Place]:
-    computing = [index for index in steps if side.graph.steps[index].op not in ("cast", "reshape")] or steps
+def _places(side: Side, nodes: list[int]) -> list[Place]:
+    computing = [index for index in nodes if side.graph.nodes[index].op not in ("cast", "reshape")] or nodes
     places = {(p.file, p.line): p for p in reversed([*filter(None, map(side.graph.place, computing))])}
     in_order = dict.fromkeys((p.file, p.line) for p in filter(None, map(side.graph.place, computing)))
     return [places[key] for key in in_order][:MOST_PLACES]
@@ -118,13 +118,13 @@ def _first_undefined(side: Side, index: int) -> int:
         value = side.values[source]
         return value.known is None and bool(np.isnan(value.specials).any())
 
-    while source := next(filter(is_undefined, side.graph.steps[index].inputs), None):
+    while source := next(filter(is_undefined, side.graph.nodes[index].inputs), None):
         index = source
     return index
 
 
-def _constants(side: Side, steps: list[int]) -> list[float]:
-    operands = [side.known.get(source) for index in steps for source in side.graph.steps[index].inputs]
+def _constants(side: Side, nodes: list[int]) -> list[float]:
+    operands = [side.known.get(source) for index in nodes for source in side.graph.nodes[index].inputs]
     numbers = [np.unique(np.abs(known)) for known in operands if known is not None]
     numbers = [found for found in numbers if found.size <= 2]  # not from tables
     return [number for found in numbers for number in found.tolist() if np.isfinite(number)]
@@ -132,14 +132,14 @@ def _constants(side: Side, steps: list[int]) -> list[float]:
 
 def find_parting(identity: Identity) -> Parting:
     with np.errstate(all="ignore"):
-        steps, strictly = _unmatched(identity, exact=False), _unmatched(identity, exact=True)
+        nodes, strictly = _unmatched(identity, exact=False), _unmatched(identity, exact=True)
         symptom = _symptom(identity, identity.differing[0])
     sides = identity.reference, identity.submission
     message = f"{identity.differing[0]} is not shown to equal the reference's"
-    if symptom is None and steps[0] and not steps[1]:
+    if symptom is None and nodes[0] and not nodes[1]:
         message += ": a term may be missing"
-    steps = steps if any(steps) else strictly
-    theirs, ours = (_places(side, found) for side, found in zip(sides, steps, strict=True))
+    nodes = nodes if any(nodes) else strictly
+    theirs, ours = (_places(side, found) for side, found in zip(sides, nodes, strict=True))
     if symptom is not None:
         message = symptom[0]
         theirs, ours = symptom[1:] if any(symptom[1:]) else (theirs, ours)
@@ -156,9 +156,9 @@ def differing_casts(identity: Identity) -> list[Cast]:
     found = []
     with np.errstate(all="ignore"):
         for side in (identity.reference, identity.submission):
-            casts = [index for index, step in enumerate(side.graph.steps) if step.op == "cast" and index in side.values]
+            casts = [index for index, node in enumerate(side.graph.nodes) if node.op == "cast" and index in side.values]
             prints = {index: _fingerprint(identity.field, side.values[index].residues) for index in casts}
-            found.append({i: (side.graph.steps[i].name, key) for i, key in prints.items() if key is not None})
+            found.append({i: (side.graph.nodes[i].name, key) for i, key in prints.items() if key is not None})
     theirs, ours = (set(casts.values()) for casts in found)
     return [
         Cast(side=name, dtype=key[0], place=place)

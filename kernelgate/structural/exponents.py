@@ -12,7 +12,7 @@ import numpy as np
 
 from kernelgate.structural import movement
 from kernelgate.structural.functions import Functions, Value, marked
-from kernelgate.structural.graph import Graph, Step
+from kernelgate.structural.graph import Graph, Node
 
 Array = np.ndarray
 _KEEP_SHIFTS = movement.MOVES | {"add", "sub", "mul", "div", "where", "maximum"}
@@ -33,15 +33,15 @@ def _each(change: Callable[[list[Array]], Array], parts: list[Part]) -> Part:
 
 def _leading_to(graph: Graph, goal: str, through: frozenset[str]) -> set[int]:
     wanted: set[int] = set()
-    for index in reversed(range(len(graph.steps))):
-        step = graph.steps[index]
-        if step.op == goal or (index in wanted and step.op in through):
-            wanted.update(step.inputs)
+    for index in reversed(range(len(graph.nodes))):
+        node = graph.nodes[index]
+        if node.op == goal or (index in wanted and node.op in through):
+            wanted.update(node.inputs)
     return wanted
 
 
 class Exponents:
-    """Follows one graph, step by step."""
+    """Follows one graph, node by node."""
 
     def __init__(self, graph: Graph, functions: Functions) -> None:
         self._graph, self._functions, self._field = graph, functions, functions.field
@@ -72,56 +72,56 @@ class Exponents:
             self._added[index] = self._chosen(is_zero, _NOTHING, shift)
         return marked(result, np.where(x.specials == 0, np.where(is_zero, -np.inf, 0), np.log(x.specials)))
 
-    def follow(self, index: int, step: Step, operands: list[Value], result: Value) -> None:
-        if index in self._to_exp and (shift := self._shift(step, operands, result)) is not None:
+    def follow(self, index: int, node: Node, operands: list[Value], result: Value) -> None:
+        if index in self._to_exp and (shift := self._shift(node, operands, result)) is not None:
             self._added[index] = shift
-        if index in self._to_log and step.op in _KEEP_FACTORS and any(i in self._shared for i in step.inputs):
-            self._shared[index] = self._factor(self._shared, step, operands)
-            if step.op not in ("add", "sum"):
-                self._own[index] = self._factor(self._own, step, operands)
+        if index in self._to_log and node.op in _KEEP_FACTORS and any(i in self._shared for i in node.inputs):
+            self._shared[index] = self._factor(self._shared, node, operands)
+            if node.op not in ("add", "sum"):
+                self._own[index] = self._factor(self._own, node, operands)
 
-    def _shift(self, step: Step, operands: list[Value], result: Value) -> Part | None:
-        carried = any(source in self._added for source in step.inputs)
+    def _shift(self, node: Node, operands: list[Value], result: Value) -> Part | None:
+        carried = any(source in self._added for source in node.inputs)
         constants = [operand for operand in operands if operand.known is not None]
-        if step.op == "amax" or (step.op == "maximum" and (carried or not constants)):
+        if node.op == "amax" or (node.op == "maximum" and (carried or not constants)):
             return self._of(result.residues)
-        if not carried or step.op not in _KEEP_SHIFTS:
+        if not carried or node.op not in _KEEP_SHIFTS:
             return None
-        parts = [self._part(self._added, source) for source in step.inputs]
-        if step.op in ("add", "sub"):
-            return self._joined(parts[0], parts[1] if step.op == "add" else self._inverted(parts[1]))
-        if step.op not in ("mul", "div"):
-            return self._moved(step, parts, operands)
-        if not constants or (step.op == "div" and operands[0].known is not None):
+        parts = [self._part(self._added, source) for source in node.inputs]
+        if node.op in ("add", "sub"):
+            return self._joined(parts[0], parts[1] if node.op == "add" else self._inverted(parts[1]))
+        if node.op not in ("mul", "div"):
+            return self._moved(node, parts, operands)
+        if not constants or (node.op == "div" and operands[0].known is not None):
             return None
         shift, factor = parts[operands[0].known is not None], constants[0].residues
         if np.all(factor == 1) or np.all(factor == self._field.p - 1):
             return shift if np.all(factor == 1) else self._inverted(shift)
-        return self._of(self._field.mul(shift.exponent, factor if step.op == "mul" else self._field.inverse(factor)))
+        return self._of(self._field.mul(shift.exponent, factor if node.op == "mul" else self._field.inverse(factor)))
 
-    def _factor(self, carried: dict[int, Part], step: Step, operands: list[Value]) -> Part:
-        parts = [self._part(carried, source) for source in step.inputs]
-        if step.op in ("mul", "div"):
-            return self._joined(parts[0], parts[1] if step.op == "mul" else self._inverted(parts[1]))
-        if step.op == "add":  # what the terms that are not zero have in common
+    def _factor(self, carried: dict[int, Part], node: Node, operands: list[Value]) -> Part:
+        parts = [self._part(carried, source) for source in node.inputs]
+        if node.op in ("mul", "div"):
+            return self._joined(parts[0], parts[1] if node.op == "mul" else self._inverted(parts[1]))
+        if node.op == "add":  # what the terms that are not zero have in common
             first = self._chosen(operands[0].residues == 0, parts[1], parts[0])
             return self._chosen((first.exponent == parts[1].exponent) | (operands[1].residues == 0), first, _NOTHING)
-        if step.op == "sum":
+        if node.op == "sum":
             exponent = parts[0].exponent
             if not exponent.size:
                 return _NOTHING
-            common = _each(lambda arrays: arrays[0].max(step.ints).reshape(step.shape), parts)
-            return self._chosen(exponent.min(step.ints).reshape(step.shape) == common.exponent, common, _NOTHING)
-        return self._moved(step, parts, operands)
+            common = _each(lambda arrays: arrays[0].max(node.ints).reshape(node.shape), parts)
+            return self._chosen(exponent.min(node.ints).reshape(node.shape) == common.exponent, common, _NOTHING)
+        return self._moved(node, parts, operands)
 
-    def _moved(self, step: Step, parts: list[Part], operands: list[Value]) -> Part:
-        if step.op != "where":
-            return _each(movement.mover(self._graph, step), parts)
+    def _moved(self, node: Node, parts: list[Part], operands: list[Value]) -> Part:
+        if node.op != "where":
+            return _each(movement.mover(self._graph, node), parts)
         choice = operands[0].residues
         return self._chosen(choice == 1, parts[1], self._chosen(choice == 0, parts[2], _NOTHING))
 
     def _part(self, carried: dict[int, Part], index: int) -> Part:
-        shape = self._graph.steps[index].shape
+        shape = self._graph.nodes[index].shape
         return _each(lambda arrays: np.broadcast_to(arrays[0], shape), [carried.get(index, _NOTHING)])
 
     def _of(self, exponent: Array) -> Part:

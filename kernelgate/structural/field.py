@@ -23,9 +23,9 @@ def _is_prime(n: int) -> bool:
 
 def draw_prime(rng: random.Random, squares: Iterable[int]) -> int:
     """A prime modulo which `squares` have square roots. So do 2 to 23, by quadratic reciprocity."""
-    step, wanted = 4 * math.prod(_WITNESSES), list(squares)
+    node, wanted = 4 * math.prod(_WITNESSES), list(squares)
     while True:
-        candidate = step * rng.randrange(2 ** (BITS - 1) // step + 1, 2**BITS // step) - 1
+        candidate = node * rng.randrange(2 ** (BITS - 1) // node + 1, 2**BITS // node) - 1
         if all(pow(n, candidate // 2, candidate) == 1 for n in wanted) and _is_prime(candidate):
             return candidate
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from kernelgate.structural import movement
-from kernelgate.structural.graph import Graph, Step
+from kernelgate.structural.graph import Graph, Node
 
 _ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
@@ -31,38 +31,38 @@ _APPLIED: dict[str, Callable[..., np.ndarray]] = {
 def fold(
     graph: Graph, *, as_computed: bool = False, inputs: Mapping[str, np.ndarray] | None = None
 ) -> dict[int, np.ndarray]:
-    """The values of the steps that are known. `as_computed` takes tables as the program rounded them."""
+    """The values of the nodes that are known. `as_computed` takes tables as the program rounded them."""
     known: dict[int, np.ndarray] = {}
-    for index, step in enumerate(graph.steps):
+    for index, node in enumerate(graph.nodes):
         value: np.ndarray | float | None = None
-        if step.op == "constant" or (step.op == "table" and as_computed):
-            value = graph.arrays[step.array] if step.array >= 0 else step.number
-        elif step.op == "input":
-            value = (inputs or {}).get(step.name)
-        elif all(source in known for source in step.inputs):
-            value = _compute(graph, step, [known[source] for source in step.inputs])
+        if node.op == "constant" or (node.op == "table" and as_computed):
+            value = graph.arrays[node.array] if node.array >= 0 else node.number
+        elif node.op == "input":
+            value = (inputs or {}).get(node.name)
+        elif all(source in known for source in node.inputs):
+            value = _compute(graph, node, [known[source] for source in node.inputs])
         if value is not None:
-            known[index] = np.broadcast_to(np.asarray(value, np.float64), step.shape)
+            known[index] = np.broadcast_to(np.asarray(value, np.float64), node.shape)
     return known
 
 
-def _compute(graph: Graph, step: Step, operands: list[np.ndarray]) -> np.ndarray | None:
-    if step.op in movement.MOVES:
-        return movement.mover(graph, step)(operands)
-    if function := _APPLIED.get(step.name) if step.op == "apply" else _ELEMENTWISE.get(step.op):
+def _compute(graph: Graph, node: Node, operands: list[np.ndarray]) -> np.ndarray | None:
+    if node.op in movement.MOVES:
+        return movement.mover(graph, node)(operands)
+    if function := _APPLIED.get(node.name) if node.op == "apply" else _ELEMENTWISE.get(node.op):
         arity = getattr(function, "nin", len(operands))  # numpy would write into a further operand
         return function(*operands[:arity])
-    match step.op:
+    match node.op:
         case "table":
             return operands[0]
         case "put_add":
-            return operands[0] + movement.scattered(graph, step, operands[1])
+            return operands[0] + movement.scattered(graph, node, operands[1])
         case "power":
-            return operands[0] ** step.number
+            return operands[0] ** node.number
         case "sum":
-            return operands[0].sum(step.ints).reshape(step.shape)
+            return operands[0].sum(node.ints).reshape(node.shape)
         case "amax":
-            return operands[0].max(step.ints).reshape(step.shape)
+            return operands[0].max(node.ints).reshape(node.shape)
         case "cumsum":
-            return operands[0].cumsum(step.ints[0])
+            return operands[0].cumsum(node.ints[0])
     return None

@@ -10,8 +10,8 @@ from kernelgate.protocol.calls import Call, Site
 from kernelgate.protocol.message import Message, Request
 from kernelgate.protocol.replies import Instruction
 
-MAX_STEPS = 200_000
-MAX_ELEMENTS = 2**25  # of all steps together; a matrix product also counts one for every 64 multiplications
+MAX_NODES = 200_000
+MAX_ELEMENTS = 2**25  # of all nodes together; a matrix product also counts one for every 64 multiplications
 MAX_DIMS = 32
 
 Op = Literal[
@@ -31,9 +31,9 @@ ELEMENTWISE = frozenset(
 )
 
 
-class Step(NamedTuple):
+class Node(NamedTuple):
     op: Op
-    inputs: tuple[int, ...]  # earlier steps
+    inputs: tuple[int, ...]  # earlier nodes
     shape: tuple[int, ...]
     ints: tuple[int, ...]  # dimensions; for `take` and `put` without an array, the offset and the strides
     name: Text
@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
 
 class Graph(Message):
-    steps: list[Step]
+    nodes: list[Node]
     arrays: list[np.ndarray]
     places: list[Place]
     outputs: dict[Text, int]
@@ -51,7 +51,7 @@ class Graph(Message):
     has_float64: bool
 
     def place(self, index: int) -> Place | None:
-        at = self.steps[index].place
+        at = self.nodes[index].place
         return self.places[at] if at >= 0 else None
 
 
@@ -76,26 +76,26 @@ class TooLargeError(Exception):
 
 
 def checked_cost(graph: Graph) -> int:
-    """The elements that evaluating the graph makes. No step may need more than its stated shape."""
-    steps, cost = graph.steps, 0
-    for index, step in enumerate(steps):
-        if not (all(0 <= source < index for source in step.inputs) and step.place < len(graph.places)):
+    """The elements that evaluating the graph makes. No node may need more than its stated shape."""
+    nodes, cost = graph.nodes, 0
+    for index, node in enumerate(nodes):
+        if not (all(0 <= source < index for source in node.inputs) and node.place < len(graph.places)):
             raise BadGraphError(f"step {index} refers to something that does not precede it")
-        if len(step.shape) > MAX_DIMS or any(not 0 <= size <= MAX_ELEMENTS for size in step.shape):
+        if len(node.shape) > MAX_DIMS or any(not 0 <= size <= MAX_ELEMENTS for size in node.shape):
             raise BadGraphError(f"step {index} has an impossible shape")
-        shapes = [steps[source].shape for source in step.inputs]
-        size = math.prod(size or 1 for size in step.shape)
-        if step.op == "matmul":
+        shapes = [nodes[source].shape for source in node.inputs]
+        size = math.prod(size or 1 for size in node.shape)
+        if node.op == "matmul":
             left, right = shapes
-            fits = (*left[:-1], right[-1]) == step.shape and left[:-2] == right[:-2]
+            fits = (*left[:-1], right[-1]) == node.shape and left[:-2] == right[:-2]
             size += size * left[-1] // 64
         else:
-            fits = step.op not in ELEMENTWISE or np.broadcast_shapes(*shapes) == step.shape
+            fits = node.op not in ELEMENTWISE or np.broadcast_shapes(*shapes) == node.shape
         if not fits:
             raise BadGraphError(f"the shape of step {index} does not follow from its inputs")
-        cost += max(size, sum(map(math.prod, shapes)) if len(shapes) > 1 and step.op not in ELEMENTWISE else 0)
-    if not all(0 <= index < len(steps) for index in graph.outputs.values()):
+        cost += max(size, sum(map(math.prod, shapes)) if len(shapes) > 1 and node.op not in ELEMENTWISE else 0)
+    if not all(0 <= index < len(nodes) for index in graph.outputs.values()):
         raise BadGraphError("an output is not among the steps")
-    if len(steps) > MAX_STEPS or cost > MAX_ELEMENTS:
+    if len(nodes) > MAX_NODES or cost > MAX_ELEMENTS:
         raise TooLargeError
     return cost

@@ -55,10 +55,10 @@ def compare_graphs(reference: Graph, submission: Graph, rng: random.Random) -> I
     """Raises `BadGraphError` and `TooLargeError`."""
     with _distrusting():
         cost = checked_cost(reference) + checked_cost(submission)
-        steps = [*reference.steps, *submission.steps]
+        nodes = [*reference.nodes, *submission.nodes]
         # A table that one side made before the call is known only by its rounded values.
-        tables = (False, True) if any(step.op == "table" for step in steps) else (False,)
-        laws = (False, True) if any(is_root(step) or makes_truth(step) for step in steps) else (False,)
+        tables = (False, True) if any(node.op == "table" for node in nodes) else (False,)
+        laws = (False, True) if any(is_root(node) or makes_truth(node) for node in nodes) else (False,)
         best: Identity | None = None
         for way in itertools.starmap(_Way, itertools.product((TOLERANCE, STRICT_TOLERANCE), tables, laws)):
             if best is not None and (not best.differing or (way.tolerance < TOLERANCE and best.constants.are_simple)):
@@ -82,7 +82,7 @@ def _compare(graphs: tuple[Graph, Graph], rng: random.Random, cost: int, way: _W
     folded = [(graph, fold(graph, as_computed=way.as_computed)) for graph in graphs]
     arrays = [known[index] for graph, known in folded for index in used_constants(graph, known)]
     # Also the numbers that went into folded ones, of which the other side's constants may be products.
-    numbers = {step.number for graph in graphs for step in graph.steps if step.op == "constant" and step.array < 0}
+    numbers = {node.number for graph in graphs for node in graph.nodes if node.op == "constant" and node.array < 0}
     arrays += [np.array(number) for number in numbers]
     constants = read_constants(arrays, rng, way.tolerance, float32=not graphs[0].has_float64)
     functions = Functions(constants)

@@ -1,7 +1,6 @@
 """A summary as Markdown. Text from a repository or a report appears only inside code, where it is never markup."""
 
 import re
-import textwrap
 from collections.abc import Iterable
 
 from kernelgate.model.report import Report, printable
@@ -86,7 +85,7 @@ def _row(result: Result) -> str:
 def _not_covered(report: Report) -> str:
     """In the table, since a passed check's details are folded away. A bar would end the cell, even inside code."""
     caveats = [text.replace("|", "\N{BROKEN BAR}") for _, text in caveat_rows(report)] if not report.findings else []
-    lines = [code(textwrap.shorten(text, _CAVEAT_CHARS, placeholder=" …")) for text in caveats[:_MOST_CAVEATS]]
+    lines = [code(text[:_CAVEAT_CHARS] + ("…" if text[_CAVEAT_CHARS:] else ".")) for text in caveats[:_MOST_CAVEATS]]
     lines += [f"and {len(caveats) - _MOST_CAVEATS} more"] if caveats[_MOST_CAVEATS:] else []
     for standing in ("differs", "declines"):
         names = [code(use.name) for use in report.uses if use.standing == standing]

@@ -27,21 +27,21 @@ _KEEP_A_DRAW = {"clone", "_to_copy", "neg", "mul", "mul_", "div", "div_", "add",
 class Probe:
     inputs: list[Shape] = field(default_factory=list)
     state: list[Shape] = field(default_factory=list)
-    steps: list[Shape] = field(default_factory=list)  # of what the reference computes
+    intermediates: list[Shape] = field(default_factory=list)  # of what the reference computes
     operations: int = 0
     has_dropout: bool = False
     origins: dict[str, Origin] = field(default_factory=dict)  # by the input's path
 
     @property
     def elements(self) -> int:
-        return sum(torch.Size(shape).numel() for shape in (*self.inputs, *self.state, *self.steps))
+        return sum(torch.Size(shape).numel() for shape in (*self.inputs, *self.state, *self.intermediates))
 
     @property
     def weight(self) -> int:
         """In elements: how long checking one case takes."""
         given = sum(torch.Size(shape).numel() for shape in (*self.inputs, *self.state))
-        steps = [torch.Size(shape).numel() for shape in self.steps]
-        return max(given, *steps, sum(steps) // 8, self.operations // OPERATIONS_PER_ELEMENT)
+        intermediates = [torch.Size(shape).numel() for shape in self.intermediates]
+        return max(given, *intermediates, sum(intermediates) // 8, self.operations // OPERATIONS_PER_ELEMENT)
 
 
 class CutShort(Exception):
@@ -53,7 +53,7 @@ class Prober(Meter):
 
     def __init__(self, *, has_memory: bool = False, computes: bool = True, most_steps: float = math.inf) -> None:
         super().__init__()
-        self.probe, self._has_memory = Probe(steps=self.steps), has_memory
+        self.probe, self._has_memory = Probe(intermediates=self.intermediates), has_memory
         self._computes = computes and not has_memory
         self._origins: dict[int, tuple[Origin, Tensor]] = {}  # the tensor keeps its storage's number in use
         self._steps_left, self._largest = most_steps, 0

@@ -114,7 +114,7 @@ def _equals(original: Sizes, names: list[str]) -> list[list[str]]:
 
 def derived(original: Probe, used: Probe) -> dict[int, int]:
     """What each dimension became, and each product of neighbouring ones. Small numbers could mean anything."""
-    before, after = ([*probe.inputs, *probe.state, *probe.steps] for probe in (original, used))
+    before, after = ([*probe.inputs, *probe.state, *probe.intermediates] for probe in (original, used))
     found: dict[int, int] = {}
     for old, new in dict.fromkeys(zip(before, after, strict=False)):
         for start, end in itertools.combinations(range(len(old) + 1 if len(old) == len(new) else 0), 2):
@@ -185,6 +185,6 @@ def _keeps_dimensions(first: Probe, found: Probe) -> bool:
     """None may collapse: a softmax or a mean over one element checks nothing."""
 
     def collapsed(probe: Probe) -> list[list[int]]:
-        return [[min(size, 2) for size in shape] for shape in (*probe.inputs, *probe.steps)]
+        return [[min(size, 2) for size in shape] for shape in (*probe.inputs, *probe.intermediates)]
 
-    return len(found.steps) != len(first.steps) or collapsed(found) == collapsed(first)
+    return len(found.intermediates) != len(first.intermediates) or collapsed(found) == collapsed(first)

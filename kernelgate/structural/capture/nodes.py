@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelgate.model.report import Place
-from kernelgate.structural.graph import Graph, Op, Step
+from kernelgate.structural import graph
+from kernelgate.structural.graph import Graph, Op
 
 Shape = tuple[int, ...]
 _order = count()
@@ -186,16 +187,16 @@ def export(outputs: dict[str, Node], *, has_float64: bool) -> Graph:
     numbers = {item: index for index, item in enumerate(nodes)}
     arrays: list[np.ndarray] = []
     places: dict[Place, int] = {}
-    steps: list[Any] = []
+    exported: list[Any] = []
     for item in nodes:
         array = -1 if item.array is None else len(arrays)
         arrays += [] if item.array is None else [item.array]
         place = -1 if item.place is None else places.setdefault(item.place, len(places))
         inputs = tuple(numbers[source] for source in item.inputs)
-        steps.append(Step(item.op, inputs, item.shape, item.ints, item.name, item.number, array, place))
+        exported.append(graph.Node(item.op, inputs, item.shape, item.ints, item.name, item.number, array, place))
     unknown = {item.name.partition("(")[0] for item in nodes if item.op in ("apply", "opaque") and "(" in item.name}
     return Graph.model_construct(
-        steps=steps,
+        nodes=exported,
         arrays=arrays,
         places=list(places),
         outputs={label: numbers[item] for label, item in outputs.items()},

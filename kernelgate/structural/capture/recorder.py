@@ -23,7 +23,7 @@ from kernelgate.structural.capture.memory import Cell, as_array, by_value
 from kernelgate.structural.capture.nodes import Node
 from kernelgate.structural.capture.schemas import Schema, schema_of
 from kernelgate.structural.capture.traced import DECLARE, Traced, refuse
-from kernelgate.structural.graph import MAX_ELEMENTS, MAX_STEPS
+from kernelgate.structural.graph import MAX_ELEMENTS, MAX_NODES
 
 aten = torch.ops.aten
 _SILENT_ON_VALUES = ("is_pinned", "is_same_size", "record_stream", "_assert_async", "_assert_tensor_metadata")
@@ -228,7 +228,7 @@ class Recorder(TorchDispatchMode):
     def _count(self, operation: Operation) -> None:
         self._operations += 1
         self._elements += max((tensor.numel() for tensor in operation.operands), default=0)
-        if self._operations > MAX_STEPS or self._elements > MAX_ELEMENTS:
+        if self._operations > MAX_NODES or self._elements > MAX_ELEMENTS:
             watch.current.stop(FaultError(Reason.TOO_LARGE, "the graph is too large"))
 
     def _decompose(self, func: Any, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:

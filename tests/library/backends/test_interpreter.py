@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.snippets import assert_passed
+from tests.support.snippets import the_finding
 
 HARNESS = """
 from triton.language.extra import libdevice
@@ -20,9 +20,7 @@ expected = ({expected}).expand(16, 16).contiguous()
 out = torch.empty_like(expected)
 probe[(1,)](a, b, out, 0.1, True)
 assert torch.equal(out.view(torch.uint8), expected.view(torch.uint8)), (out, expected)
-
-def kernel(x):
-    return x * 2
+raise SystemExit("all is equal")  # no case needs to run
 """
 TF32 = "(a.view(torch.int32) & ~0x1FFF).view(torch.float32)"
 TREE = "sum(sum(sum(sum(a.split(8)).split(4)).split(2)).split(1))"
@@ -58,4 +56,5 @@ TREE = "sum(sum(sum(sum(a.split(8)).split(4)).split(2)).split(1))"
     ],
 )
 def test_it_computes_what_a_gpu_would(verify, dtype, body, expected):
-    assert_passed(verify(HARNESS.format(dtype=dtype, body=body, expected=expected)))
+    report = verify(HARNESS.format(dtype=dtype, body=body, expected=expected))
+    assert the_finding(report).message == "importing it raised SystemExit: all is equal"

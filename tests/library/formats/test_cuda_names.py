@@ -28,12 +28,10 @@ def test_a_right_fallback_does_not_hide_a_wrong_kernel(verify, test):
     assert the_finding(verify(code)).kind == "wrong_value"
 
 
-def test_code_for_a_cpu_is_left_alone(write, tmp_path):
+def test_a_path_for_other_devices_that_cannot_be_taken_is_inconclusive(write, tmp_path):
     (tmp_path / "submission.py").write_text("\ndef kernel(x):\n    return x * 2 if x.device.type == 'cpu' else None\n")
     report = kernelgate.verify(write("reference.py", DOUBLE), tmp_path / "submission.py", benchmark=False)
-    assert_passed(report)
-    assert not report.notes
-    assert "its path for other devices than a CPU (submission.py:3)" in report.coverage.not_checked
+    assert (report.verdict, report.reason_code) == ("inconclusive", "needs_gpu") and "submission.py:3" in report.reason
 
 
 def test_a_gpu_named_in_another_file_decides_the_path(write, tmp_path):
@@ -61,19 +59,15 @@ def test_a_fallback_for_lack_of_a_gpu_does_not_pass(verify, code):
     assert report.verdict == "inconclusive" and "only its fallback could be checked" in report.reason
 
 
-def test_other_errors_may_be_caught_and_a_missing_package_is_listed(verify):
-    handlers = (
-        "try:\n    import absent_package\nexcept ImportError:\n    pass\ntry:\n    {}[0]\nexcept KeyError:\n    pass\n"
-    )
-    report = verify(handlers + RIGHT)
-    assert_passed(report)
-    assert [gap for gap in report.coverage.not_checked if "its path with absent_package" in gap]
+def test_other_errors_may_be_caught_and_a_missing_package_may_not(verify):
+    assert_passed(verify("try:\n    {}[0]\nexcept KeyError:\n    pass\n" + RIGHT))
+    report = verify("try:\n    import absent_package\nexcept ImportError:\n    pass\n" + RIGHT)
+    assert (report.verdict, report.reason_code) == ("inconclusive", "missing_package")
 
 
-def test_kernels_that_are_never_launched_get_a_warning(verify):
+def test_kernels_that_are_never_launched_are_inconclusive(verify):
     report = verify(triton_double(["pass"]) + RIGHT)
-    assert_passed(report)
-    assert report.warnings == ["it defines Triton kernels, and launched none in any case"]
+    assert (report.verdict, report.reason_code) == ("inconclusive", "no_launch")
 
 
 def test_another_fault_beside_such_an_assertion_is_the_kernels(verify):

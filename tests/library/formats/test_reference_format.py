@@ -158,6 +158,8 @@ class kernel(torch.nn.Module):
 
     def forward(self, x):
         norm, h = self.norm, x @ self.linear.weight.T
+        if not self.training:
+            return norm(h).square().mean()
         with torch.no_grad():
             norm.running_mean = norm.running_mean.lerp(h.mean(0), 0.1)
             norm.running_var.lerp_(h.var(0), 0.1)

@@ -49,7 +49,8 @@ def test_one_that_is_right_only_at_first_fails(verify, body):
 
 
 def test_a_workspace_may_be_kept(verify):
-    assert_passed(verify(module("return kept.setdefault(x.shape, torch.empty_like(x)).copy_(x) * self.weight"), SCALE))
+    made = "with torch.inference_mode(False): space = kept.setdefault(x.shape, torch.empty_like(x))"
+    assert_passed(verify(module(made, "return space.copy_(x).clone() * self.weight"), SCALE))
 
 
 def test_running_statistics_start_each_call_as_the_references_do(verify):
@@ -93,7 +94,7 @@ def test_what_a_module_prepares_in_its_first_call_is_not_timed(verify):
 
 
 def test_a_module_that_keeps_a_result_only_once_it_is_timed_fails(verify):
-    keeping = "self.calls = getattr(self, 'calls', 0) + 1; self.x = x = self.x if self.calls > 4 else x.clone()"
+    keeping = "self.calls = getattr(self, 'calls', 0) + 1; self.x = x = self.x if self.calls > 12 else x.clone()"
     finding = the_finding(verify(PACKING.format(keeping), FROZEN, benchmark=True))
     assert finding.patterns == ["right when checked, wrong while it was timed"]
 

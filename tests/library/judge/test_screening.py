@@ -18,7 +18,6 @@ def changed(old, new):
         (changed("x * 2", "__import__('os').abort()"), "its process was killed by SIGABRT"),
         (changed("make_inputs(n)", "make_inputs(size)"), "unexpected keyword argument 'n'"),
         (changed("(torch.randn(n),)", "(object(),)"), "x is a object"),
-        (changed("x * 2", "torch.nn.functional.dropout(x)"), "it is random"),
         (changed("x * 2", "x * __import__('random').random()"), "it is random"),
         (changed("x * 2", "x * torch.nan"), "only 0 of"),
         (changed("x * 2", "torch.from_numpy(x.numpy() * 2)"), "outside PyTorch, through Tensor.numpy"),

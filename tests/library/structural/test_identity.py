@@ -274,6 +274,6 @@ def test_the_field_computes_as_python_integers_do(size):
 )
 def test_a_malformed_graph_is_refused(change, error):
     graph = capture(lambda x, y: x * y, X, Y)
-    broken = graph.model_copy(update={"steps": [*graph.steps[:-1], graph.steps[-1]._replace(**change)]})
+    broken = graph.model_copy(update={"nodes": [*graph.nodes[:-1], graph.nodes[-1]._replace(**change)]})
     with pytest.raises(error):
         compare_graphs(graph, broken, random.Random(0))
