@@ -117,7 +117,8 @@ def _try(candidate: Candidate, name: OptionalUse) -> tuple[TriedUse, Trial | Non
 def typical_cases(candidate: Candidate, cases: list[Case], share: float = TYPICAL_SHARE) -> list[Case]:
     """A plain one, `share` of the way from the smallest to the largest, and some with other dtypes and choices."""
     spec, plan = candidate.reference.spec, candidate.plan
-    planned = [case for case in cases if case in plan.cases] or cases
+    seeds = {case.seed for case in plan.cases}  # the reference's work on these is cached
+    planned = [case for case in cases if case.seed in seeds] or cases
     planned = [case for case in planned if case.point not in plan.in_slabs] or planned[:1]
     plain = [case for case in planned if case.values == PLAIN and (case.layout, case.upstream) == (CONTIGUOUS,) * 2]
     plain = plain or [Case(point=case.point, seed=case.seed) for case in planned]

@@ -269,6 +269,7 @@ def test_set_replaces_a_global_of_our_own_format(verify):
     assert report.coverage.largest_point == {"n": 7} and report.notes == ["LARGEST was set to 7"]
 
 
+@pytest.mark.slow
 def test_a_librarys_lstm_is_replayed_step_by_step(verify):
     plain = "torch.backends.mkldnn.enabled = False\n" + LSTM.replace("class reference", "class kernel")
     assert_passed(verify(plain, LSTM))

@@ -120,6 +120,7 @@ def test_a_fault_in_a_mean_or_a_gradient_fails(verify, fault, tensor):
     assert the_finding(verify(STEP.format(fault), LOSS)).mismatch.tensor == tensor
 
 
+@pytest.mark.slow
 def test_a_long_sum_may_be_added_in_any_order_and_may_not_leave_out_a_block(verify):
     reference = problem("x.square().mean()")
     in_chains = "torch.from_numpy(x.square().cpu().numpy().reshape(-1, 1 + 15 * (x.numel() > 99)).cumsum(0)[-1])"
@@ -130,6 +131,7 @@ def test_a_long_sum_may_be_added_in_any_order_and_may_not_leave_out_a_block(veri
 UNCUT, UNCUT_RIGHT = problem("x - x.mean(0) - x.mean(1, True)"), "x - (x.mean(0) + x.mean(1, True))"
 
 
+@pytest.mark.slow
 def test_what_cannot_be_cut_is_replayed_whole_if_it_fits(verify):
     assert_ruled(verify(kernel(UNCUT_RIGHT), UNCUT))
 

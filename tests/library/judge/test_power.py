@@ -21,9 +21,9 @@ DOMAIN = {{"n": range(3, 9)}}
     ("first", "mask", "dtype"),
     [
         (1, "torch.finfo(torch.float32).min", "float32"),
-        (0, "torch.finfo(torch.float32).min", "float32"),
-        (1, "torch.finfo(q.dtype).min", "bfloat16"),
-        (1, "-1e9", "float32"),
+        pytest.param(0, "torch.finfo(torch.float32).min", "float32", marks=pytest.mark.slow),
+        pytest.param(1, "torch.finfo(q.dtype).min", "bfloat16", marks=pytest.mark.slow),
+        pytest.param(1, "-1e9", "float32", marks=pytest.mark.slow),
     ],
     ids=["lowest float", "a row that sees nothing", "bfloat16", "minus a billion"],
 )
@@ -89,6 +89,7 @@ def test_weights_under_other_names_are_matched_and_moved(verify):
     assert the_finding(verify(RENAMED.replace("self.a(x) *", "self.a(x) +"), NORMED)).kind == "wrong_value"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [

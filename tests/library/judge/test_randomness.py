@@ -53,6 +53,7 @@ def test_masks_must_be_drawn_as_the_references_are(verify, keep):
     assert the_finding(verify(dropout(keep), DROPOUT)).kind == "wrong_distribution"
 
 
+@pytest.mark.slow
 def test_a_mask_that_no_result_tells_is_inconclusive(verify):
     report = verify(dropout(), DROPOUT.replace(", requires_grad=True", ""))
     assert (report.verdict, report.reason_code) == ("inconclusive", "random")

@@ -106,6 +106,7 @@ def test_being_wrong_in_a_quarter_of_the_timed_calls_is_caught(verify):
     assert the_finding(verify(source, benchmark=True)).patterns == ["right when checked, wrong while it was timed"]
 
 
+@pytest.mark.slow
 def test_too_slow_to_time_is_still_right(verify):
     report = verify(SLEEPY.format(2), benchmark=True, timeout=14)
     assert_passed(report)

@@ -48,6 +48,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", FAULTS)
 def test_a_failure_names_its_use_and_is_shrunk_to_a_script_that_fails(verify, use, tmp_path):
     finding = the_finding(verify(FAULTS[use], PRODUCT))

@@ -102,6 +102,7 @@ def test_the_workloads_tolerance_is_the_formats_rule(judge, problem, solution):
     assert "top is beyond the tolerance" in judge(problem(tight), off).peer.message
 
 
+@pytest.mark.slow
 def test_constant_axes_shrink_only_when_the_variable_ones_are_not_enough(judge, problem, solution):
     tall = problem([WORKLOADS[0] | {"axes": {"rows": 2**30}}])
     assert list(judge(tall, solution(FILLS), reduce_sizes=True).peer.sizes) == ["rows"]
@@ -179,6 +180,7 @@ def test_a_solutions_paths_stay_inside_it(judge, problem, solution):
     assert "leads out" in the_finding(judge(problem(), solution(FILLS, entry="../main.py::run"))).message
 
 
+@pytest.mark.slow
 def test_destinations_are_made_before_the_clock_starts(judge, problem, solution):
     slowed = "import time, torch\nstock = torch.zeros\n"
     slowed += "torch.zeros = lambda *args, **kwargs: time.sleep(0.004) or stock(*args, **kwargs)\n"
