@@ -49,12 +49,15 @@ def assert_equivalent(reference: Code, kernel: Code, *, benchmark: bool = False,
         except BadFileError as error:
             raise UsageError(str(error)) from None
         report = local.verify(specification, submission, benchmark=benchmark, **options)
-    report.reference, report.submission = _title(reference), _title(kernel)
+    for finding in report.findings:  # it named copies in a folder that is gone
+        finding.file = str(ours.files.get((finding.file or "").removeprefix(f"{LIBRARY}/"), "")) or finding.file
+        finding.script = None if callable(reference) or callable(kernel) else finding.script
+    names = {"reference": _title(reference), "submission": _title(kernel)}
     if callable(reference) or callable(kernel):
-        report.replay = f"pytest --kernelgate-seed {report.seed}" if pytest_plugin.is_active else f"seed={report.seed}"
-    for finding in report.findings:
-        if path := ours.files.get((finding.file or "").removeprefix(f"{LIBRARY}/")):
-            finding.file = str(path)
+        names["replay"] = (
+            f"pytest --kernelgate-seed {report.seed}" if pytest_plugin.is_active else f"seed={report.seed}"
+        )
+    report = report.model_copy(update=names)
     if report.verdict != "passed":
         output = "".join(f"\n  | {line}" for line in report.log.strip().splitlines()[-10:])
         raise AssertionError(render(report) + output)

@@ -9,6 +9,7 @@ from kernelgate.formats.peers.gathering import is_problem
 RULE_SETTINGS = ("EQUIVALENCE", "PRECISION", "TOLERANCE", "REQUIRE")  # any problem takes these
 PATH_SETTINGS = ("FIXED_VALUES", "CONTIGUOUS", "MAY_OVERWRITE")
 SETTINGS = ("DOMAIN", "BENCHMARKS", *RULE_SETTINGS, *PATH_SETTINGS)
+ENTRY_FILES = ("submission.py", "kernel.py")
 HOOKS = ("make_inputs", "make_module_args", "valid", "check")
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from kernelgate.formats import catalog
+from kernelgate.formats.catalog import ENTRY_FILES
 from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents, entries
@@ -21,7 +22,6 @@ from kernelgate.protocol.spec import Calling, Loading
 
 STEP = "forward_backward"
 ENTRY_NAMES = ("kernel", STEP)
-ENTRY_FILES = ("submission.py", "kernel.py")
 
 
 @dataclass(frozen=True)

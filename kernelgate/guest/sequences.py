@@ -50,7 +50,7 @@ class SequenceGuest(ReferenceGuest):
     def write_script(self, request: requests.WriteScript) -> str:
         sequence = request.case.sequence
         calls = [self._scripted(Case.within(sequence, at), request) for at in range(len(sequence))]
-        return script.write(calls, request.reference, request.submission, self._device.name)
+        return script.write(calls, request, self._device.name)
 
     def _scripted(self, case: Case, request: requests.WriteScript) -> script.Scripted:
         reference = self._reference

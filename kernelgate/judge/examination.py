@@ -38,7 +38,13 @@ def examine_briefly(candidate: Candidate, so_far: Result) -> Result:
 def require_a_launch(candidate: Candidate, so_far: Result) -> Result:
     """Otherwise all that was checked may be a fallback."""
     tally, on_gpu = candidate.tally, candidate.tools.on_gpu
-    if not tally.owes_a_launch or tally.variants or tally.too_large or (on_gpu and candidate.runner.has_compiled):
+    if (
+        not tally.owes_a_launch
+        or tally.variants
+        or tally.variants_in_uses
+        or tally.too_large
+        or (on_gpu and candidate.runner.has_compiled)
+    ):
         return Result()  # what torch.compile launches on a GPU is not seen
     fact = "it defines Triton kernels, and launched none in any case"
     raise Undecided(Reason.NO_LAUNCH, f"{fact}; they may run only on a GPU, or at other sizes")

@@ -54,6 +54,7 @@ class Tally:
         self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
         # From Triton's launches.
         self.owes_a_launch = False
+        self.variants_in_uses: dict[str, Case] = {}
         self.variants: dict[str, Case] = {}  # the largest case that launched each
         self.block_sizes: Counter[int] = Counter()
         self.configs = 0
@@ -104,6 +105,9 @@ class Tally:
         """One call of a sequence."""
         if trial.passed and trial.outcome is not None:
             self._passed_uses += 1
+            self.first_call_s.setdefault(repr(trial.case.point), trial.outcome.call_s)
+            for variant in trial.outcome.launches.variants[:MOST_NOTES]:
+                self.variants_in_uses.setdefault(variant, trial.case.alone())
             self.is_reusable |= trial.case.reused
             self.bits_differ |= bool(trial.other_bits)
             self.worst_ratio = max(self.worst_ratio, trial.ratio)

@@ -2,9 +2,12 @@
 
 import contextlib
 import functools
+from pathlib import Path
 from typing import get_args
 
 from kernelgate.cases import sizes
+from kernelgate.formats.catalog import ENTRY_FILES
+from kernelgate.formats.peers.gathering import REFERENCE_FILE
 from kernelgate.judge.candidate import Candidate
 from kernelgate.judge.endings import Ended, Failed, OverLimit, Skipped, Undecided
 from kernelgate.judge.explain import QUICK_LOAD_S, Explainer
@@ -60,7 +63,16 @@ def check_sequences(candidate: Candidate, so_far: Result) -> Result:
     if not plan.opening and not any(case.use == "touched" for calls in plan.sequences for case in calls):
         all_large = all(case.point in candidate.plan.in_slabs for case in candidate.tally.passed)
         gaps += [Gap.of(Unchecked.USES, "most uses, since they need a small point")] if all_large else []
+    _compile_other_paths(candidate)
     return Result(gaps=list(dict.fromkeys(gaps)))
+
+
+def _compile_other_paths(candidate: Candidate) -> None:
+    """Kernels that only some use launches, such as those for inference."""
+    tally, style = candidate.tally, candidate.trials.style
+    cases = [case for variant, case in tally.variants_in_uses.items() if variant not in tally.variants][:MOST_ALIKE]
+    if cases and not candidate.tools.on_gpu:
+        candidate.compile_check.run((case, candidate.reference.call(case, style)) for case in cases)
 
 
 def check_required_uses(candidate: Candidate, so_far: Result) -> Result:
@@ -175,10 +187,18 @@ def _explained(candidate: Candidate, trial: Trial) -> Finding:
     case, reference, style = finding.case, candidate.reference, candidate.trials.style
     if case is None or case == case.alone().but(use=ORDINARY) or reference.spec.peer or style.step:
         return finding
-    name, (module, _, entry) = candidate.source.name, (candidate.options.entry or "").partition(":")
-    loaded = f"vars(importlib.import_module({module!r}))" if module else f"runpy.run_path({name!r})"
-    path = candidate.options.reference_path or reference.source.name
-    asked = requests.WriteScript(case=case, style=style, reference=path, submission=f"{loaded}[{entry or 'kernel'!r}]")
+    theirs, ours = candidate.options.reference_path or reference.source.name, candidate.source
+    module, _, entry = (candidate.options.entry or "").partition(":")
+    folders = [theirs] * (len(reference.source.files) > 1 and not theirs.endswith(".py"))
+    path = f"{theirs}/{REFERENCE_FILE}" if folders else theirs
+    if ours.name.endswith(".py"):
+        loaded = f"runpy.run_path({ours.name!r})"
+    else:
+        named = [Path(file).stem for name in ENTRY_FILES for file in ours.files if Path(file).name == name]
+        loaded = f"vars(importlib.import_module({module or [*named, Path(ours.name).name][0]!r}))"
+        folders += [ours.name, str(Path(ours.name).parent)]
+    submission = f"{loaded}[{entry or 'kernel'!r}]"
+    asked = requests.WriteScript(case=case, style=style, reference=path, submission=submission, folders=folders)
     with contextlib.suppress(Skipped, Ended):
         return finding.model_copy(update={"script": reference.ask(asked)})
     return finding

@@ -1,5 +1,6 @@
 """Holding results to the rule, once their shapes and dtypes are right. See docs/reference/large.md."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -96,7 +97,7 @@ class Comparison:
         relative = {key: cut.least_noise.get(key, 0) + tolerated for key in keys}
         self._screen = Screen(relative=relative, absolute=self.rule.atol)
         screened = dict(self._ask(requests.ScreenSlabs(**self._sides(keys), cut=cut, screen=self._screen)))
-        found.near = [key for key in found.near if all(slab.distance < NEAR for slab in screened.get(key, []))]
+        found.near = [key for key in found.near if key not in screened or self._is_near(key, screened[key])]
         passed = [slab.ratio for slabs in screened.values() for slab in slabs if slab.ratio <= 1]
         found.ratio = max(passed, default=0.0)
         suspects = [key for key in keys if any(slab.ratio > 1 for slab in screened[key])]
@@ -109,6 +110,10 @@ class Comparison:
             left = self._settle(left, None, None)
         if left and found.wrong is None:
             self._coarsely(left)
+
+    def _is_near(self, key: Key, slabs: list[Screened]) -> bool:
+        """A jump may move a few elements a long way, and any index."""
+        return self.native[key].dtype.kind in "biu" or statistics.median(slab.distance for slab in slabs) < NEAR
 
     def _by_slab(self, screened: dict[Key, list[Screened]]) -> list[Key]:
         """The furthest slabs first. Returns the results that turn out not to be made of their slabs'."""

@@ -72,6 +72,7 @@ class PlanUses(OfCase, Request[UsePlan]):
 class WriteScript(OfCase, Request[str]):
     reference: str  # its path
     submission: str  # an expression for its entry point
+    folders: list[str]  # to import from
 
 
 class ReadMasks(OfCase, Request[int]):

@@ -1,5 +1,6 @@
 """Reports in words. The terminal and the pages use the same phrases."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -260,5 +261,5 @@ def render(report: Report) -> str:
         lines.append(describe_reason(report).replace("\n", "\n    "))
     for finding in report.findings:
         lines += [f"{finding.kind}  {finding.message}".replace("\n", "\n    "), *indented(finding_rows(finding))]
-    scripts = [f"\n{finding.script}".replace("\n", "\n    ").rstrip() for finding in report.findings if finding.script]
+    scripts = ["\n" + textwrap.indent(finding.script.rstrip(), "    ") for finding in report.findings if finding.script]
     return "\n".join([*lines, *indented(summary_rows(report)), *(f"  script{script}" for script in scripts)])

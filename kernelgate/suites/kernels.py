@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.formats import archives
+from kernelgate.formats.catalog import ENTRY_FILES
 from kernelgate.formats.peers.documents import TASK_FILE
 from kernelgate.formats.source import REFERENCE_FILE, Source
 from kernelgate.model.errors import BadFileError, UsageError
@@ -19,7 +20,7 @@ _ENDING = re.compile(r"\.(py|json|zip|tar|tar\.gz|tgz)$")
 _SAMPLE = re.compile(r"(_sample_[0-9]+)?(_kernel)?$")
 _RUN_NAME = re.compile(rf"{LEVEL}_problem_([0-9]{{1,9}})(_sample_[0-9]+)?(_kernel)?")
 _NUMBERED = re.compile(rf"(?:.*/)??(?:{LEVEL}/)?([0-9]{{1,9}})_[^/]*")
-_ENTRY_FILES = {"submission.py", "kernel.py", "__init__.py"}
+_ENTRY_FILES = {*ENTRY_FILES, "__init__.py"}
 
 
 @dataclass(frozen=True)

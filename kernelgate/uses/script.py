@@ -10,12 +10,14 @@ from kernelgate.model import regimes
 from kernelgate.model.report import Case
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.keys import STATE
+from kernelgate.protocol.requests import WriteScript
 from kernelgate.uses.base import USES
 
 MOST_ASSIGNMENTS = 16
 _START = '''"""The failing calls, made on the reference and then on the submission. Run it beside both."""
 
-import importlib, runpy, torch, torch.utils.checkpoint
+import importlib, os, runpy, sys
+{setup}import torch, torch.utils.checkpoint
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 torch.set_default_device({device!r})
@@ -62,8 +64,7 @@ class Scripted:
     module_arguments: str | None  # how to unpack them
 
 
-def write(calls: list[Scripted], reference: str, submission: str, device: str) -> str:
-    """`submission` is an expression for its entry point."""
+def write(calls: list[Scripted], request: WriteScript, device: str) -> str:
     lines, waiting, built = [], list[str](), None
     for at, each in enumerate(calls):
         use, case = USES[each.case.use], each.case
@@ -91,7 +92,12 @@ def write(calls: list[Scripted], reference: str, submission: str, device: str) -
         lines += [f"leaves = [{leaves}]", f"results.append({backward})"] if each.call.upstream else []
         lines, waiting = lines + waiting[::-1], []
     body = textwrap.indent("\n".join([*lines, *waiting[::-1]]), "    ")
-    return _START.format(device=device, reference=reference, submission=submission) + body + "\n" + _END
+    setup = [f"sys.path[:0] = {request.folders!r}\n"] if request.folders else []
+    setup += ['os.environ["TRITON_INTERPRET"] = "1"\n'] if device == "cpu" else []
+    start = _START.format(
+        device=device, reference=request.reference, submission=request.submission, setup="".join(setup)
+    )
+    return start + body + "\n" + _END
 
 
 def _is_positional(each: Scripted) -> bool:

@@ -64,12 +64,14 @@ def test_racing_requests_with_one_key_make_one_submission(desk, ref):
 
 def test_options_reach_the_worker(desk, ref):
     rival = desk.admin.submit(ref, code("old = 1", "old.py"), entry="old:run")
-    asked = {"against": rival.id, "compiled_baseline": True, "private": True, "equivalence": "bitwise", "timeout": 20}
+    asked = {"require": ["nan", "autocast"], "try_uses": False}
+    asked |= {"against": rival.id, "compiled_baseline": True, "private": True, "equivalence": "bitwise", "timeout": 20}
     queued = desk.admin.submit(ref, code(), **asked)
     with desk.service.database() as session:
         row = submissions.find(session, queued.id, submissions.find(session, rival.id).user)
         options, capped = (submissions.options_of(session, row, longest_s) for longest_s in (300, 5))
     assert (options.rival, options.rival_entry) == (code("old = 1", "old.py"), "old:run")
+    assert (options.require, options.try_uses, capped.require) == (["autocast", "nan"], False, ["autocast", "nan"])
     assert (options.compiled_baseline, options.equivalence, options.timeout, capped.timeout) == (True, "bitwise", 20, 5)
 
 

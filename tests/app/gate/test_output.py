@@ -62,3 +62,11 @@ def test_an_annotation_points_only_into_the_submission():
     result.report = report("failed", findings=findings)
     notes = wording.annotations(Summary(selection=Selection(), results=[result]))
     assert [(note.spot.path, note.spot.line) for note in notes] == [("src/ops.py", line) for line in (9, 3, 3, 3)]
+
+
+def test_what_a_pass_does_not_cover_is_in_the_table():
+    uses = [{"name": "autocast", "standing": "differs"}, {"name": "nan", "standing": "holds"}]
+    passed = report(coverage={"not_checked": ["values of a|b"]}, warnings=["offsets could wrap"], uses=uses)
+    rendered = markdown.render(Summary(selection=Selection(), results=[Result(task=TASK, report=passed)]))
+    (row,) = (line for line in rendered.splitlines() if line.startswith("| `double`"))
+    assert row.endswith("| `offsets could wrap.`<br>`values of a\N{BROKEN BAR}b.`<br>differs: `autocast` |")

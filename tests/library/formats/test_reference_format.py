@@ -159,7 +159,8 @@ class kernel(torch.nn.Module):
     def forward(self, x):
         norm, h = self.norm, x @ self.linear.weight.T
         if not self.training:
-            return norm(h).square().mean()
+            y = (h - norm.running_mean) / (norm.running_var + 1e-5).sqrt() * norm.weight + norm.bias
+            return (y * y).mean()
         with torch.no_grad():
             norm.running_mean = norm.running_mean.lerp(h.mean(0), 0.1)
             norm.running_var.lerp_(h.var(0), 0.1)
@@ -186,18 +187,18 @@ class TestModules:
         assert the_finding(verify(MODULE_KERNEL.replace(old, new), MODULE)).mismatch.tensor == tensor
 
     @pytest.mark.slow
-    def test_a_renamed_parameter_matches_by_seed_and_is_listed(self, verify):
-        report = verify(MODULE_KERNEL.replace("self.linear", "self.projection"), MODULE)
-        assert_passed(report)
-        assert any(gap.startswith("self.linear.weight") for gap in report.coverage.not_checked)
-        assert [warning[:34] for warning in report.warnings] == ["the module's state has other names"]
+    def test_a_renamed_parameter_is_matched_and_its_gradient_compared(self, verify):
+        renamed = MODULE_KERNEL.replace("self.linear", "self.projection")
+        assert_passed(verify(renamed, MODULE))
+        detached = verify(renamed.replace("weight.T", "weight.detach().T"), MODULE)
+        assert the_finding(detached).mismatch.tensor == "gradient of self.linear.weight"
 
     @pytest.mark.slow
     def test_a_parameter_with_no_counterpart_is_not_a_pass(self, verify):
         source = MODULE_KERNEL.replace(" + norm.bias", "").replace("1d(3)", "1d(3)\n        del self.norm.bias")
         report = verify(source, MODULE)
         assert report.verdict == "inconclusive"
-        assert "lacks self.norm.bias" in report.reason
+        assert "nothing that matches self.norm.bias" in report.reason
 
     @pytest.mark.slow
     def test_a_step_returns_the_parameters_gradients_in_order(self, verify):

@@ -9,7 +9,7 @@ import pytest
 from kernelgate.model.report import Case, OptionalUse
 from kernelgate.render.text import render
 from kernelgate.uses import USES
-from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding
+from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding, triton_double
 
 PRODUCT = """
 def reference(x, w):
@@ -159,3 +159,12 @@ def test_the_calls_of_a_sequence_follow_its_case_to_other_sizes_and_seeds():
 
 def test_each_optional_name_is_a_use():
     assert set(get_args(OptionalUse)) == {name for name, use in USES.items() if "optional" in type(use).__module__}
+
+
+@pytest.mark.slow
+def test_a_kernel_that_only_inference_launches_is_checked_and_compiled(verify):
+    stored = ["tl.store(y_ptr + at, 2 * tl.load(x_ptr + at, live), live)"]
+    choosing = "def kernel(x):\n    if torch.is_grad_enabled():\n        return x * 2\n"
+    report = verify(triton_double(stored).replace("def kernel(x):\n", choosing))
+    assert_passed(report)
+    assert [kernel.name for kernel in report.kernels] == ["double"]
