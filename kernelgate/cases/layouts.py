@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernelgate.model.regimes import LEADING_CUT, LEADING_SWAPPED
+from kernelgate.model.regimes import CHANNELS_LAST, LEADING_CUT, LEADING_SWAPPED
 
 
 def _row_major(shape: Sequence[int]) -> list[int]:
@@ -28,6 +28,9 @@ def lay_out(shape: Sequence[int], layout: str) -> tuple[list[int], int]:
     if layout == LEADING_SWAPPED and len(shape) > 2:
         *outer, second, first, last = _row_major([*shape[:-3], shape[-2], shape[-3], shape[-1]])
         return [*outer, first, second, last], 0
+    if layout == CHANNELS_LAST and len(shape) > 3:
+        batch, *spatial, channels = _row_major([shape[0], *shape[2:], shape[1]])
+        return [batch, channels, *spatial], 0
     if layout in ("sliced", "transposed"):  # a vector cut from a transposed matrix is strided too
         return [2 * stride for stride in _row_major(shape)], 0
     return _row_major(shape), 0

@@ -13,13 +13,17 @@ from typing import Any
 
 from kernelgate import devices
 from kernelgate.backends import watch
-from kernelgate.formats import cuda_names, fallbacks
+from kernelgate.formats import cuda_names, fallbacks, optional_imports
 from kernelgate.formats.sizing import assigned_names
 from kernelgate.model.codes import Reason
 from kernelgate.protocol.faults import FaultError
 
 _RESIZE = "_kernelgate_resize"
-_GLOBALS = {cuda_names.GLOBAL: cuda_names.StandIns, fallbacks.GLOBAL: fallbacks.caught}
+_GLOBALS = {
+    cuda_names.GLOBAL: cuda_names.StandIns,
+    fallbacks.GLOBAL: fallbacks.caught,
+    optional_imports.GLOBAL: optional_imports.provide,
+}
 
 Resize = Callable[[str, Any], Any]  # from a global's name and value to the value that it gets instead
 
@@ -91,6 +95,7 @@ class SubmissionImporter(Importer):
 
     def _rewrite(self, tree: ast.Module, path: Path) -> None:
         self.defines_triton_kernels |= cuda_names.defines_triton_kernels(tree)
+        optional_imports.rewrite(tree)
         fallbacks.rewrite(tree)
         if devices.current().is_gpu:
             return

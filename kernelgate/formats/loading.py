@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgate import devices
+from kernelgate.formats import optional_imports
 from kernelgate.formats.canary import machine_fault
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import is_out_of_memory
@@ -36,6 +37,8 @@ def describe_error(error: BaseException, root: Path, doing: str) -> FaultError:
     elif package := _missing_package(error, root):
         kind = Reason.MISSING_PACKAGE
         raised = f"it imports {package}, which is neither installed here nor uploaded with it"
+    elif optional_imports.absent and (optional_imports.is_loading or optional_imports.MARK in text):
+        kind, raised = Reason.MISSING_PACKAGE, f"without {', '.join(optional_imports.absent)}, {raised}"
     elif lack := machine_fault(error):
         kind, raised = Reason.MISSING_PACKAGE, lack
     elif _wanted_a_gpu(error, root):
@@ -49,7 +52,7 @@ def _missing_package(error: BaseException, root: Path) -> str | None:
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         return None
     package = error.name.partition(".")[0]
-    return None if package in sys.modules or (root / package).exists() else package
+    return None if package in sys.modules or optional_imports.is_uploaded(package, root) else package
 
 
 def _wanted_a_gpu(error: BaseException, root: Path) -> bool:

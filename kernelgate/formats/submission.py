@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.formats import catalog
+from kernelgate.formats import catalog, optional_imports
 from kernelgate.formats.catalog import ENTRY_FILES
 from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
@@ -61,6 +61,7 @@ def load_submission(root: Path, loading: Loading) -> Target:
             module = (
                 importer.import_file(root / file, "submission") if is_python else entries.build(root, solution, calling)
             )
+    optional_imports.is_loading = False
     names = [wanted] if wanted else [catalog.named(calling.format).entry, *ENTRY_NAMES]
     name = next((name for name in names if callable(getattr(module, name, None))), None)
     if name is None:

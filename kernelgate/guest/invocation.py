@@ -107,6 +107,9 @@ class Invocation:
     def backward(self, outputs: dict[Key, Any]) -> dict[Key, Tensor]:
         if not self.has_backward:
             return {}
+        for name in (name for name in self.call.rejoined if self.inputs[name].grad_fn is None):
+            message = f"no gradient flows through {name} after the call, as one does after the reference's write to it"
+            raise FaultError(FindingKind.NOT_DIFFERENTIABLE, f"{message}; call ctx.mark_dirty")
         for name, upstream in self.call.upstream.items():
             output = outputs.get(Key("output", name))
             if not isinstance(output, Tensor) or output.shape != upstream.shape:

@@ -282,6 +282,8 @@ class ReferenceGuest:
         if style.step and (list(leaves) != [SOLE_OUTPUT] or outputs[SOLE_OUTPUT].numel() != 1):
             raise FaultError(FindingKind.NO_ENTRY_POINT, "forward_backward needs a reference that returns one scalar")
         wanted = [name for name, tensor in invocation.inputs.items() if tensor.requires_grad]
+        call.rejoined = [name for name in call.operands if invocation.inputs[name].grad_fn is not None]
+        wanted = [name for name in wanted if name not in call.rejoined]
         signatures = {key.path: (t.shape, t.dtype) for key, t in outputs.items() if t.requires_grad}
         # A reference that updates its parameters is a whole training step, and has called autograd itself.
         if signatures and not set(wanted) & set(call.written):

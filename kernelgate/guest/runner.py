@@ -17,6 +17,7 @@ from kernelgate.backends import dynamo
 from kernelgate.backends.watch import Watch, watching
 from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.devices.fingerprint import Fingerprint
+from kernelgate.formats import optional_imports
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.submission import is_module_class, load_submission
@@ -71,6 +72,7 @@ class RunnerGuest:
             step=target.step,
             named_cuda=target.named_cuda,
             defines_triton_kernels=target.defines_triton_kernels,
+            absent=optional_imports.absent,
         )
 
     def load_baseline(self, request: requests.LoadBaseline) -> Entry:

@@ -1,11 +1,12 @@
 """The reference's part in uses: choosing the calls, and writing a failing sequence as a script."""
 
+import itertools
 import random
-from collections.abc import Iterator
 from typing import get_args
 
 import torch
 
+from kernelgate.cases.planner import ORDINARY_ELEMENTS
 from kernelgate.formats.reference import Reference
 from kernelgate.guest import inputs
 from kernelgate.guest.reference import ReferenceGuest
@@ -15,6 +16,7 @@ from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.replies import UsePlan
 from kernelgate.uses import USES, Facts, script
 
+MOST_RESIZED = 3
 SEQUENCE_CALLS = 5  # or a few more, to finish a phrase
 
 
@@ -25,9 +27,9 @@ class SequenceGuest(ReferenceGuest):
         base, *alike = (case.but(module_seed=module_seed, turn=0) for case in (request.case, *request.alike))
         call = self._prepared(base, style).call
         given = {name: self._device.open(operand.values) for name, operand in call.operands.items()}
-        smaller = next((p for p in _smaller_points(reference, base.point) if self._takes(p, base.point)), None)
         integers = inputs.free_integers(reference, given, (torch.bool, torch.int32, torch.int64))
-        facts = Facts(call, given, integers, inputs.free_layouts(reference, given), smaller, alike, rng)
+        layouts, upstream = inputs.free_layouts(reference, given), "upstream" not in reference.contiguous
+        facts = Facts(call, given, integers, layouts, upstream, self._other_sizes(base.point), alike, rng)
         suited = [
             use
             for use in USES.values()
@@ -63,6 +65,19 @@ class SequenceGuest(ReferenceGuest):
         plain = {name: tensor.detach() for name, tensor in made.tensors.items()}
         return script.Scripted(case, call, point, made.places, plain, given, unpacking)
 
+    def _other_sizes(self, point: Point) -> list[list[Point]]:
+        spec, found = self._reference.spec, []
+        for axis in (axis for axis in spec.axes if spec.is_module and not spec.listed and axis.is_size):
+            doubled = axis.at_most(2 * spec.sizes(point)[axis.name])
+            least, *greater = (point | {axis.name: size} for size in (axis.values[0], axis.values[-1], doubled))
+            fitting = (each for each in greater if self._takes(each, point) and self._is_ordinary(each))
+            ends = [*([least] if self._takes(least, point) else []), *itertools.islice(fitting, 1)]
+            found.append([each for each in ends if each != point])
+        return [ends for ends in found if ends][:MOST_RESIZED]
+
+    def _is_ordinary(self, point: Point) -> bool:
+        return sum(self._domain.elements(point)) <= ORDINARY_ELEMENTS and not self._domain.is_large(point)
+
     def _takes(self, point: Point, other: Point) -> bool:
         """Whether the module that was built for `other` is also the one for the point."""
 
@@ -72,19 +87,9 @@ class SequenceGuest(ReferenceGuest):
             return made.arguments, {name: tensor.shape for name, tensor in made.tensors.items()}
 
         try:
-            return (
-                self._reference.spec.is_module and self._domain.is_valid(point) and arguments(point) == arguments(other)
-            )
+            return self._domain.is_valid(point) and arguments(point) == arguments(other)
         except FaultError:
             return False
-
-
-def _smaller_points(reference: Reference, point: Point) -> Iterator[Point]:
-    spec = reference.spec
-    sizes = {} if spec.listed else spec.sizes(point)
-    for axis in spec.axes:
-        if axis.name in sizes and (smaller := axis.at_most(sizes[axis.name] // 2)) < sizes[axis.name]:
-            yield point | {axis.name: smaller}
 
 
 def _literal(name: str, value: object, reference: Reference) -> str:

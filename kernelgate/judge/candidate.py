@@ -15,7 +15,8 @@ from kernelgate.judge.results import Result
 from kernelgate.judge.runner import Runner
 from kernelgate.judge.tally import Tally
 from kernelgate.judge.trials import LARGE_BUDGET, Trials
-from kernelgate.model.report import Case, Environment, Progress, Rule
+from kernelgate.model.codes import Unchecked
+from kernelgate.model.report import Case, Environment, Gap, Progress, Rule
 from kernelgate.model.settings import JudgeSettings
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
@@ -86,7 +87,9 @@ class Candidate:
             raise Failed(self.trials.finding(error.fault, None)) from None
         self.trials.style = self.trials.style.model_copy(update={"step": entry.step})
         self.tally.owes_a_launch = entry.defines_triton_kernels
-        return Result(load_s=self.runner.load_s, notes=[f"it {NAMED_CUDA}"] if entry.named_cuda else [])
+        path = f"its path without {', '.join(entry.absent[:8])}: it ran as if that were installed, and no call used it"
+        gaps = [Gap.of(Unchecked.OTHER_PATH, path)] if entry.absent else []
+        return Result(load_s=self.runner.load_s, notes=[f"it {NAMED_CUDA}"] if entry.named_cuda else [], gaps=gaps)
 
     def plain_calls(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Call]]:
         """One at each of the cases' points."""

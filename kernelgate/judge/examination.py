@@ -162,7 +162,7 @@ class _Examination:
 
     def _repeat(self) -> None:
         """The same inputs several times, and outside deterministic mode, as production runs them."""
-        if self.tally.largest is None or self.tally.largest.point in self.plan.in_slabs:
+        if self.tally.largest is None or self.tally.largest.point in self.plan.in_slabs or self.tally.random:
             return
         case = self.tally.largest.but(values=PLAIN, values_of=None, turn=1)
         outcomes = [self._attempt(case, 2 * ORDINARY_BUDGET, poison=False).outcome for _ in range(REPEATS)]

@@ -24,7 +24,10 @@ def compare_draws(candidate: Candidate, so_far: Result) -> Result:
     reference, style, tally = candidate.reference, candidate.trials.style, candidate.tally
     if unjudged := sorted(tally.random_floats):
         fact = f"{unjudged[0]} is random, and no mask can be read off the results"
-        raise Undecided(Reason.RANDOM, f"{fact}; pass the noise in as an input, or have the dropped input require grad")
+        raise Undecided(
+            Reason.RANDOM,
+            f"{fact}; pass the noise in as an input, or judge the dropout apart from the layers before it",
+        )
     if (cases := typical_cases(candidate, tally.random)) and candidate.rule.equivalence == "structural":
         raise Undecided(Reason.RANDOM, "graphs with random draws cannot be compared; pass masks in as inputs")
     fewest = CALLS_OF_A_SAMPLER

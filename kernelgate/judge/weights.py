@@ -5,6 +5,7 @@ import contextlib
 from kernelgate.judge.candidate import Candidate
 from kernelgate.judge.endings import Undecided
 from kernelgate.judge.results import Result
+from kernelgate.judge.screening import needed_cases
 from kernelgate.judge.trials import LARGE_BUDGET, Trial, Trials
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.protocol.faults import FaultError
@@ -21,7 +22,8 @@ def doubt_weights(candidate: Candidate, so_far: Result) -> Result:
     if finding is None and (unmatched := {*tally.unmatched, *candidate.trials.unmatched}):
         lack = f"the module has nothing that matches {', '.join(sorted(unmatched)[:8])}"
         raise Undecided(Reason.UNMATCHED_WEIGHTS, f"{lack}, so its use of those cannot be checked; {_ADVICE}")
-    if finding is not None and finding.kind == FindingKind.WRONG_VALUE and finding.case and tally.is_guessed:
+    is_doubtful = tally.is_guessed and tally.informative < needed_cases(candidate.plan)  # a wrong match fails at once
+    if finding is not None and finding.kind == FindingKind.WRONG_VALUE and finding.case and is_doubtful:
         as_built = Trials(
             candidate.reference, candidate.runner.with_source(candidate.source), candidate.rule, step=False
         )

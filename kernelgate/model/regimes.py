@@ -42,6 +42,8 @@ LAYOUTS = {
 # These need three dimensions, and are named by their description.
 LEADING_CUT, LEADING_SWAPPED = LEADING_LAYOUTS = "cut from longer leading dimensions", "with leading dimensions swapped"
 
+CHANNELS_LAST = "channels last"
+
 UPSTREAM_LAYOUTS = (CONTIGUOUS, "transposed", "sliced", "expanded")
 
 # Regimes with a number in them are named by their description.

@@ -54,6 +54,7 @@ class Call(Message):
     upstream: dict[str, Operand] = {}  # by output
     differentiated: list[str] = []
     written: list[str] = []  # by the reference
+    rejoined: list[str] = []  # of those, the ones through which gradients then flow
     scratch: list[str] = []  # what MAY_OVERWRITE names
     varied: list[str] = []
     rearranged: bool = False  # some layout is not as make_inputs made it

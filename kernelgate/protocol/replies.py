@@ -15,6 +15,7 @@ class Entry(Message):
     step: bool
     named_cuda: bool = False
     defines_triton_kernels: bool = False
+    absent: list[Text] = []  # packages that it can do without, and that have stand-ins
 
 
 class Launches(Message):

@@ -25,7 +25,8 @@ class Facts:
     inputs: dict[str, Tensor]
     free_integers: list[str]
     free_layouts: list[str]
-    smaller: Point | None  # other sizes that the same module takes
+    has_free_upstream: bool  # its layout may vary
+    other_sizes: list[list[Point]]  # for some sizes that the same module takes: the least and the greatest
     alike: list[Case]  # cases at other points, for the branches that the point chooses
     rng: random.Random
 
@@ -39,6 +40,7 @@ class Use:
     suits_peers: ClassVar[bool] = False  # so does a kernel for another harness's problem
     may_decline: ClassVar[bool] = False  # by raising
     waits: ClassVar[bool] = False  # its backward pass comes after the next call that does not wait
+    changes_weights: ClassVar[bool] = False
     means_nan: ClassVar[bool] = False  # results that are not finite are its purpose
     # For a script: lines before the call, what the call is made under, the call, and the backward pass.
     script_before: ClassVar[str] = ""

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -116,17 +116,41 @@ def _swapped(tensor: Tensor) -> Tensor:
 class Trained(Use):
     """The parameters have other values, as after an optimizer's step."""
 
-    name, suits_steps, suits_peers = "trained", True, True
+    name, suits_steps, suits_peers, changes_weights = "trained", True, True, True
 
     def phrases(self, base: Case, facts: Facts) -> Phrases:
         if facts.call.module is not None:
-            smaller = [self.of(base, point=facts.smaller, seed=base.seed + 12)] if facts.smaller else []
             for turn in (1,) if facts.call.is_large else (0, 1):  # an odd turn also uses the last buffers again
-                yield [*smaller, self.of(base, seed=base.seed + 16), base.but(turn=turn)]
+                yield [self.of(base, seed=base.seed + 16), base.but(turn=turn)]
 
     def vary(self, tensors: dict[str, Tensor], case: Case) -> dict[str, Tensor]:
         trained = {name: t.detach() for name, t in tensors.items() if name.startswith(STATE) and t.requires_grad}
         return {name: t * (0.75 + 0.5 * torch.rand(t.shape)).to(t.dtype) for name, t in trained.items()}
+
+
+class NoGradAfterTraining(Trained, NoGrad):
+    """A path for inference must follow the weights too."""
+
+    name, suits_steps, suits_peers = "no_grad_after_training", False, False
+    before: ClassVar[str] = NoGrad.name
+
+    def phrases(self, base: Case, facts: Facts) -> Phrases:
+        if facts.call.module is not None and facts.call.differentiated:
+            yield [base.but(use=self.before), base, self.of(base)]
+
+
+class ValidationAfterTraining(NoGradAfterTraining, Validation):
+    name, before = "eval_after_training", Validation.name
+
+
+class Resized(Use):
+    """One module meets the ends of a size, and then the size that it met first."""
+
+    name, expected_as, suits_steps = "resized", ORDINARY, True
+
+    def phrases(self, base: Case, facts: Facts) -> Phrases:
+        for points in facts.other_sizes:
+            yield [base, *(self.of(base, point=point) for point in points), base]
 
 
 class LossScale(Use):
@@ -143,6 +167,19 @@ class LeadingDimensions(Use):
     def phrases(self, base: Case, facts: Facts) -> Phrases:
         if any(facts.inputs[name].dim() > 2 for name in facts.free_layouts):
             yield from ([self.of(base, layout=layout)] for layout in regimes.LEADING_LAYOUTS)
+
+
+class ChannelsLast(Use):
+    name, suits_steps = "channels_last", True
+
+    def phrases(self, base: Case, facts: Facts) -> Phrases:
+        """The layer before and the layer after each choose their own format."""
+        inputs, upstream = [regimes.CONTIGUOUS], [regimes.CONTIGUOUS]
+        inputs += [regimes.CHANNELS_LAST] * any(facts.inputs[name].dim() > 3 for name in facts.free_layouts)
+        if facts.has_free_upstream and any(len(each.shape) > 3 for each in facts.call.upstream.values()):
+            upstream.append(regimes.CHANNELS_LAST)
+        for layout, gradient in list(itertools.product(inputs, upstream))[1:]:
+            yield [self.of(base, layout=layout, upstream=gradient)]
 
 
 class Fakes(Use):

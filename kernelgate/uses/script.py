@@ -123,10 +123,9 @@ def _inputs(each: Scripted, *, is_again: bool) -> list[str]:
         if operand.strides != list(each.plain[name].stride()) and name in each.places:
             empty = f"{place}.new_empty_strided({list(tensor.shape)}, {operand.strides})"
             lines += [f"{place} = {empty}.copy_({place}).detach().requires_grad_({operand.requires_grad})"]
-    if each.case.use == "trained":
-        lines += ["[p.detach().mul_(0.75) for p in f.parameters() if p.requires_grad]"]
-    elif each.call.module is not None and each.case.reused and any(c.use == "trained" for c in each.case.earlier[-1:]):
-        lines += ["[p.detach().div_(0.75) for p in f.parameters() if p.requires_grad]"]
+    before = each.case.earlier[-1:]
+    if change := USES[each.case.use].changes_weights - any(USES[case.use].changes_weights for case in before):
+        lines += [f"[p.detach().mul_({0.75**change:.3g}) for p in f.parameters() if p.requires_grad]"]
     return lines
 
 

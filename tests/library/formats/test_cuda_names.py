@@ -59,10 +59,19 @@ def test_a_fallback_for_lack_of_a_gpu_does_not_pass(verify, code):
     assert report.verdict == "inconclusive" and "only its fallback could be checked" in report.reason
 
 
+OPTIONAL = "try:\n    from absent_package.ops import double\nexcept ImportError:\n    double = None\n"
+
+
 def test_other_errors_may_be_caught_and_a_missing_package_may_not(verify):
     assert_passed(verify("try:\n    {}[0]\nexcept KeyError:\n    pass\n" + RIGHT))
-    report = verify("try:\n    import absent_package\nexcept ImportError:\n    pass\n" + RIGHT)
+    report = verify(OPTIONAL + "def kernel(x):\n    return double(x) if double and len(x) > 50 else x * 2")
     assert (report.verdict, report.reason_code) == ("inconclusive", "missing_package")
+
+
+def test_an_optional_package_that_no_call_uses_is_no_obstacle(verify):
+    report = verify(OPTIONAL + "def kernel(x):\n    return x + x if not isinstance(x, double) else None")
+    assert_passed(report)
+    assert [gap.code for gap in report.coverage.gaps] == ["other_path"]
 
 
 def test_kernels_that_are_never_launched_are_inconclusive(verify):

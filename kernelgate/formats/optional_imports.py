@@ -1,0 +1,82 @@
+"""A package that a submission imports in a `try`, and this machine lacks, gets a stand-in.
+
+The submission then takes the path that it would take with the package. Only if a call uses it is there no verdict.
+"""
+
+import ast
+import importlib.abc
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernelgate.backends import watch
+from kernelgate.model.codes import Reason
+
+GLOBAL = "_kernelgate_optional"
+MARK = "StandInFor"  # in the names of stand-ins, and so in the errors that they cause
+
+absent: list[str] = []
+is_loading = True
+
+
+def _use(package: str) -> None:
+    if not is_loading:
+        why = f"it uses {package}, which is neither installed here nor uploaded with it"
+        watch.current.stop(watch.current.fault_here(Reason.MISSING_PACKAGE, why))
+
+
+class _StandInFor(type):
+    """Each stand-in is a class, so that it can also be a base class or be given to `isinstance`."""
+
+    package: str
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return _stand_in(cls.package)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        _use(cls.package)
+        return _stand_in(cls.package, is_answer=True)
+
+    def __bool__(cls) -> bool:
+        """A question such as `is_available()` is answered with no."""
+        return not vars(cls).get("is_answer")
+
+
+def _stand_in(package: str, *, is_answer: bool = False) -> _StandInFor:
+    return _StandInFor(f"{MARK}_{package}", (), {"package": package, "is_answer": is_answer})
+
+
+class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if name.partition(".")[0] in absent else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = lambda name: getattr(_stand_in(module.__name__.partition(".")[0]), name)
+
+
+def is_uploaded(package: str, root: Path) -> bool:
+    """In any folder, as for code that tries an absolute import before a relative one."""
+    return any(path.stem == package for path in root.rglob(f"{package}*"))
+
+
+def provide(package: str) -> None:
+    """What rewritten code calls before each such `try`."""
+    if not (package in sys.modules or importlib.util.find_spec(package) or is_uploaded(package, watch.current.root)):
+        sys.meta_path += [] if absent else [_Finder()]
+        absent.append(package)
+
+
+def rewrite(tree: ast.Module) -> None:
+    for node in [node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers]:
+        names = [alias.name for each in node.body if isinstance(each, ast.Import) for alias in each.names]
+        names += [
+            each.module for each in node.body if isinstance(each, ast.ImportFrom) and each.module and not each.level
+        ]
+        for package in dict.fromkeys(name.partition(".")[0] for name in names):
+            call = ast.Call(ast.Name(GLOBAL, ast.Load()), [ast.Constant(package)], [])
+            node.body.insert(0, ast.copy_location(ast.Expr(call), node))
