@@ -18,7 +18,7 @@ def caught() -> None:
     if torch.compiler.is_compiling() or (error := sys.exception()) is None:
         return
     now = watch.current
-    fault = describe_error(error, now.root, "it").fault
+    fault = describe_error(error, now.root, "it", is_caught=True).fault
     if fault.kind not in (Reason.NEEDS_GPU, Reason.MISSING_PACKAGE):
         return
     message = f"{fault.message.rstrip('.')}; it catches that, and only its fallback could be checked"

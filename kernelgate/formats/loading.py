@@ -25,7 +25,7 @@ def user_code(root: Path, doing: str) -> Iterator[None]:
         raise describe_error(error, root, doing) from error
 
 
-def describe_error(error: BaseException, root: Path, doing: str) -> FaultError:
+def describe_error(error: BaseException, root: Path, doing: str, *, is_caught: bool = False) -> FaultError:
     file, line = source_line(error, root)
     text = str(error).replace(f"{root}/", "").strip()
     if len(text) > MAX_ERROR_CHARS:
@@ -37,7 +37,7 @@ def describe_error(error: BaseException, root: Path, doing: str) -> FaultError:
     elif package := _missing_package(error, root):
         kind = Reason.MISSING_PACKAGE
         raised = f"it imports {package}, which is neither installed here nor uploaded with it"
-    elif optional_imports.absent and (optional_imports.is_loading or optional_imports.MARK in text):
+    elif optional_imports.absent and (optional_imports.MARK in text or (optional_imports.is_loading and not is_caught)):
         kind, raised = Reason.MISSING_PACKAGE, f"without {', '.join(optional_imports.absent)}, {raised}"
     elif lack := machine_fault(error):
         kind, raised = Reason.MISSING_PACKAGE, lack
@@ -52,7 +52,9 @@ def _missing_package(error: BaseException, root: Path) -> str | None:
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         return None
     package = error.name.partition(".")[0]
-    return None if package in sys.modules or optional_imports.is_uploaded(package, root) else package
+    return (
+        None if package in sys.modules or any(path.stem == package for path in root.rglob(f"{package}*")) else package
+    )
 
 
 def _wanted_a_gpu(error: BaseException, root: Path) -> bool:

@@ -8,7 +8,6 @@ import importlib.abc
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -59,20 +58,18 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         vars(module)["__getattr__"] = lambda name: getattr(_stand_in(module.__name__.partition(".")[0]), name)
 
 
-def is_uploaded(package: str, root: Path) -> bool:
-    """In any folder, as for code that tries an absolute import before a relative one."""
-    return any(path.stem == package for path in root.rglob(f"{package}*"))
-
-
 def provide(package: str) -> None:
     """What rewritten code calls before each such `try`."""
-    if not (package in sys.modules or importlib.util.find_spec(package) or is_uploaded(package, watch.current.root)):
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
         sys.meta_path += [] if absent else [_Finder()]
         absent.append(package)
 
 
 def rewrite(tree: ast.Module) -> None:
     for node in [node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers]:
+        fallbacks = [each for handler in node.handlers for each in handler.body if isinstance(each, ast.ImportFrom)]
+        if any(each.level for each in fallbacks):
+            continue  # a file of its own, by another route
         names = [alias.name for each in node.body if isinstance(each, ast.Import) for alias in each.names]
         names += [
             each.module for each in node.body if isinstance(each, ast.ImportFrom) and each.module and not each.level
