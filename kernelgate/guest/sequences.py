@@ -68,11 +68,12 @@ class SequenceGuest(ReferenceGuest):
     def _other_sizes(self, point: Point) -> list[list[Point]]:
         spec, found = self._reference.spec, []
         for axis in (axis for axis in spec.axes if spec.is_module and not spec.listed and axis.is_size):
-            doubled = axis.at_most(2 * spec.sizes(point)[axis.name])
-            least, *greater = (point | {axis.name: size} for size in (axis.values[0], axis.values[-1], doubled))
-            fitting = (each for each in greater if self._takes(each, point) and self._is_ordinary(each))
-            ends = [*([least] if self._takes(least, point) else []), *itertools.islice(fitting, 1)]
-            found.append([each for each in ends if each != point])
+            size = spec.sizes(point)[axis.name]
+            sizes = (axis.values[0], axis.at_most(size // 2), axis.values[-1], axis.at_most(2 * size))
+            least, half, *greater = (point | {axis.name: each} for each in sizes)
+            fitting = (each for each in greater if self._is_ordinary(each) and self._takes(each, point))
+            others = [least, *itertools.islice(fitting, 1), half]
+            found.append([each for each in others if each != point and self._takes(each, point)])
         return [ends for ends in found if ends][:MOST_RESIZED]
 
     def _is_ordinary(self, point: Point) -> bool:

@@ -144,7 +144,7 @@ class ValidationAfterTraining(NoGradAfterTraining, Validation):
 
 
 class Resized(Use):
-    """One module meets the ends of a size, and then the size that it met first."""
+    """One module meets the ends of a size, half of it, and then the size that it met first."""
 
     name, expected_as, suits_steps = "resized", ORDINARY, True
 
