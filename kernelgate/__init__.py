@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kernelgate.client.http import Client
+    from kernelgate.guest.outside import stand_in_gpu
     from kernelgate.local import verify
     from kernelgate.model.errors import KernelgateError, ServiceError, UsageError
     from kernelgate.model.fusions import fusion
@@ -20,6 +21,7 @@ __all__ = [
     "UsageError",
     "fusion",
     "score_suite",
+    "stand_in_gpu",
     "verify",
 ]
 
@@ -31,6 +33,7 @@ _HOMES = {
     "Progress": "model.report",
     "Report": "model.report",
     "score_suite": "suites.local",
+    "stand_in_gpu": "guest.outside",
 }
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from kernelgate.aten.operations import name_of
 from kernelgate.aten.tape import flat, map_leaves
@@ -51,8 +52,6 @@ class Meter(TorchDispatchMode):
     """It counts once `is_counting` is set."""
 
     def __init__(self) -> None:
-        from torch.utils.flop_counter import flop_registry  # it imports Triton, which must first be set to interpret
-
         super().__init__()
         self._counters = flop_registry
         self.is_counting = False

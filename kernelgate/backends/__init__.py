@@ -15,6 +15,10 @@ def every() -> list[Backend]:
     return [importlib.import_module(f"{__name__}.{name}").BACKEND for name in names]
 
 
+def is_kernel(value: object) -> bool:
+    return any(backend.is_kernel(value) for backend in every())
+
+
 @contextlib.contextmanager
 def observed(on_compiled: Callable[[], None]) -> Iterator[None]:
     with contextlib.ExitStack() as patches:

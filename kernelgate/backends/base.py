@@ -17,8 +17,10 @@ class Launch:
 class Backend(Protocol):
     """Its patches last until `patches` is closed."""
 
-    def warm_up(self, *, interpret: bool) -> None:
+    def warm_up(self, *, on_cpu: bool, interpret: bool) -> None:
         """Once, in the fork server."""
+
+    def is_kernel(self, value: object) -> bool: ...
 
     def observe(self, patches: ExitStack, on_compiled: Callable[[], None]) -> None:
         """On a GPU: tell `watch.current` of each launch."""

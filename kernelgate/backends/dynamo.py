@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 import torch
+from torch._dynamo.utils import counters
 
 MOST_COMPILING_CALLS = 5  # torch's own limit is 8 compilations of a function
 NOTE = (
@@ -42,6 +43,4 @@ class Compilations:
 
 
 def _frames() -> int:
-    from torch._dynamo.utils import counters  # late: it imports Triton, which must first be told to interpret
-
     return int(counters["frames"]["total"] + counters["stats"]["unique_graphs"])

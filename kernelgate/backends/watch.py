@@ -51,7 +51,7 @@ class Watch:
 
     def stop(self, fault: FaultError) -> NoReturn:
         self.fault = self.fault or fault
-        raise Stop
+        raise Stop(str(fault))
 
     def stop_if_over(self, work: float) -> None:
         if work > self.budget:

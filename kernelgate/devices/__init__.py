@@ -6,10 +6,11 @@ A process has one device. Another kind of GPU is one subclass of `Device`, and a
 from kernelgate.devices.base import Device
 from kernelgate.devices.cpu import Cpu
 from kernelgate.devices.cuda import Cuda
+from kernelgate.devices.stand_in import StandIn
 
 __all__ = ["KINDS", "Device", "current", "use"]
 
-KINDS: dict[str, type[Device]] = {"cuda": Cuda, "cpu": Cpu}  # the preferred first
+KINDS: dict[str, type[Device]] = {"cuda": Cuda, "cpu": StandIn}  # the preferred first
 
 _current: Device = Cpu()
 

@@ -4,6 +4,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from kernelgate.aten.dtypes import dtype_name
 from kernelgate.devices.clock import Clock
 from kernelgate.devices.tensors import as_tensor, pieces, to_array
 from kernelgate.model.report import Rule
+from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.handles import (
     ALIGNMENT,
     DTYPES,
@@ -33,7 +35,7 @@ Name = TypeVar("Name")
 class Device(ABC):
     """`allocate` gives a buffer of so many bytes on the host. A sandbox has to ask the judge for it."""
 
-    name: ClassVar[str]  # torch's, which is what uploaded code sees
+    name: ClassVar[str]  # torch's, for where tensors really are
     is_gpu: ClassVar[bool]
     piece_elements: ClassVar[int]  # of a tensor that is compared or varied in one step
     slab_elements: ClassVar[int]  # of the largest tensor in a float64 replay of one slab
@@ -54,6 +56,21 @@ class Device(ABC):
     @abstractmethod
     def peak_bytes(self, call: Callable[[], object]) -> int:
         """The most that torch's allocator holds during the call, beyond what it held before."""
+
+    @property
+    def pretends_to_be(self) -> str | None:
+        """The card that uploaded code sees in place of this device."""
+        return None
+
+    def stop_pretending(self) -> None:  # noqa: B027
+        """From here on, uploaded code sees this device as it is."""
+
+    def adopt(self, module: torch.nn.Module) -> torch.nn.Module:
+        return module.to(self.name)
+
+    def shortfall(self, root: Path) -> FaultError | None:
+        """After uploaded code has run: what it asked for, and only the card itself could have done."""
+        return None
 
     def start(self, threads: int) -> None:
         torch.set_num_threads(threads)

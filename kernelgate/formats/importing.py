@@ -1,8 +1,6 @@
-"""Importing uploaded code inside a sandbox, with its sizes replaced and its names for CUDA redirected."""
+"""Importing uploaded code inside a sandbox, with its sizes replaced."""
 
 import ast
-import contextlib
-import functools
 import importlib.util
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -11,16 +9,11 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from kernelgate import devices
-from kernelgate.backends import watch
-from kernelgate.formats import cuda_names, fallbacks, optional_imports
+from kernelgate.formats import fallbacks, optional_imports
 from kernelgate.formats.sizing import assigned_names
-from kernelgate.model.codes import Reason
-from kernelgate.protocol.faults import FaultError
 
 _RESIZE = "_kernelgate_resize"
 _GLOBALS = {
-    cuda_names.GLOBAL: cuda_names.StandIns,
     fallbacks.GLOBAL: fallbacks.caught,
     optional_imports.GLOBAL: optional_imports.provide,
 }
@@ -31,17 +24,13 @@ Resize = Callable[[str, Any], Any]  # from a global's name and value to the valu
 class Importer:
     """For a reference, or a problem's files."""
 
-    def __init__(self) -> None:
-        self.named_cuda = False
-
-    def _rewrite(self, tree: ast.Module, path: Path) -> None:
-        if not devices.current().is_gpu:
-            self.named_cuda |= cuda_names.redirect(tree, prefer_gpu=False)
+    def _rewrite(self, tree: ast.Module) -> None:
+        pass
 
     def compile(self, path: Path, resized: Collection[str] = ()) -> CodeType:
         """Each of `resized` is replaced where it is assigned, so that what is computed from it follows."""
         tree = ast.parse(path.read_bytes(), str(path))
-        self._rewrite(tree, path)
+        self._rewrite(tree)
         statements, tree.body = tree.body, []
         for statement in statements:
             tree.body.append(statement)
@@ -88,32 +77,6 @@ class Importer:
 class SubmissionImporter(Importer):
     """The path that is checked must be the one that production takes."""
 
-    def __init__(self, root: Path, *, is_peers: bool) -> None:
-        super().__init__()
-        self._root, self._is_peers = root, is_peers
-        self.defines_triton_kernels = False
-
-    def _rewrite(self, tree: ast.Module, path: Path) -> None:
-        self.defines_triton_kernels |= cuda_names.defines_triton_kernels(tree)
+    def _rewrite(self, tree: ast.Module) -> None:
         optional_imports.rewrite(tree)
         fallbacks.rewrite(tree)
-        if devices.current().is_gpu:
-            return
-        for test in cuda_names.tests_for_a_cpu(tree):
-            if self._is_for_a_gpu:
-                cuda_names.take_other_path(test)
-                self.named_cuda = True
-            else:
-                message = "it has a path for other devices than a CPU, which this check cannot take"
-                watch.current.fault = FaultError(Reason.NEEDS_GPU, message, path.name, test.lineno)
-        self.named_cuda |= cuda_names.redirect(tree, prefer_gpu=True)
-
-    @functools.cached_property
-    def _is_for_a_gpu(self) -> bool:
-        if self._is_peers:
-            return True
-        for path in self._root.rglob("*.py"):
-            with contextlib.suppress(SyntaxError, ValueError, OSError):  # of a file that may never be imported
-                if cuda_names.names_a_gpu(ast.parse(path.read_bytes())):
-                    return True
-        return False

@@ -23,6 +23,9 @@ def user_code(root: Path, doing: str) -> Iterator[None]:
         raise
     except BaseException as error:  # uploaded code also calls sys.exit()
         raise describe_error(error, root, doing) from error
+    finally:
+        if shortfall := devices.current().shortfall(root):
+            raise shortfall
 
 
 def describe_error(error: BaseException, root: Path, doing: str, *, is_caught: bool = False) -> FaultError:
@@ -50,7 +53,8 @@ def describe_error(error: BaseException, root: Path, doing: str, *, is_caught: b
 
 def _missing_package(error: BaseException, root: Path) -> str | None:
     if not isinstance(error, ModuleNotFoundError) or not error.name:
-        return None
+        earlier = error.__cause__ or error.__context__  # it may have been raised again in other words
+        return _missing_package(earlier, root) if earlier and isinstance(error, ImportError) else None
     package = error.name.partition(".")[0]
     return (
         None if package in sys.modules or any(path.stem == package for path in root.rglob(f"{package}*")) else package
@@ -61,11 +65,11 @@ def _wanted_a_gpu(error: BaseException, root: Path) -> bool:
     """Whether the error came from asking for CUDA. This can only soften `failed` to `inconclusive`."""
     if devices.current().is_gpu:
         return False
+    if "/devices/stand_in/" in str(error):  # torch.compile could not trace it
+        return True
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     for code in codes:
         in_library = not Path(code.co_filename).is_relative_to(root)
         if in_library and ("/torch/cuda/" in code.co_filename or "cuda_home" in code.co_name):
-            return True
-        if code.co_filename.endswith("/triton/runtime/driver.py"):
             return True
     return isinstance(error, RuntimeError) and bool(re.search(r"\bCUDA\b|is_cuda", str(error)))  # an extension's check

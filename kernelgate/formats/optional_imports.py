@@ -70,6 +70,8 @@ def rewrite(tree: ast.Module) -> None:
         fallbacks = [each for handler in node.handlers for each in handler.body if isinstance(each, ast.ImportFrom)]
         if any(each.level for each in fallbacks):
             continue  # a file of its own, by another route
+        if all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers):
+            continue  # it is not optional
         names = [alias.name for each in node.body if isinstance(each, ast.Import) for alias in each.names]
         names += [
             each.module for each in node.body if isinstance(each, ast.ImportFrom) and each.module and not each.level

@@ -18,7 +18,6 @@ from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.model.codes import Reason
 from kernelgate.model.errors import BadFileError
 from kernelgate.protocol.faults import FaultError
-from kernelgate.render.text import NAMED_CUDA
 
 # Imported in the fork server, so that no job waits for it.
 _READERS = {each.reader: importlib.import_module(f"kernelgate.formats.peers.{each.reader}") for each in catalog.PEERS}
@@ -28,11 +27,9 @@ def load_reference(root: Path) -> Reference:
     importer = Importer()
     importer.search([root])
     try:
-        reference = _read(root, importer)
+        return _read(root, importer)
     except BadFileError as error:
         raise FaultError(Reason.BAD_SETTING, str(error)) from None
-    reference.spec.notes += [f"the reference {NAMED_CUDA}"] if importer.named_cuda else []
-    return reference
 
 
 def _read(root: Path, importer: Importer) -> Reference:

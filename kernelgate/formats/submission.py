@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from kernelgate.formats import catalog, optional_imports
+from kernelgate import devices
+from kernelgate.formats import catalog, cpu_code, optional_imports, reach
 from kernelgate.formats.catalog import ENTRY_FILES
 from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
@@ -32,8 +33,7 @@ class Target:
     name: str
     root: Path
     step: bool = False
-    named_cuda: bool = False
-    defines_triton_kernels: bool = False
+    has_kernels: bool = False
 
     def prepared(self, *args: Any) -> dict[str, Any]:
         """Keywords for a timed call, holding what is made before the clock starts."""
@@ -47,7 +47,9 @@ def is_module_class(value: object) -> bool:
 
 def load_submission(root: Path, loading: Loading) -> Target:
     entry, calling = loading.entry, loading.calling
-    importer, wants_module = SubmissionImporter(root, is_peers=calling.format is not None), calling.is_module
+    importer, wants_module = SubmissionImporter(), calling.is_module
+    if calling.format is None and cpu_code.is_for_a_cpu(root):
+        devices.current().stop_pretending()
     module_name, _, wanted = (entry or "").partition(":")
     solution = None if entry or not calling.outputs else _solution_in(root)
     with user_code(root, "importing it"):
@@ -76,10 +78,11 @@ def load_submission(root: Path, loading: Loading) -> Target:
     if is_module_class(function) != wants_module:
         wanted_kind = "an nn.Module class" if wants_module else "a function"
         raise FaultError(FindingKind.NO_ENTRY_POINT, f"`{name}` must be {wanted_kind}, as the reference is")
+    has_kernels = reach.names_a_kernel(function, module, root)
     if calling.format is not None:
         function = function if wants_module else entries.adapted(function, name, calling, solution)
     step = calling.format is None and (hasattr(function, STEP) if wants_module else name == STEP)
-    return Target(function, name, root, step, importer.named_cuda, importer.defines_triton_kernels)
+    return Target(function, name, root, step, has_kernels)
 
 
 def _solution_in(root: Path) -> documents.Solution | None:

@@ -21,7 +21,7 @@ class CompilerGuest:
     def load(self, request: requests.LoadForCompiling) -> Compilation:
         from kernelgate.backends.triton.compiler import Compiler
 
-        self._compiler = Compiler(self._root, request.target)
+        self._compiler = Compiler(self._root)
         with self._compiler.compiling() as kernels:
             self._target = load_submission(self._root, request.loading)
         return Compilation(kernels=kernels)

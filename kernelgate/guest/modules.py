@@ -41,7 +41,7 @@ class Instance:
     def __init__(self, target: Target, call: Call) -> None:
         assert call.module is not None
         self._written, setup = call.written, call.module
-        self.module = build_module(target, setup).to(devices.current().name)
+        self.module = devices.current().adopt(build_module(target, setup))
         self.built_as = setup.arguments, setup.seed
         self.is_held = False  # a backward pass has yet to read its weights
         own, as_built = self.module.state_dict(keep_vars=True), setup.state | setup.initial

@@ -70,8 +70,8 @@ class RunnerGuest:
             self._target = target = load_submission(self._root, request.loading)
         return Entry(
             step=target.step,
-            named_cuda=target.named_cuda,
-            defines_triton_kernels=target.defines_triton_kernels,
+            stand_in=self._device.pretends_to_be,
+            has_kernels=target.has_kernels,
             absent=optional_imports.absent,
         )
 

@@ -14,7 +14,7 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from kernelgate.devices import probe
+from kernelgate.devices import probe, stand_in
 from kernelgate.guest import serving, warmup
 from kernelgate.protocol.machine import Machine
 from kernelgate.sandbox import keeper, landlock, linux
@@ -24,7 +24,7 @@ from kernelgate.sandbox.policy import Policy, confine
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
-    wanted_device, purpose = sys.argv[2:4]
+    wanted_device, purpose, target = sys.argv[2:5]
     linux.steady_allocator()
     hardware, gpu_trouble = probe.choose(wanted_device)
     on_cpu = hardware.device == "cpu"
@@ -32,6 +32,8 @@ def main() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with probe.without_counting_gpus(hardware):
         warmup.warm_up(interpret=on_cpu and purpose == "run", dry_run=purpose == "run", on_cpu=on_cpu)
+    if on_cpu:
+        stand_in.install(target)
     machine = Machine(
         hardware=hardware,
         gpu_trouble=gpu_trouble,

@@ -18,7 +18,7 @@ from kernelgate.protocol.keys import SOLE_OUTPUT, Key
 def warm_up(*, interpret: bool, dry_run: bool, on_cpu: bool) -> None:
     torch.set_num_threads(1)
     for backend in backends.every():
-        backend.warm_up(interpret=interpret)
+        backend.warm_up(on_cpu=on_cpu, interpret=interpret)
     if dry_run:
         poison_empty_tensors(True)
         _judge_something(on_cpu)

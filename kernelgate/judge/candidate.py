@@ -22,7 +22,6 @@ from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Loading
-from kernelgate.render.text import NAMED_CUDA
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.policy import missing_layers
 from kernelgate.timing.roofline import Ceilings
@@ -77,7 +76,9 @@ class Candidate:
         self.runner = Runner(tools.server, self.source, self.options.timeout, load)
         self.trials = Trials(self.reference, self.runner, self.rule, step=False)
         self.tally = Tally(spec, tools.on_gpu)
-        self.compile_check = CompileCheck(tools.compile_server, self.source, self.loading, tools.settings.triton_target)
+        target = tools.settings.triton_target
+        self.compile_check = CompileCheck(tools.compile_server, self.source, self.loading, target)
+        self.stand_in: str | None = None
 
     def load(self) -> Result:
         self.progress(Progress(stage="loading the submission"))
@@ -86,10 +87,10 @@ class Candidate:
         except FaultError as error:
             raise Failed(self.trials.finding(error.fault, None)) from None
         self.trials.style = self.trials.style.model_copy(update={"step": entry.step})
-        self.tally.owes_a_launch = entry.defines_triton_kernels
+        self.tally.owes_a_launch, self.stand_in = entry.has_kernels, entry.stand_in
         path = f"its path without {', '.join(entry.absent[:8])}: it ran as if that were installed, and no call used it"
         gaps = [Gap.of(Unchecked.OTHER_PATH, path)] if entry.absent else []
-        return Result(load_s=self.runner.load_s, notes=[f"it {NAMED_CUDA}"] if entry.named_cuda else [], gaps=gaps)
+        return Result(load_s=self.runner.load_s, gaps=gaps)
 
     def plain_calls(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Call]]:
         """One at each of the cases' points."""
@@ -104,6 +105,7 @@ class Candidate:
         self.runner.close()
         environment = self.tools.environment(self.runner.isolation)
         environment.triton_interpreted = tally.interpreted or self.runner.has_interpreted
+        environment.stand_in = self.stand_in
         environment.hardware = self.options.hardware or environment.hardware
         warnings = list(compile_check.warnings)
         if missing := missing_layers(environment):

@@ -32,15 +32,21 @@ class CompileCheck:
     warnings: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
+    @property
+    def has_target(self) -> bool:
+        return self.target.startswith("sm_")
+
     def run(self, calls: Iterable[tuple[Case, Call]]) -> None:
         """Raises `Failed` for a kernel that does not compile. Any other trouble is only a gap in the report."""
-        if self.target == "none":
-            self._leave_open("whether its Triton kernels compile for a GPU (KERNELGATE_TRITON_TARGET is none)")
+        if not self.has_target:
+            self._leave_open(
+                f"whether its Triton kernels compile for a GPU (KERNELGATE_TRITON_TARGET is {self.target})"
+            )
             return
         sandbox = self.server().spawn("compiler", self.source)
         deadline = time.monotonic() + MOST_SECONDS
         try:
-            self._ask(sandbox, None, requests.LoadForCompiling(loading=self.loading, target=self.target), deadline)
+            self._ask(sandbox, None, requests.LoadForCompiling(loading=self.loading), deadline)
             for case, call in calls:
                 if not self.gaps:
                     self._ask(sandbox, case, requests.Compile(call=call), deadline)

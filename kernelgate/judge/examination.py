@@ -131,7 +131,7 @@ class _Examination:
         if trial.finding is not None:
             self.progress(Progress(stage="shrinking the failure"))
             raise Failed(Explainer(self.trials, trial, self.plan.cases).explain())
-        if self.tally.interpreted and self.compile_check.target != "none":
+        if self.tally.interpreted and self.compile_check.has_target:
             self.compile_check.server()  # warms up while the cases run
         return trial
 

@@ -124,6 +124,8 @@ class ReferenceHandle:
             lack = f"the reference needs more than this worker's {self._server.memory_mb} MiB (KERNELGATE_MEMORY_MB)"
             need = case and self.ask(requests.DescribeNeed(point=case.point))
             return OverLimit(f"{lack}; {need}" if need else lack) if case else Undecided(Reason.NEEDS_MEMORY, lack)
+        if fault.kind == Reason.NEEDS_GPU:
+            return Undecided(Reason.NEEDS_GPU, f"the reference cannot run here: {fault}")
         if fault.kind == FindingKind.NO_ENTRY_POINT:
             return Failed(Finding(kind=fault.kind, message=fault.message))
         where = f", with {describe_case(case)}" if case else ""

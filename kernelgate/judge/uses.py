@@ -198,7 +198,14 @@ def _explained(candidate: Candidate, trial: Trial) -> Finding:
         loaded = f"vars(importlib.import_module({module or [*named, Path(ours.name).name][0]!r}))"
         folders += [ours.name, str(Path(ours.name).parent)]
     submission = f"{loaded}[{entry or 'kernel'!r}]"
-    asked = requests.WriteScript(case=case, style=style, reference=path, submission=submission, folders=folders)
+    asked = requests.WriteScript(
+        case=case,
+        style=style,
+        reference=path,
+        submission=submission,
+        folders=folders,
+        sees_a_gpu=candidate.tools.on_gpu or bool(candidate.stand_in),
+    )
     with contextlib.suppress(Skipped, Ended):
         return finding.model_copy(update={"script": reference.ask(asked)})
     return finding

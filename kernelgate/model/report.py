@@ -320,6 +320,7 @@ class Environment(BaseModel):
     versions: dict[str, str]
     isolation: list[str]
     triton_interpreted: bool = False
+    stand_in: Text | None = None  # the card that the submission saw, where a CPU did the work
 
 
 class Screening(BaseModel):

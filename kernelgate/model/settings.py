@@ -27,7 +27,7 @@ class JudgeSettings(BaseSettings):
     cache_mb: int = Field(1024, ge=0)
     reference_timeout: Timeout = DEFAULT_TIMEOUT_S
     timing_seconds: float = Field(10.0, ge=0, le=3600)
-    triton_target: Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "none"] = "sm_90"
+    triton_target: Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "none", "cpu"] = "sm_90"
     sanitizer: str = Field("auto", pattern="^(auto|none|/.+)$")  # or the path of compute-sanitizer
     sandbox_read: str = ""  # further folders that uploaded code may read and import from, joined by ":"
     sandbox_env: str = ""  # further variables that uploaded code gets, joined by ","

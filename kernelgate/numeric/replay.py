@@ -62,6 +62,7 @@ class Replay:
         self._spreads: dict[int, Tensor] = {}  # of each softmax, by origin
         self._terms: dict[int, Tensor] = {}  # of each product in the backward pass, by origin
         self._has_attention = _has_attention(tape)
+        self._factors, self._their_sums = _spelt_out_products(tape) if noise and noise.tf32 else (set(), set())
 
     def _share_a_buffer(self, offsets: dict[Value, int]) -> None:
         """So that a write to one input shows in the others, as it did when the tape was recorded."""
@@ -132,7 +133,7 @@ class Replay:
             return tensor
         if noise.half and operation.backward and read.history.origins & self._tape.saved:
             return noise.shaken(tensor, noise.half)
-        if operation.kind is Kind.PRODUCT:
+        if operation.kind is Kind.PRODUCT or operation.origin in self._factors:
             return self._matrix_operand(operation, read, tensor, noise)
         if not read.history.exact:
             return tensor
@@ -174,7 +175,7 @@ class Replay:
         if operation.kind is Kind.SOFTMAX:
             return self._softmax(operation, args, noise, unit)
         result = Rounder(noise, unit).run(op, operation.kind, args, kwargs)
-        if operation.kind is Kind.PRODUCT:
+        if operation.kind is Kind.PRODUCT or operation.origin in self._their_sums:
             self._after_product(operation, args, kwargs, result, noise)
         return result
 
@@ -229,6 +230,23 @@ def _filled(operation: Operation, operands: list[Tensor]) -> tuple[Any, dict[str
 def _recall(table: dict[int, Tensor], read: Read, like: Tensor) -> Tensor | None:
     found = [table[origin] for origin in read.history.origins if origin in table]
     return found[0].reshape(like.shape) if found and found[0].numel() == like.numel() else None
+
+
+def _spelt_out_products(tape: Tape) -> tuple[set[int], set[int]]:
+    """The origins of multiplications that broadcast and are then summed, as tensor cores can, and of those sums."""
+    broadcasts = {
+        operation.origin
+        for operation in tape.operations
+        if name_of(operation.op) == "mul"
+        and len(operation.reads) == 2
+        and all(read.value.shape.numel() > 1 for read in operation.reads)
+        and any(
+            read.value.shape != operation.reads[0].value.shape or 0 in read.value.strides for read in operation.reads
+        )
+    }
+    sums = [operation for operation in tape.operations if name_of(operation.op) == "sum" and operation.reads]
+    summed = {operation.origin: operation.reads[0].history.origins & broadcasts for operation in sums}
+    return set().union(*summed.values()), {origin for origin, factors in summed.items() if factors}
 
 
 def _has_attention(tape: Tape) -> bool:

@@ -68,6 +68,9 @@ class Rounder(TorchDispatchMode):
             return op(*args, **kwargs)
         if kind in (Kind.SUM, Kind.PRODUCT):
             return self._sum(op, args, kwargs)
+        if op is torch.ops.aten.cumprod.default:  # its decomposition needs memory for the square of the length
+            result = op(*args, **kwargs)
+            return self._noise.total(result, result, terms_of(op, args, result), self._unit)
         if kind in (Kind.FUSED, Kind.SOFTMAX) and op in decomposition_table and op not in self._decomposing:
             result = self._decomposed(op, args, kwargs)
             if result is not NotImplemented:
@@ -109,6 +112,6 @@ def terms_of(op: Any, args: Any, result: Tensor) -> float:
         return operands[-2].shape[-1]
     if name == "convolution":
         return math.prod(args[1].shape[1:])
-    if name == "cumsum":
+    if name in ("cumsum", "cumprod"):
         return args[0].shape[args[1]] if args[0].dim() else 1
     return max(1.0, max((operand.numel() for operand in operands), default=1) / max(result.numel(), 1))

@@ -13,8 +13,8 @@ class Entry(Message):
     """What loading a submission found."""
 
     step: bool
-    named_cuda: bool = False
-    defines_triton_kernels: bool = False
+    stand_in: Text | None = None  # the card that it sees, on a CPU
+    has_kernels: bool = False
     absent: list[Text] = []  # packages that it can do without, and that have stand-ins
 
 

@@ -73,6 +73,7 @@ class WriteScript(OfCase, Request[str]):
     reference: str  # its path
     submission: str  # an expression for its entry point
     folders: list[str]  # to import from
+    sees_a_gpu: bool
 
 
 class ReadMasks(OfCase, Request[int]):
@@ -280,7 +281,6 @@ class Copy(Request[Call]):
 
 class LoadForCompiling(Request[Compilation]):
     loading: Loading
-    target: str
 
 
 class Compile(Request[Compilation]):

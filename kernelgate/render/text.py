@@ -23,7 +23,6 @@ from kernelgate.model.report import (
 )
 
 MARGIN = 1.05  # two runs of the same code differ by less
-NAMED_CUDA = "names CUDA, and ran on the CPU as if that were the GPU"
 _DTYPE_PREFIXES = ("float", "bfloat", "int", "uint", "complex")
 _LABEL_WIDTH = 23
 
@@ -155,7 +154,8 @@ def summary_rows(report: Report) -> list[Row]:
     rows += [("note", note) for note in report.notes]
     if environment and coverage.cases_checked and not report.findings:
         how = ", in Triton's interpreter (never timed)" if environment.triton_interpreted else ""
-        rows.append(("ran on", f"{environment.hardware}{how}"))
+        seen = f", standing in for an {environment.stand_in}" if environment.stand_in else ""
+        rows.append(("ran on", f"{environment.hardware}{seen}{how}"))
         rows.append(("isolation", ", ".join(environment.isolation) or "none"))
     return rows
 

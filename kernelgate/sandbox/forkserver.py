@@ -43,7 +43,7 @@ class ForkServer:
         self._machine: Machine | None = None
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
-        arguments = [str(theirs.fileno()), self._settings.device, self._purpose]
+        arguments = [str(theirs.fileno()), self._settings.device, self._purpose, self._settings.triton_target]
         arguments.append(str(Path(__file__).parents[2]))  # for a checkout that is not installed
         with theirs:
             self._process = subprocess.Popen(

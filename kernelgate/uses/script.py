@@ -16,7 +16,7 @@ from kernelgate.uses.base import USES
 MOST_ASSIGNMENTS = 16
 _START = '''"""The failing calls, made on the reference and then on the submission. Run it beside both."""
 
-import importlib, os, runpy, sys
+import importlib, runpy, sys
 {setup}import torch, torch.utils.checkpoint
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -92,11 +92,10 @@ def write(calls: list[Scripted], request: WriteScript, device: str) -> str:
         lines += [f"leaves = [{leaves}]", f"results.append({backward})"] if each.call.upstream else []
         lines, waiting = lines + waiting[::-1], []
     body = textwrap.indent("\n".join([*lines, *waiting[::-1]]), "    ")
+    seen = "cuda" if request.sees_a_gpu else device
     setup = [f"sys.path[:0] = {request.folders!r}\n"] if request.folders else []
-    setup += ['os.environ["TRITON_INTERPRET"] = "1"\n'] if device == "cpu" else []
-    start = _START.format(
-        device=device, reference=request.reference, submission=request.submission, setup="".join(setup)
-    )
+    setup += ["import kernelgate; kernelgate.stand_in_gpu()  # it does nothing on a GPU\n"] if device != seen else []
+    start = _START.format(device=seen, reference=request.reference, submission=request.submission, setup="".join(setup))
     return start + body + "\n" + _END
 
 

@@ -1,7 +1,6 @@
 """Triton, on a GPU and without one. All use of its private API is in this package, whose top does not import it."""
 
 import importlib.util
-import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,13 +16,14 @@ TUNING_TRIALS = 1  # each further one would be one more compilation
 
 
 class Triton:
-    def warm_up(self, *, interpret: bool) -> None:
-        if interpret:
-            os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
+    def warm_up(self, *, on_cpu: bool, interpret: bool) -> None:
         if importlib.util.find_spec("triton") is not None:
             importlib.import_module("triton")
-            if interpret:
-                importlib.import_module(f"{__name__}.interpreter").install()
+            for part in ["driver"] * on_cpu + ["interpreter"] * interpret:
+                importlib.import_module(f"{__name__}.{part}").install()
+
+    def is_kernel(self, value: object) -> bool:
+        return "triton" in sys.modules and issubclass(type(value), sys.modules["triton"].KernelInterface)
 
     def observe(self, patches: ExitStack, on_compiled: Callable[[], None]) -> None:
         """Each autotune config wins in turn. Timed calls meet none of this, and are tuned as in production."""

@@ -9,48 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 
 from kernelgate.backends import watch
-from kernelgate.backends.triton import autotune, launches
+from kernelgate.backends.triton import autotune, driver, launches
+from kernelgate.devices.stand_in import sight
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import CompiledKernel
 from kernelgate.protocol.faults import MAX_ERROR_CHARS, FaultError
 
-# The most that one block can ask for. Too much is no compile error; it fails at launch.
-SHARED_BYTES = {
-    "sm_80": 166_912,
-    "sm_86": 101_376,
-    "sm_89": 101_376,
-    "sm_90": 232_448,
-    "sm_100": 232_448,
-    "sm_120": 101_376,
-}
-
-
-class _AbsentDriver:
-    def __init__(self, target: str) -> None:
-        self._target = GPUTarget("cuda", int(target.removeprefix("sm_")), 32)
-
-    def get_current_target(self) -> Any:
-        return self._target
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, device: int) -> int:
-        return 0
-
 
 class Compiler:
-    def __init__(self, root: Path, target: str) -> None:
-        self._root, self._target = root, target
+    def __init__(self, root: Path) -> None:
+        self._root, self._target = root, f"sm_{sight.now.card.arch}"
         self._seen: set[str] = set()
         self._kernels: list[CompiledKernel] = []
         self._tuning = False
-        triton.runtime.driver.set_active(_AbsentDriver(target))
         self._stock_run = launches.replace("JITFunction", lambda jitted, *args, **kw: self._launch(jitted, args, kw))
         launches.replace("Autotuner", lambda tuner, *args, **kwargs: self._tune(tuner, args, kwargs))
 
@@ -78,8 +53,8 @@ class Compiler:
         name = function.fn.__name__
         try:
             kernel = self._stock_run(function, *args, **kwargs | {"warmup": True})
-            if kernel.metadata.shared > SHARED_BYTES[self._target]:
-                raise OutOfResources(kernel.metadata.shared, SHARED_BYTES[self._target], "shared memory")
+            if kernel.metadata.shared > (most := sight.now.card.shared_memory_per_block_optin):
+                raise OutOfResources(kernel.metadata.shared, most, "shared memory")
         except (OSError, MemoryError):
             raise
         except Exception as error:
@@ -89,7 +64,7 @@ class Compiler:
         if kernel.hash not in self._seen:
             self._seen.add(kernel.hash)
             self._kernels.append(self._describe(name, kernel, function, args, kwargs))
-        return kernel
+        return driver.Loaded(name, kwargs, lambda grid, values: None)
 
     def _refusal(self, kernel: str, error: BaseException) -> FaultError:
         file, line = watch.current.here()

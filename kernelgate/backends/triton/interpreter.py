@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import inspect
+import functools
 import itertools
 import operator
 from collections.abc import Iterator
@@ -15,12 +15,13 @@ import triton
 import triton.language as tl
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import interpreter
-from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder, interpreter_semantic
-from triton.runtime.jit import TensorWrapper, _normalize_ty
+from triton.runtime.interpreter import TensorHandle, interpreter_builder, interpreter_semantic
+from triton.runtime.jit import JITFunction, TensorWrapper, _normalize_ty
 
 from kernelgate.backends import watch
 from kernelgate.backends.base import Launch
-from kernelgate.backends.triton import arithmetic, autotune, launches, libdevice, memoized, memory, syntax
+from kernelgate.backends.triton import arithmetic, autotune, driver, launches, libdevice, memoized, memory, syntax
+from kernelgate.devices.stand_in.tensors import place
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.protocol.faults import FaultError, source_line
 
@@ -64,24 +65,39 @@ def _grid(grid: Any, arguments: dict[str, Any], kernel: str) -> tuple[int, ...]:
     return sizes
 
 
-def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
-    if warmup:
-        return
-    now, kernel = watch.current, self.fn.__name__
-    if _self_test_failure is not None:
-        message = f"Triton {triton.__version__} is not supported: {_self_test_failure}"
-        now.stop(FaultError(Reason.NOT_INTERPRETABLE, message))
-    if not hasattr(self, "signature"):
-        self.signature = inspect.signature(self.fn)
+def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> driver.Loaded:
     bound = self.signature.bind(*args, **{key: value for key, value in kwargs.items() if key in self.arg_names})
     bound.apply_defaults()
     for hook in self.pre_run_hooks:
         hook(*args, **kwargs)
-    given = bound.arguments
+    if not warmup:
+        _run(self, bound.arguments, grid)
+    fixed = {each.name: bound.arguments[each.name] for each in self.params if each.is_constexpr}
+
+    def again(grid: Any, values: tuple[Any, ...]) -> None:
+        _run(self, dict(zip(self.arg_names, values, strict=True)) | fixed, grid)
+
+    return driver.Loaded(self.fn.__name__, kwargs, again)
+
+
+def _body(kernel: Any) -> Any:
+    if "interpreted" not in vars(kernel):
+        kernel.interpreted = interpreter.FunctionRewriter(kernel.fn).rewrite_ast()
+    return kernel.interpreted
+
+
+def _run(self: Any, given: dict[str, Any], grid: Any) -> None:
+    now, kernel = watch.current, self.fn.__name__
+    if _self_test_failure is not None:
+        message = f"Triton {triton.__version__} is not supported: {_self_test_failure}"
+        now.stop(FaultError(Reason.NOT_INTERPRETABLE, message))
     annotations = {name: _normalize_ty(annotation) for name, annotation in self.fn.__annotations__.items()}
     constants = {name: value for name, value in given.items() if annotations.get(name) == "constexpr"}
     tensors = dict(pair for name, value in given.items() for pair in _tensors(name, value))
     sizes = _grid(grid, given, kernel)
+    for name in (name for name, tensor in tensors.items() if place(tensor) == "host" and tensor.numel()):
+        message = f"{name} of {kernel} is on the CPU, where a GPU cannot read it; make it with device=..."
+        now.stop(now.fault_here(FindingKind.BAD_LAUNCH, message))
 
     now.note(Launch(kernel, sizes, given | tensors, constants))
     memory.checker = checker = memory.Checker(now, kernel, tensors, sizes)
@@ -89,7 +105,7 @@ def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> No
         arguments = {
             name: _argument(value, annotations.get(name)) for name, value in given.items() if name not in constants
         }
-        _run_programs(self.rewrite(), arguments | constants, sizes, checker)
+        _run_programs(_body(self), arguments | constants, sizes, checker)
     checker.finish()
 
 
@@ -141,7 +157,7 @@ def install() -> None:
         _self_test()
     except (Exception, watch.Stop) as error:
         _self_test_failure = f"the self-test of its interpreter raised {watch.current.fault or error!r}"
-    launches.replace("InterpretedFunction", torch.compiler.disable(_launch))  # it would trace the interpreter itself
+    launches.replace("JITFunction", torch.compiler.disable(_launch))  # it would trace the interpreter itself
 
 
 def _patch() -> None:
@@ -153,8 +169,10 @@ def _patch() -> None:
     interpreter._implicit_cvt = lambda value: _argument(value, None)
     # Overflow checks are only computed, never acted on, unless a kernel is built for debugging.
     interpreter_builder.options = dataclasses.replace(interpreter_builder.options, sanitize_overflow=False)
-    launches.replace("InterpretedFunction", _launch)
-    InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
+    launches.replace("JITFunction", _launch)
+    JITFunction.__call__ = lambda self, *args, **kwargs: _body(self)(*args, **kwargs)
+    for name, method in [pair for pair in vars(tl.tensor).items() if isinstance(pair[1], JITFunction)]:
+        setattr(tl.tensor, name, functools.partialmethod(method))  # such as x.sum(), which only the compiler binds
     TensorHandle.__post_init__ = _count
     interpreter.TensorDescHandle.validate = _require_aligned
     for part in (arithmetic, libdevice, syntax, memory, autotune, memoized):

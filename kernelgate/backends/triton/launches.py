@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from kernelgate.backends.base import Launch
 
-Launcher = Literal["JITFunction", "InterpretedFunction", "Autotuner"]
-MODULES: dict[Launcher, str] = {"JITFunction": "jit", "InterpretedFunction": "interpreter", "Autotuner": "autotuner"}
+Launcher = Literal["JITFunction", "Autotuner"]
+MODULES: dict[Launcher, str] = {"JITFunction": "jit", "Autotuner": "autotuner"}
 
 
 def replace(launcher: Launcher, run: Callable[..., Any], patches: ExitStack | None = None) -> Any:

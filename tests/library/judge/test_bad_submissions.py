@@ -54,8 +54,8 @@ def test_writing_just_past_an_input_is_seen(verify):
     ("source", "words"),
     [
         ("import no_such_package_anywhere", "imports no_such_package_anywhere"),
-        ("def kernel(x):\n    torch.cuda.get_device_properties(0)\n    return x * 2", "needs a GPU"),
-        ("def kernel(x):\n    return x.to('CUDA'.lower()) * 2", "needs a GPU"),
+        ("def kernel(x):\n    torch.cuda.CUDAGraph()\n    return x * 2", "needs a GPU"),
+        ("def kernel(x):\n    return x.to('cuda:1') * 2", "needs a GPU"),
     ],
 )
 def test_what_this_machine_lacks_is_inconclusive(verify, source, words):

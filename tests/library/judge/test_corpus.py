@@ -47,7 +47,8 @@ def judge(path, **options):
 
 
 @pytest.mark.parametrize(
-    ("path", "label"), labelled("kernels") + labelled("numerics") + labelled("masks") + labelled("steps")
+    ("path", "label"),
+    [each for name in ("kernels", "numerics", "masks", "steps", "libraries") for each in labelled(name)],
 )
 def test_a_kernel_gets_its_verdict(path, label):
     assert_as_labelled(judge(path, benchmark=False), label)

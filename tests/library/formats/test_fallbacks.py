@@ -1,0 +1,32 @@
+"""A fallback does not pass in place of the path that production takes."""
+
+import kernelgate
+from tests.support.snippets import DOUBLE, RIGHT, assert_passed, triton_double
+
+OPTIONAL = "try:\n    from absent_package.ops import double\nexcept ImportError:\n    double = None\n"
+
+
+def test_other_errors_may_be_caught_and_a_missing_package_may_not(verify):
+    assert_passed(verify("try:\n    {}[0]\nexcept KeyError:\n    pass\n" + RIGHT))
+    report = verify(OPTIONAL + "def kernel(x):\n    return double(x) if double and len(x) > 50 else x * 2")
+    assert (report.verdict, report.reason_code) == ("inconclusive", "missing_package")
+
+
+def test_an_optional_package_that_no_call_uses_is_no_obstacle(verify):
+    report = verify(OPTIONAL + "def kernel(x):\n    return x + x if not isinstance(x, double) else None")
+    assert_passed(report)
+    assert [gap.code for gap in report.coverage.gaps] == ["other_path"]
+
+
+def test_kernels_that_are_never_launched_are_inconclusive(verify):
+    report = verify(triton_double(["pass"]) + RIGHT)
+    assert (report.verdict, report.reason_code) == ("inconclusive", "no_launch")
+
+
+def test_a_library_may_hold_kernels_that_the_entry_never_names(write, tmp_path):
+    write("package/ops.py", triton_double(["pass"]) + "def plain(x):\n    return x + x\n")
+    write("package/unlaunched.py", "import ops\ndef kernel(x):\n    return x + x if len(x) < 999 else ops.kernel(x)\n")
+    write("package/submission.py", "from ops import plain as kernel\n")
+    paths = write("reference.py", DOUBLE), tmp_path / "package"
+    assert_passed(kernelgate.verify(*paths, benchmark=False))
+    assert kernelgate.verify(*paths, benchmark=False, entry="unlaunched:kernel").reason_code == "no_launch"
