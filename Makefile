@@ -1,8 +1,9 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/installed
+NEWEST ?= .venv-newest
 
-.PHONY: install demo serve test lint gpu-check
+.PHONY: install demo serve test test-newest lint gpu-check
 
 install: $(INSTALLED)
 
@@ -20,6 +21,12 @@ serve: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
+
+# The library's tests on the newest torch and Triton, which take about 6 GB in an environment of their own.
+test-newest:
+	$(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --upgrade torch triton --editable '.[dev]'
+	$(NEWEST)/bin/pytest --numprocesses 2 --dist loadgroup $(or $(PYTEST_FLAGS),tests/library)
 
 # It installs nothing, since a GPU machine has a torch of its own, and may have no network.
 gpu-check:

@@ -43,7 +43,9 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ inputs.python }}
-      run: '"$PYTHON" -P -m pip install --quiet "$GITHUB_ACTION_PATH"'
+      run: |
+        "$PYTHON" -P "$GITHUB_ACTION_PATH/.ci/versions.py" > "$RUNNER_TEMP/kernelgate-versions.txt"
+        "$PYTHON" -P -m pip install --quiet --constraint "$RUNNER_TEMP/kernelgate-versions.txt" "$GITHUB_ACTION_PATH"
 
     - name: Check
       shell: bash

@@ -35,6 +35,7 @@ def verify(
     against_entry: str | None = None,
     save_inputs: PathLike | None = None,
     references: PathLike | None = None,
+    cache: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> Report:
     """Judge a submission against a reference. Each is a Python file, a folder or an archive.
@@ -56,6 +57,7 @@ def verify(
         rival=None if against is None else _rival(against),
         rival_entry=against_entry,
         save_inputs=save_inputs,
+        cache=cache,
         resolve=resolver(references),
         references=references and os.fspath(references),
     )

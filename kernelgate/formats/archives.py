@@ -12,7 +12,7 @@ from typing import IO
 
 from kernelgate.model.errors import BadFileError
 
-MAX_FILES = 2_000
+MAX_FILES = 10_000
 MAX_UNPACKED_BYTES = 64 * 2**20
 MAX_PATH_BYTES = 240
 _MAX_MEMBERS = 10 * MAX_FILES  # folders and litter count here

@@ -5,6 +5,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 from kernelgate import devices
@@ -55,6 +56,8 @@ def _missing_package(error: BaseException, root: Path) -> str | None:
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         earlier = error.__cause__ or error.__context__  # it may have been raised again in other words
         return _missing_package(earlier, root) if earlier and isinstance(error, ImportError) else None
+    if isinstance(error, metadata.PackageNotFoundError) or "._" in error.name:
+        return error.name  # installing makes such parts of a package: its version, and compiled modules such as `_C`
     package = error.name.partition(".")[0]
     return (
         None if package in sys.modules or any(path.stem == package for path in root.rglob(f"{package}*")) else package

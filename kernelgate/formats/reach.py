@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -34,7 +35,10 @@ def _named_by(value: object, prefix: str) -> Iterator[object]:
         for cell in value.__closure__ or ():
             with contextlib.suppress(ValueError):  # it is empty
                 yield cell.cell_contents
-        if value.__code__.co_filename.startswith(prefix):
+        was_pickled = value.__globals__ is not getattr(
+            sys.modules.get(value.__globals__.get("__name__", "")), "__dict__", None
+        )
+        if was_pickled or value.__code__.co_filename.startswith(prefix):
             names = set(_names(value.__code__))
             yield from _looked_up(value.__globals__, names, prefix, depth=4)
     elif inspect.isclass(value):

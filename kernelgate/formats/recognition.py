@@ -14,7 +14,7 @@ from kernelgate.formats.peers.documents import TASK_FILE
 from kernelgate.formats.peers.listing import Reading
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import SIZING_FILE, Sizing, assigned_names
-from kernelgate.formats.source import REFERENCE_FILE
+from kernelgate.formats.source import LIBRARY, REFERENCE_FILE
 from kernelgate.model.codes import Reason
 from kernelgate.model.errors import BadFileError
 from kernelgate.protocol.faults import FaultError
@@ -25,7 +25,7 @@ _READERS = {each.reader: importlib.import_module(f"kernelgate.formats.peers.{eac
 
 def load_reference(root: Path) -> Reference:
     importer = Importer()
-    importer.search([root])
+    importer.search([root / LIBRARY, root])
     try:
         return _read(root, importer)
     except BadFileError as error:

@@ -17,11 +17,12 @@ from kernelgate.formats.peers.gathering import REFERENCE_FILE
 from kernelgate.formats.sizing import SIZING_FILE, Sizing
 from kernelgate.model.errors import BadFileError, UsageError
 
-__all__ = ["MAX_NAME_CHARS", "REFERENCE_FILE", "PathLike", "Source", "source_text"]
+__all__ = ["LIBRARY", "MAX_NAME_CHARS", "REFERENCE_FILE", "PathLike", "Source", "source_text"]
 
 PathLike = str | os.PathLike[str]
 
 MAX_NAME_CHARS = 200
+LIBRARY = "kernelgate.lib"  # a folder of modules that the code imports; they hide installed ones
 _SLOW_CODING = re.compile(rb"(?i)(.*\n)?[ \t\f]*#.*coding[:=][ \t._-]*(punycode|idna)")  # quadratic to decode
 _ARCHIVE_ENDINGS = (".zip", ".tar", ".gz", ".tgz")
 

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,13 @@ from typing import Any
 
 import torch
 
-from kernelgate import devices
+from kernelgate import backends, devices
 from kernelgate.formats import catalog, cpu_code, optional_imports, reach
 from kernelgate.formats.catalog import ENTRY_FILES
 from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import documents, entries
+from kernelgate.formats.source import LIBRARY
 from kernelgate.model.codes import FindingKind
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Calling, Loading
@@ -65,14 +67,16 @@ def load_submission(root: Path, loading: Loading) -> Target:
             )
     optional_imports.is_loading = False
     names = [wanted] if wanted else [catalog.named(calling.format).entry, *ENTRY_NAMES]
-    name = next((name for name in names if callable(getattr(module, name, None))), None)
+    name = next((name for name in names if callable(_found(module, name))), None)
     if name is None:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         accepted = f"`{names[0]}`" if wanted or calling.format else f"`kernel(*inputs)` or `{STEP}(*inputs)`"
         hint = f"; it defines {', '.join(own[:10])}, and --entry MODULE:NAME picks one" if own else ""
         raise FaultError(FindingKind.NO_ENTRY_POINT, f"it does not define {accepted}{hint}")
-    function = getattr(module, name)
-    if hasattr(function, "arg_names") and hasattr(function, "run"):
+    function = _found(module, name)
+    if inspect.isclass(function) and issubclass(function, torch.autograd.Function):
+        function = function.apply
+    if backends.is_kernel(function):
         message = f"`{name}` is a Triton kernel; it must be the function that launches one"
         raise FaultError(FindingKind.NO_ENTRY_POINT, message)
     if is_module_class(function) != wants_module:
@@ -85,6 +89,10 @@ def load_submission(root: Path, loading: Loading) -> Target:
     return Target(function, name, root, step, has_kernels)
 
 
+def _found(module: Any, dotted: str) -> Any:
+    return functools.reduce(lambda holder, name: getattr(holder, name, None), dotted.split("."), module)
+
+
 def _solution_in(root: Path) -> documents.Solution | None:
     path = root / documents.SOLUTION_FILE
     found = documents.read_json(path.read_bytes(), path.name) if path.is_file() else None
@@ -92,12 +100,14 @@ def _solution_in(root: Path) -> documents.Solution | None:
 
 
 def _import(root: Path, module_name: str, importer: Importer, calling: Calling, given: dict[str, Any]) -> ModuleType:
-    files = [path for path in root.rglob("*") if path.is_file()]
+    top = [path for path in root.iterdir() if path.name != LIBRARY]
+    files = [path for each in top for path in (each, *each.rglob("*")) if path.is_file()]
+    importer.search([root / LIBRARY] if (root / LIBRARY).is_dir() else [])
     if len(files) == 1:
         code = importer.compile(files[0], calling.sizes)
-        return importer.run(code, "submission", functools.partial(entries.resized_copy, calling), given)
+        module = importer.run(code, "submission", functools.partial(entries.resized_copy, calling), given)
+        return sys.modules.get("submission", module)  # it may have put another in its place
     # An archive often wraps everything in one folder, which may or may not be a package.
-    top = list(root.iterdir())
     wrapper = top[0] if len(top) == 1 else None
     is_package = wrapper is not None and (wrapper / "__init__.py").exists()
     folder = wrapper or root

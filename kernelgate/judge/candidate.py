@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -30,14 +31,23 @@ from kernelgate.timing.roofline import Ceilings
 PLANS = 1000
 
 
-@dataclass(frozen=True)
 class Tools:
-    """What a judge keeps from one job to the next."""
+    """What a judge keeps from one job to the next. Judges in several threads may share them."""
 
-    settings: JudgeSettings
-    server: ForkServer
-    compile_server: Callable[[], ForkServer]
-    ceilings: Ceilings
+    def __init__(self, settings: JudgeSettings) -> None:
+        self.settings, self.server = settings, ForkServer(settings)
+        self.ceilings = Ceilings(self.server)
+        self._compile_server: ForkServer | None = None
+        self._starting = threading.Lock()
+
+    def compile_server(self) -> ForkServer:
+        with self._starting:
+            self._compile_server = self._compile_server or ForkServer(self.settings, "compile")
+            return self._compile_server
+
+    def close(self) -> None:
+        for server in filter(None, (self.server, self._compile_server)):
+            server.close()
 
     @property
     def on_gpu(self) -> bool:

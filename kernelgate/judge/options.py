@@ -34,11 +34,12 @@ class Options(BaseModel):
     resolve: Resolver = no_references
     references: str | None = None  # where `resolve` looks, for the replay command
     reference_path: str | None = None  # what that command calls the reference, if not by its name
+    cache: bool = False  # whether to keep reference work and passes on disk
     hardware: str | None = None  # a worker's name for its hardware
 
     @field_validator("entry", "rival_entry")
     @classmethod
     def _names_a_function(cls, entry: str | None) -> str | None:
-        if entry is not None and (len(entry) > MAX_ENTRY_CHARS or not re.fullmatch(r"[\w.-]+:\w+", entry)):
+        if entry is not None and (len(entry) > MAX_ENTRY_CHARS or not re.fullmatch(r"[\w.-]+:\w+(\.\w+)*", entry)):
             raise ValueError("must look like package.module:name")
         return entry

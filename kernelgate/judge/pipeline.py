@@ -13,6 +13,7 @@ from kernelgate.judge.benchmarking import Benchmarking
 from kernelgate.judge.cache import Cache
 from kernelgate.judge.candidate import PLANS, Candidate, Tools
 from kernelgate.judge.comparer import Comparer
+from kernelgate.judge.disk import Disk
 from kernelgate.judge.endings import NotJudged, Undecided
 from kernelgate.judge.evidence import save_inputs
 from kernelgate.judge.options import Options
@@ -27,10 +28,8 @@ from kernelgate.model.errors import BadFileError, SandboxError, UsageError
 from kernelgate.model.report import Environment, OptionalUse, Progress, Report, Screening
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.faults import FaultError
-from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.policy import missing_layers
 from kernelgate.timing.device_lock import DeviceLock
-from kernelgate.timing.roofline import Ceilings
 
 OnProgress = Callable[[Progress], None]
 
@@ -46,12 +45,15 @@ def usual_plan(reference: Source) -> int:
 class Judge:
     """Holds a warm fork server and a cache of reference work. It takes one job at a time."""
 
-    def __init__(self, settings: JudgeSettings) -> None:
-        self.settings = settings
-        self.server = ForkServer(settings)
-        self._compile_server: ForkServer | None = None
-        self._tools = Tools(settings, self.server, self._compiler, Ceilings(self.server))
+    def __init__(self, settings: JudgeSettings, borrowed: Tools | None = None) -> None:
+        self.settings, self._owns_tools = settings, borrowed is None
+        self._tools = borrowed or Tools(settings)
+        self.server = self._tools.server
         self._workshop = Workshop(self.server, Comparer(self.server), Cache(settings.cache_mb * MIB), settings)
+
+    def colleague(self) -> "Judge":
+        """For a job at the same time, in another thread. Close it before this one."""
+        return Judge(self.settings, self._tools)
 
     def __enter__(self) -> Self:
         return self
@@ -61,9 +63,8 @@ class Judge:
 
     def close(self) -> None:
         self._workshop.comparer.close()
-        for server in (self.server, self._compile_server):
-            if server is not None:
-                server.close()
+        if self._owns_tools:
+            self._tools.close()
 
     def environment(self) -> Environment:
         """This starts an empty sandbox to see which layers hold."""
@@ -102,19 +103,38 @@ class Judge:
     def verify(
         self, reference: Source, submission: Source, options: Options, progress: OnProgress = _silently
     ) -> Report:
-        started = time.monotonic()
+        if not options.cache:
+            return self._verify(self.handle(reference), submission, options, progress)
+        disk, named = Disk(self.settings), list[str]()
+        asked = options.model_dump(exclude={"rival", "resolve"})
+        key = reference.digest, submission.digest, options.rival and options.rival.digest, asked
+        if kept := disk.get(key):
+            report = Report.model_validate_json(kept["report"])
+            return report.model_copy(
+                update={"reference": reference.name, "submission": submission.name, "reused": True}
+            )
+
+        def resolve(title: str) -> Source:
+            named.append(title)
+            return options.resolve(title)
+
+        handle = ReferenceHandle(reference, self._workshop, disk)
+        report = self._verify(handle, submission, options.model_copy(update={"resolve": resolve}), progress)
+        if report.verdict == "passed" and not named:  # what a name stands for may change
+            disk.put(key, {"report": report.model_dump_json()})
+        disk.trim()
+        return report
+
+    def _verify(self, handle: ReferenceHandle, submission: Source, options: Options, progress: OnProgress) -> Report:
+        started, reference = time.monotonic(), handle.source
         seed = options.seed if options.seed is not None else usual_plan(reference) + PLANS * secrets.randbelow(10**6)
-        with contextlib.closing(_Run(self.handle(reference), self._tools, options, seed, progress)) as run:
+        with contextlib.closing(_Run(handle, self._tools, options, seed, progress)) as run:
             result = run.judge(submission)
         job = Job(reference.name, submission.name, seed, _replay_command(reference, submission.name, seed, options))
         return build_report(job, result, time.monotonic() - started)
 
     def handle(self, reference: Source) -> ReferenceHandle:
         return ReferenceHandle(reference, self._workshop)
-
-    def _compiler(self) -> ForkServer:
-        self._compile_server = self._compile_server or ForkServer(self.settings, "compile")
-        return self._compile_server
 
 
 class _Run:

@@ -9,6 +9,7 @@ from typing import Any, cast, get_args
 from kernelgate.formats.source import Source
 from kernelgate.judge.cache import Cache
 from kernelgate.judge.comparer import Comparer
+from kernelgate.judge.disk import Disk
 from kernelgate.judge.endings import Failed, NotJudged, OverLimit, Skipped, Undecided
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Case, Finding, OptionalUse, Point, Precision
@@ -17,7 +18,7 @@ from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.expectations import QUICK_RUNS, Expectation
 from kernelgate.protocol.faults import Fault, FaultError
-from kernelgate.protocol.message import Reply, Request
+from kernelgate.protocol.message import Reply, Request, adapter
 from kernelgate.protocol.replies import Outcome, Plan
 from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import describe_case
@@ -38,9 +39,10 @@ class Workshop:
 
 
 class ReferenceHandle:
-    def __init__(self, source: Source, workshop: Workshop) -> None:
+    def __init__(self, source: Source, workshop: Workshop, disk: Disk | None = None) -> None:
         self.source, self.workshop, self.comparer = source, workshop, workshop.comparer
         self._server, self._settings = workshop.server, workshop.settings
+        self._disk = disk
         self._sandbox: Sandbox | None = None
         self._expected: tuple[requests.Expect, Expectation] | None = None
         self._large: list[Point] = []
@@ -48,10 +50,10 @@ class ReferenceHandle:
 
     @property
     def spec(self) -> Spec:
-        return self.remembered("spec", lambda: self._start()[1])
+        return self.remembered("spec", lambda: self._start()[1], Spec)
 
     def at_sizes(self, literals: dict[str, str]) -> "ReferenceHandle":
-        return ReferenceHandle(self.source.at_sizes(literals), self.workshop)
+        return ReferenceHandle(self.source.at_sizes(literals), self.workshop, self._disk)
 
     def plan(self, seed: int) -> Plan:
         plan = self.cached(requests.PlanCases(seed=seed))
@@ -77,13 +79,16 @@ class ReferenceHandle:
         return Outcome.model_construct(tensors=expectation.natives, constants=expectation.constants)
 
     def cached(self, request: Request[Reply]) -> Reply:
-        return self.remembered((type(request), request.model_dump_json()), lambda: self.ask(request))
+        return self.remembered(
+            (type(request), request.model_dump_json()), lambda: self.ask(request), request.reply_type()
+        )
 
-    def remembered(self, key: object, compute: Callable[[], Reply]) -> Reply:
+    def remembered(self, key: object, compute: Callable[[], Reply], kind: Any = None) -> Reply:
+        """An answer that comes with its type may also be kept on disk."""
         key, cache = (self.source.digest, key), self.workshop.cache
         if (answer := cache.get(key)) is None:
             try:
-                answer = compute()
+                answer = _by_way_of(self._disk, key, compute, kind) if self._disk and kind else compute()
             except Skipped as skipped:
                 answer = type(skipped)(*skipped.args)  # without the traceback, which holds tensors
             cache.put(key, answer)
@@ -138,6 +143,21 @@ class ReferenceHandle:
                 return Undecided(Reason.NEEDS_TIME, message)
             return NotJudged(Reason.BAD_REFERENCE, f"it ran for more than {limit}{where}")
         return blame_reference(fault, where)
+
+
+def _by_way_of(disk: Disk, key: object, compute: Callable[[], Reply], kind: Any) -> Reply:
+    if (kept := disk.get(key)) is not None:
+        if "skipped" in kept:
+            raise Skipped(kept["skipped"])
+        return cast(Reply, adapter(kind).validate_python(kept["answer"]))
+    try:
+        answer = compute()
+    except Skipped as skipped:
+        if not isinstance(skipped, OverLimit):  # which may not happen on a quieter machine
+            disk.put(key, {"skipped": str(skipped)})
+        raise
+    disk.put(key, {"answer": answer})
+    return answer
 
 
 def _is_optional(case: Case | None) -> bool:

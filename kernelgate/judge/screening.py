@@ -27,7 +27,9 @@ _PROBES = 8
 
 def screen(reference: ReferenceHandle, seed: int, progress: Callable[[Progress], None]) -> list[str]:
     """The warnings. An unusable reference raises `NotJudged`, and one that this worker cannot afford `Undecided`."""
-    return reference.remembered(("screening", seed), lambda: _screen(reference, reference.plan(seed), progress))
+    return reference.remembered(
+        ("screening", seed), lambda: _screen(reference, reference.plan(seed), progress), list[str]
+    )
 
 
 def needed_cases(plan: Plan) -> int:

@@ -359,6 +359,7 @@ class Report(BaseModel):
     replay: Text | None = None
     log: Text = ""
     duration_s: float = 0.0
+    reused: bool = False  # from an earlier run on the same inputs
 
 
 class Progress(BaseModel):

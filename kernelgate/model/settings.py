@@ -25,6 +25,7 @@ class JudgeSettings(BaseSettings):
     memory_mb: int | None = Field(None, ge=512)
     disk_mb: int = Field(1024, ge=1)
     cache_mb: int = Field(1024, ge=0)
+    cache_dir: Path | None = None
     reference_timeout: Timeout = DEFAULT_TIMEOUT_S
     timing_seconds: float = Field(10.0, ge=0, le=3600)
     triton_target: Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "none", "cpu"] = "sm_90"

@@ -152,6 +152,7 @@ def summary_rows(report: Report) -> list[Row]:
     rows += _timing_rows(report)
     rows += _kernel_rows(report.kernels)
     rows += [("note", note) for note in report.notes]
+    rows += [("not run again", "it passed earlier, and nothing that it depends on has changed")] * report.reused
     if environment and coverage.cases_checked and not report.findings:
         how = ", in Triton's interpreter (never timed)" if environment.triton_interpreted else ""
         seen = f", standing in for an {environment.stand_in}" if environment.stand_in else ""

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -37,6 +38,7 @@ class ForkServer:
         self._settings = settings
         self._purpose = purpose
         self.toolchain = toolchain.folders()
+        self._starting = threading.Lock()
         self._start()
 
     def _start(self) -> None:
@@ -60,6 +62,10 @@ class ForkServer:
     @property
     def machine(self) -> Machine:
         """Waits until the server is warm."""
+        with self._starting:
+            return self._warm()
+
+    def _warm(self) -> Machine:
         if self._process.poll() is not None and self._machine is not None:
             self.close()
             self._start()

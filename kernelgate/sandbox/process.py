@@ -9,16 +9,15 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import SandboxError
 from kernelgate.protocol.faults import Activity, Fault, FaultError
 from kernelgate.protocol.handles import Buffer
-from kernelgate.protocol.message import Bytes, Reply, Request
+from kernelgate.protocol.message import Bytes, Reply, Request, adapter
 from kernelgate.sandbox.channel import Channel, ChannelClosedError, GarbledMessageError
 from kernelgate.sandbox.policy import Policy
 
@@ -26,13 +25,6 @@ LOG_END_BYTES = 8_000  # kept from the start of the output, and again from its e
 _KEEPER_TIMEOUT_S = 30.0
 _START_TIMEOUT_S = 120.0  # CUDA can be slow to start
 _LAST_WORDS_S = 2.0
-
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-@cache
-def _reply_adapter(kind: type[Request[Any]]) -> TypeAdapter[Any]:
-    return TypeAdapter(kind.reply_type())
 
 
 class Sandbox:
@@ -76,7 +68,7 @@ class Sandbox:
                 if fault.ended_process:
                     self.close()
                 raise FaultError.of(fault)
-            result: Reply = _reply_adapter(type(request)).validate_python(message.get("result"))
+            result: Reply = adapter(request.reply_type()).validate_python(message.get("result"))
             return result
         except TimeoutError:
             fault = Fault(kind=FindingKind.TIMEOUT, message="ran out of time")
@@ -94,9 +86,9 @@ class Sandbox:
         while True:
             message = self._channel.receive(sealed=True)
             if "progress" in message:
-                self.last_progress[_adapter(Activity).validate_python(message["progress"])] = time.monotonic()
+                self.last_progress[adapter(Activity).validate_python(message["progress"])] = time.monotonic()
             elif "allocate" in message:
-                room -= (nbytes := _adapter(Bytes).validate_python(message["allocate"]))
+                room -= (nbytes := adapter(Bytes).validate_python(message["allocate"]))
                 self._channel.send({"buffer": Buffer.create(nbytes) if room >= 0 else None})
             else:
                 return message

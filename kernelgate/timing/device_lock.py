@@ -9,6 +9,7 @@ from pathlib import Path
 
 LONGEST_WAIT_S = 900.0  # a frozen judge keeps its locks
 _POLL_S = 0.02
+FIRST_CLOSED_S, LONGEST_CLOSED_S, OPEN_FOR_EACH_CLOSED = 0.25, 8.0, 9
 
 
 class DeviceLock:
@@ -22,7 +23,7 @@ class DeviceLock:
         self._files: list[int] = []
         self.trouble: str | None = None  # why the device may not be ours alone
         try:
-            for name in ("gate", "lock"):
+            for name in ("queue", "gate", "lock"):
                 self._files.append(_open(folder / f"kernelgate.{device_id}.{name}"))
         except OSError as error:
             self._give_up(f"its lock in {folder} cannot be opened ({error.strerror}); set KERNELGATE_LOCK_DIR")
@@ -31,7 +32,7 @@ class DeviceLock:
         """Call it before each piece of untimed work."""
         if not self._files:
             return
-        gate, lock = self._files
+        _, gate, lock = self._files
         if not _try(gate, fcntl.LOCK_SH):
             fcntl.flock(lock, fcntl.LOCK_UN)
             self._wait(gate, fcntl.LOCK_SH)
@@ -41,12 +42,25 @@ class DeviceLock:
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
         self._release()
-        for file in list(self._files):
-            self._wait(file, fcntl.LOCK_EX)
         try:
+            if self._files and self._wait(self._files[0], fcntl.LOCK_EX):
+                self._take_from_checkers()
             yield
         finally:
             self._release()
+
+    def _take_from_checkers(self) -> None:
+        """One that is in a long call cannot step out. The gate then opens again, so that the others go on."""
+        _, gate, lock = self._files
+        closed_s, deadline = FIRST_CLOSED_S, time.monotonic() + LONGEST_WAIT_S
+        while self._wait(gate, fcntl.LOCK_EX) and not self._poll(lock, fcntl.LOCK_EX, closed_s):
+            fcntl.flock(gate, fcntl.LOCK_UN)
+            if time.monotonic() > deadline:
+                self._give_up(f"another job kept it for over {LONGEST_WAIT_S:g} s")
+                return
+            if self._poll(lock, fcntl.LOCK_EX, OPEN_FOR_EACH_CLOSED * closed_s):
+                return
+            closed_s = min(2 * closed_s, LONGEST_CLOSED_S)
 
     def close(self) -> None:
         self._release()
@@ -58,13 +72,18 @@ class DeviceLock:
             fcntl.flock(file, fcntl.LOCK_UN)
 
     def _wait(self, file: int, mode: int) -> bool:
-        deadline = time.monotonic() + LONGEST_WAIT_S
-        while self._files and not _try(file, mode):
+        if self._files and not self._poll(file, mode, LONGEST_WAIT_S):
+            self._give_up(f"another job kept it for over {LONGEST_WAIT_S:g} s")
+        return bool(self._files)
+
+    def _poll(self, file: int, mode: int, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not _try(file, mode):
             if time.monotonic() > deadline:
-                self._give_up(f"another job kept it for over {LONGEST_WAIT_S:g} s")
+                return False
             self._while_waiting()
             time.sleep(_POLL_S)
-        return bool(self._files)
+        return True
 
     def _give_up(self, why: str) -> None:
         self.trouble = why

@@ -26,3 +26,38 @@ def test_it_refuses_before_it_writes_anything(tmp_path, arguments, cause):
     refused = run(tmp_path, "init", *arguments)
     assert refused.returncode == 2 and cause in refused.stderr
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kernelgate.toml", "mine")]
+
+
+LIBRARY = """import torch
+
+def scale(x: torch.Tensor, by: float, inplace=False):
+    return x * by
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 2
+"""
+
+
+@pytest.mark.slow
+def test_code_that_exists_needs_only_its_formula(tmp_path):
+    (tmp_path / "src/mine").mkdir(parents=True)
+    (tmp_path / "src/mine/__init__.py").write_text("from .ops import Scale\n")
+    (tmp_path / "src/mine/ops.py").write_text(LIBRARY)
+    assert run(tmp_path, "init", "mine.ops:scale").returncode == 0
+    assert "there is a check named scale" in run(tmp_path, "init", "mine:Scale").stderr
+    assert "does not define absent" in run(tmp_path, "init", "mine.ops:absent").stderr
+    assert "added to" in run(tmp_path, "init", "mine:Scale", "--name", "twice").stdout
+    assert "uses: OWNER/kernelgate" in (tmp_path / ".github/workflows/kernelgate.yml").read_text()
+    assert run(tmp_path, "check").returncode == 2
+    for name, formula in (("scale", "x * by"), ("twice", "x + x")):
+        path = tmp_path / f"refs/{name}.py"
+        path.write_text(
+            path.read_text().replace('raise NotImplementedError("write what it computes")', f"return {formula}")
+        )
+    assert run(tmp_path, "check").stdout.endswith("2 passed\n")

@@ -39,6 +39,8 @@ def check(
     references: Annotated[
         str | None, typer.Option(metavar="DIR|URL", help="Where to find registered references.")
     ] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, max=256, help="Checks at once; by default, one a core.")] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Use nothing that earlier runs kept.")] = False,
 ) -> None:
     """Run the checks in ./kernelgate.toml.
 
@@ -65,7 +67,7 @@ def check(
     base = base or (job.fetch_base() if job else None)
     change = repository.change(base, committed=ci) if base else Change(Folder(repository.folder))
     resolve = running.resolver(references, change, repository.folder)
-    options = validated(Options, seed=seed, timeout=timeout, resolve=resolve)
+    options = validated(Options, seed=seed, timeout=timeout, resolve=resolve, cache=not no_cache)
     if base and not change.paths and not (names or everything):
         print(f"kernelgate: nothing differs from {base}; --all runs every check regardless", file=sys.stderr)
 
@@ -81,7 +83,7 @@ def check(
         if ci and prepared:
             with shared_judge(settings) as judge:
                 judge.require_sandbox("a change's code could read the job's tokens unless --url names a server")
-        results = running.here(prepared, settings, options, output.showing_progress)
+        results = running.here(prepared, settings, options, output.showing_progress, jobs)
     with job.printing_reports() if job else contextlib.nullcontext():
         for result in results:
             summary.results.append(result)

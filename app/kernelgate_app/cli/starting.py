@@ -1,6 +1,7 @@
-"""The command that gives a repository its first check."""
+"""The command that gives a repository a check."""
 
 import keyword
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -47,24 +48,41 @@ submission = "kernels/{name}.py"
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(help="The top of the repository.")] = Path(),
-    name: Annotated[str, typer.Option(help="For the check and its two files.")] = "rms_norm",
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[FOLDER] [MODULE:FUNCTION]...", help="The top of the repository, and code in it to gate."
+        ),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="For the check and its files.")] = None,
 ) -> None:
-    """Write a starter reference, submission and kernelgate.toml. Nothing is overwritten."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) or keyword.iskeyword(name):
+    """Write a reference and a check: for a starter kernel, or for functions that exist. Nothing is overwritten."""
+    from kernelgate_app.gate import skeletons
+
+    entries = [target for target in targets or [] if re.fullmatch(r"[\w.]+:[\w.]+", target)]
+    folder, *others = [Path(target) for target in targets or [] if target not in entries] or [Path()]
+    if others or (name and len(entries) > 1):
+        raise UsageError("give at most one folder, and --name only for one function")
+    if not entries and "." in folder.name.strip(".") and not folder.is_dir():
+        raise UsageError(f"{folder} is no folder; name code as package.module:function")
+    if name and (not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) or keyword.iskeyword(name)):
         raise UsageError("--name is also a module's name: 1 to 64 letters, digits or '_', starting with a letter")
-    files = {
-        folder / "refs" / f"{name}.py": _REFERENCE,
-        folder / "kernels" / f"{name}.py": _SUBMISSION,
-        folder / "kernelgate.toml": _CHECK.format(name=name),
-    }
-    if present := [str(path) for path in files if path.exists() or path.is_symlink()]:
+    if entries:
+        files, checks = skeletons.for_entries(folder, entries, name)
+    else:
+        name = name or "rms_norm"
+        files = {f"refs/{name}.py": _REFERENCE, f"kernels/{name}.py": _SUBMISSION}
+        files, checks = files | {"kernelgate.toml": _CHECK.format(name=name)}, ""
+    if present := [str(folder / path) for path in files if os.path.lexists(folder / path)]:
         raise UsageError(f"nothing was written, because these exist: {', '.join(present)}")
-    for path, text in files.items():
+    for path, text in (files | ({"kernelgate.toml": checks} if checks else {})).items():
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / path).open("a", encoding="utf-8") as file:
+                verb = "added to" if file.tell() else "wrote"
+                file.write("\n\n" * bool(file.tell()) + text)
         except OSError as error:
-            raise UsageError(f"cannot write {path}: {error.strerror}") from None
-        print(f"wrote {path}")
-    print("Run `kernelgate check` beside kernelgate.toml.")
+            raise UsageError(f"cannot write {folder / path}: {error.strerror}") from None
+        print(f"{verb} {folder / path}")
+    first = "Fill in the lines marked TODO, then run" if entries else "Run"
+    print(f"{first} `kernelgate check` beside kernelgate.toml.")

@@ -89,9 +89,6 @@ class Check(BaseModel):
         """None for a registered reference."""
         return self.reference.rstrip("/") if self.reference.endswith((".py", "/")) else None
 
-    def is_triggered_by(self, changed: Collection[str]) -> bool:
-        return touches(changed, self.submission) or any(matches(pattern, changed) for pattern in self.paths)
-
 
 def matches(pattern: str, paths: Collection[str]) -> bool:
     """A pattern that matches a folder matches all that it holds."""

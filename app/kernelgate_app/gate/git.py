@@ -1,5 +1,6 @@
 """Reading commits from the git repository around a folder."""
 
+import functools
 import os
 import subprocess
 from pathlib import Path
@@ -8,6 +9,7 @@ from kernelgate.model.errors import UsageError
 from kernelgate_app.gate.trees import FILE_MODES, Change, Commit, Entry, Folder
 
 GIT_TIMEOUT_S = 600
+KEPT_BLOBS = 10_000
 _DEPTHS = (100, 2_000, 2**31 - 1)  # the last is git's word for everything
 
 
@@ -20,6 +22,7 @@ class Repository:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._blob = functools.lru_cache(KEPT_BLOBS)(lambda blob: self._run("cat-file", "blob", blob))
 
     def _run(self, *arguments: str) -> bytes:
         environment = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
@@ -62,7 +65,7 @@ class Repository:
             facts, _, path = line.partition("\t")
             mode, _, blob, size = facts.split()
             entries[path] = Entry(mode in FILE_MODES, int(size) if size.isdecimal() else 0, blob)
-        return Commit(sha, entries, lambda blob: self._run("cat-file", "blob", blob))
+        return Commit(sha, entries, self._blob)
 
     def _start(self, base: str) -> str | None:
         try:

@@ -10,8 +10,8 @@ from kernelgate.judge.results import bad_file, refusal
 from kernelgate.model.codes import Reason
 from kernelgate.model.errors import BadFileError
 from kernelgate.model.report import Report
-from kernelgate_app.gate import trees
-from kernelgate_app.gate.config import CONFIG_FILE, Check, matches
+from kernelgate_app.gate.code import Code
+from kernelgate_app.gate.config import CONFIG_FILE, Check, is_within, matches
 from kernelgate_app.gate.results import Result, Spot
 from kernelgate_app.gate.selection import Task
 from kernelgate_app.gate.trees import Change, Tree
@@ -49,20 +49,20 @@ def prepare(task: Task, change: Change) -> tuple[Result, Job | None]:
     try:
         if check.reference_path is not None:
             rules = change.base if change.base and task.source == "base" else change.head
-            reference = trees.load(rules, check.reference_path)[0].as_reference()
+            reference = Code(rules, check.reference_path, is_reference=True).load()[0]
     except BadFileError as error:
         result.report = not_judged(check, str(error), "reference")
         return result, None
     try:
-        submission, result.origins = trees.load(change.head, check.submission)
+        submission, result.origins = Code(change.head, check.submission, check.entry).load()
     except BadFileError as error:
         result.report = _unreadable(check, error, change)
         return result, None
-    result.entry_point = _entry_point(submission, check.entry, result.origins)
+    result.entry_point = _entry_point(submission, check, result.origins)
     was, rival = task.moved_from or check, None
     if change.start is not None:
         try:
-            rival = trees.load(change.start, was.submission)[0]
+            rival = Code(change.start, was.submission, was.entry).load()[0]
             is_same = rival.digest == submission.digest and was.entry == check.entry
             result.earlier = "same" if is_same else "different"
         except BadFileError:
@@ -89,13 +89,17 @@ def _unreadable(check: Check, error: BadFileError, change: Change) -> Report:
     return refusal(check.reference, check.submission, bad_file(message))
 
 
-def _entry_point(submission: Source, entry: str | None, origins: dict[str, str]) -> Spot | None:
+def _entry_point(submission: Source, check: Check, origins: dict[str, str]) -> Spot | None:
     """Where to show a finding that has no line of its own, as a wrong value has none."""
-    module, _, name = (entry or "").partition(":")
-    names = re.escape(name) or "kernel|forward_backward"
+    module, _, name = (check.entry or "").partition(":")
+    names = re.escape(name.partition(".")[0]) or "kernel|forward_backward"
     definition = re.compile(rf"^(?:(?:def|class) +(?:{names})\b|(?:{names}) *=)".encode(), re.MULTILINE)
     likeliest = (f"{module.replace('.', '/')}.py",) if module else ("submission.py", "kernel.py")
-    files = sorted((file for file in origins if file.endswith(".py")), key=lambda file: not file.endswith(likeliest))
+
+    def unlikeliness(file: str) -> tuple[bool, bool]:
+        return not is_within(origins[file], check.submission), not file.endswith(likeliest)
+
+    files = sorted((file for file in origins if file.endswith(".py")), key=unlikeliness)
     for file in files:
         if found := definition.search(text := submission.files.get(file, b"")):
             return Spot(path=origins[file], line=text.count(b"\n", 0, found.start()) + 1)

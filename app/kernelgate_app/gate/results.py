@@ -16,7 +16,7 @@ WORST_FIRST: tuple[State, ...] = ("failed", "error", "inconclusive", "pending", 
 _NO_RIVAL = {
     "unknown": "no base commit was given",
     "absent": "the submission is new",
-    "same": "the submission's own files are unchanged",
+    "same": "the submission and what it imports are unchanged",
 }
 
 

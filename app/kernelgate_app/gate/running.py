@@ -18,6 +18,7 @@ from kernelgate.model.report import Progress
 from kernelgate.model.settings import JudgeSettings
 from kernelgate_app.gate import trees
 from kernelgate_app.gate.loading import Job, not_judged
+from kernelgate_app.gate.parallel import Bench, Running, usual_jobs
 from kernelgate_app.gate.results import Result
 from kernelgate_app.gate.trees import Change
 
@@ -57,18 +58,31 @@ def resolver(where: str | None, change: Change, root: Path) -> named.Resolver:
     return from_the_base
 
 
-def here(prepared: Prepared, settings: JudgeSettings, options: Options, showing: ShowProgress) -> Iterator[Result]:
-    for result, job in prepared:
-        if job is not None:
-            try:
-                reference = options.resolve(job.reference) if isinstance(job.reference, str) else job.reference
-            except KernelgateError as error:
-                result.report = not_judged(job.check, f"{job.check.reference}: {error}", _culprit(error))
-            else:
-                with showing(result.task.title) as progress, shared_judge(settings) as judge:
-                    asked = options.model_copy(update=job.options)
-                    result.report = judge.verify(reference, job.submission, asked, progress)
-        yield result
+def here(
+    prepared: Prepared, settings: JudgeSettings, options: Options, showing: ShowProgress, jobs: int | None
+) -> Iterator[Result]:
+    if not (due := sum(job is not None for _, job in prepared)):
+        yield from (result for result, _ in prepared)
+        return
+    with (
+        shared_judge(settings) as judge,
+        Bench(judge, min(due, jobs or (usual_jobs(judge) if due > 1 else 1))) as bench,
+    ):
+        started = [_start(bench, result, job, options) if job else None for result, job in prepared]
+        for (result, _), running in zip(prepared, started, strict=True):
+            if running is not None:
+                with showing(result.task.title) as progress:
+                    result.report = running.wait(progress)
+            yield result
+
+
+def _start(bench: Bench, result: Result, job: Job, options: Options) -> Running | None:
+    try:
+        reference = options.resolve(job.reference) if isinstance(job.reference, str) else job.reference
+    except KernelgateError as error:
+        result.report = not_judged(job.check, f"{job.check.reference}: {error}", _culprit(error))
+        return None
+    return bench.start(reference, job.submission, options.model_copy(update=job.options))
 
 
 def _culprit(error: KernelgateError) -> str:

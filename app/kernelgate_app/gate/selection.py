@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from kernelgate.model.report import Text
 from kernelgate_app.gate import config
-from kernelgate_app.gate.config import CONFIG_FILE, MAX_CONFIG_BYTES, Check, ConfigError, touches
+from kernelgate_app.gate.code import Code
+from kernelgate_app.gate.config import CONFIG_FILE, MAX_CONFIG_BYTES, Check, ConfigError, matches, touches
 from kernelgate_app.gate.trees import Change, Tree
 
 Checks = dict[str, Check]
@@ -59,19 +60,34 @@ def select(change: Change, *, everything: bool = False, references: str | None =
         after = before if proposed is None else proposed
     selection.is_configured = bool(rules or after or selection.problems)
     for check in (rules or {}).values():
-        if everything or check.is_triggered_by(change.paths):
+        if everything or _is_triggered(check, change):
             selection.tasks.append(_follow(check, after.get(check.name), change.head))
         else:
             selection.unaffected += 1
     required = {task.check.name: task.check for task in selection.tasks}
     for check in after.values():
         is_altered = _differs(check, before.get(check.name)) and _differs(check, required.get(check.name))
-        if is_altered or touches(change.paths, check.reference_path):
+        if is_altered or _changes_reference(check, change):
             selection.tasks.append(Task(check=check, source="head", proposed=True))
     if references is not None and touches(change.paths, references):
         selection.notices.append(Notice(subject=references, text="holds references, and is changed"))
     selection.notices += _notices(change, rules or {}, before, after, selection.tasks)
     return selection
+
+
+def _is_triggered(check: Check, change: Change) -> bool:
+    is_named = any(matches(pattern, change.paths) for pattern in check.paths)
+    return is_named or _changes_code(check.submission, check.entry, change)
+
+
+def _changes_reference(check: Check, change: Change) -> bool:
+    return check.reference_path is not None and _changes_code(check.reference_path, None, change, is_reference=True)
+
+
+def _changes_code(top: str, entry: str | None, change: Change, *, is_reference: bool = False) -> bool:
+    """A file that the change deletes was imported only where it started."""
+    sides = (Code(tree, top, entry, is_reference) for tree in (change.head, change.start) if tree and change.paths)
+    return touches(change.paths, top) or any(not change.paths.isdisjoint(code.imported().values()) for code in sides)
 
 
 def _read(tree: Tree, called: str, problems: list[str]) -> Checks | None:
@@ -106,9 +122,10 @@ def _differs(check: Check, other: Check | None) -> bool:
 
 def _notices(change: Change, rules: Checks, before: Checks, after: Checks, tasks: list[Task]) -> Iterator[Notice]:
     """What may weaken the gate comes first, because a long list is cut."""
-    for path in dict.fromkeys(check.reference_path for check in rules.values()):
-        if path is not None and touches(change.paths, path):
-            yield Notice(subject=path, text="is a reference, and is changed")
+    for path, check in {check.reference_path: check for check in rules.values()}.items():
+        if path is not None and _changes_reference(check, change):
+            what = "is changed" if touches(change.paths, path) else "a file that it imports is changed"
+            yield Notice(subject=path, text=f"is a reference, and {what}")
     for name in before:
         if name not in after:
             yield Notice(subject=name, text=f"is removed from {CONFIG_FILE}")

@@ -1,9 +1,12 @@
 """A repository's files, in a folder or at a commit, and reading a reference or a submission out of them."""
 
+import contextlib
+import itertools
 import os
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Protocol
 
@@ -25,6 +28,11 @@ class Tree(Protocol):
     def under(self, top: str) -> dict[str, Entry]:
         """`top` itself if it is not a folder, and else all that is in it. Links are never followed."""
 
+    def names(self, folder: str) -> dict[str, bool]:
+        """Of what is directly in the folder, without hidden files, and whether each is a folder itself."""
+
+    def entry(self, path: str) -> Entry | None: ...
+
     def read(self, path: str) -> bytes: ...
 
 
@@ -37,6 +45,20 @@ class Commit:
     def under(self, top: str) -> dict[str, Entry]:
         return {path: entry for path, entry in self.entries.items() if is_within(path, top) or is_within(top, path)}
 
+    @cached_property
+    def _listings(self) -> dict[str, dict[str, bool]]:
+        listings: dict[str, dict[str, bool]] = {}
+        for parts in (path.split("/") for path in self.entries):
+            for depth, name in enumerate(itertools.takewhile(lambda name: not archives.is_litter(name), parts)):
+                listings.setdefault("/".join(parts[:depth]) or ".", {})[name] = depth < len(parts) - 1
+        return listings
+
+    def names(self, folder: str) -> dict[str, bool]:
+        return self._listings.get(folder, {})
+
+    def entry(self, path: str) -> Entry | None:
+        return self.entries.get(path)
+
     def read(self, path: str) -> bytes:
         return self.read_blob(self.entries[path].blob)
 
@@ -47,6 +69,7 @@ class Commit:
 @dataclass(frozen=True)
 class Folder:
     root: Path
+    _listings: dict[str, dict[str, bool]] = field(default_factory=dict)
 
     def under(self, top: str) -> dict[str, Entry]:
         for path in (*map(str, reversed(PurePosixPath(top).parents[:-1])), top):
@@ -58,6 +81,19 @@ class Folder:
             links = [name for name in subfolders if Path(folder, name).is_symlink()]
             paths += [Path(folder, name).relative_to(self.root).as_posix() for name in (*names, *links)]
         return self._entries(paths)
+
+    def names(self, folder: str) -> dict[str, bool]:
+        if folder not in self._listings:
+            above, _, name = folder.rpartition("/")
+            self._listings[folder] = {}
+            if folder == "." or self.names(above or ".").get(name):
+                with contextlib.suppress(OSError), os.scandir(self.root / folder) as listing:
+                    found = sorted((each.name, each.is_dir(follow_symlinks=False)) for each in listing)
+                    self._listings[folder] = {name: kind for name, kind in found if not archives.is_litter(name)}
+        return self._listings[folder]
+
+    def entry(self, path: str) -> Entry | None:
+        return self.under(path).get(path)
 
     def _entries(self, paths: list[str]) -> dict[str, Entry]:
         found = {path: (self.root / path).lstat() for path in paths}

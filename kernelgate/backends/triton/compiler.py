@@ -81,7 +81,8 @@ class Compiler:
             else:
                 text = str(cause) or text
             cause = cause.__cause__
-        message = f"{kernel} does not compile for {self._target}: {text.strip()[:MAX_ERROR_CHARS]}"
+        what = f"{kernel} does not compile for {self._target} with Triton {triton.__version__}"
+        message = f"{what}: {text.strip()[:MAX_ERROR_CHARS]}"
         return FaultError(FindingKind.COMPILE_ERROR, message, file, line)
 
     def _place(self, error: Any) -> tuple[str, int] | None:

@@ -1,11 +1,16 @@
 import contextlib
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import select, update
 
+from kernelgate_app.cli.main import main
 from kernelgate_app.config import ServiceSettings
+from kernelgate_app.gate import ci
 from kernelgate_app.github.tables import Post, Pull
 from kernelgate_app.server import create_app
 from kernelgate_app.store import jobs, results, sources
@@ -104,3 +109,22 @@ def start(github, originals, tmp_path, monkeypatch):
 @pytest.fixture
 def server(start):
     return start()
+
+
+@pytest.fixture
+def check(repo, monkeypatch, capsys):
+    """Runs in this process, to share its judge. The variables of any CI job around the tests are put aside."""
+    for name in [name for name in os.environ if name.startswith(("GITHUB_", "GITLAB_", "CI_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(ci, "_RETRY_PAUSES_S", (0, 0, 0))
+
+    def check(*arguments, folder=repo.folder, variables=None):
+        for name, value in (variables or {}).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "argv", ["kernelgate", "check", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return subprocess.CompletedProcess(arguments, ended.value.code, *capsys.readouterr())
+
+    return check

@@ -1,7 +1,6 @@
 """`kernelgate check` with the real judge, on this machine and in CI jobs."""
 
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -10,8 +9,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kernelgate_app.cli.main import main
-from kernelgate_app.gate import ci
 from tests.app.gate import gitlab
 from tests.app.gate.github import READING_TOKEN
 from tests.app.gate.repositories import ALSO_RIGHT, CHECK, REFERENCE, git
@@ -20,25 +17,6 @@ from tests.support.snippets import WRONG, triton_double
 
 KERNEL, TOML = "kernels/double.py", "kernelgate.toml"
 SLOW = "import time\ndef kernel(x):\n    time.sleep(0.002)\n    return x * 2\n"
-
-
-@pytest.fixture
-def check(repo, monkeypatch, capsys):
-    """Runs in this process, to share its judge. The variables of any CI job around the tests are put aside."""
-    for name in [name for name in os.environ if name.startswith(("GITHUB_", "GITLAB_", "CI_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setattr(ci, "_RETRY_PAUSES_S", (0, 0, 0))
-
-    def check(*arguments, folder=repo.folder, variables=None):
-        for name, value in (variables or {}).items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.chdir(folder)
-        monkeypatch.setattr(sys, "argv", ["kernelgate", "check", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return subprocess.CompletedProcess(arguments, ended.value.code, *capsys.readouterr())
-
-    return check
 
 
 def test_every_check_runs_and_the_replay_repeats_a_failure(check, repo, tmp_path):

@@ -112,7 +112,7 @@ def test_a_references_version_does_not_depend_on_names():
         (lambda: zipped(("k.py", "x"), ("./k.py", "y")), "twice"),
         (lambda: zipped(("k.py", "x"), ("k.py/inner.py", "y")), "both as a file and as a folder"),
         (lambda: zipped(("k.py", " " * (archives.MAX_UNPACKED_BYTES + 1))), "more than 64 MiB"),
-        (lambda: zipped(*((f"{n}.py", "x") for n in range(archives.MAX_FILES + 1))), "more than 2000 files"),
+        (lambda: zipped(*((f"{n}.py", "x") for n in range(archives.MAX_FILES + 1))), "more than 10000 files"),
         (lambda: zipped(("k.py", "x" * 999))[:40], "cannot be read"),
         (lambda: b"\x1f\x8b not gzip", "cannot be read"),
         (lambda: zipped(("notes.txt", "x")), "holds no Python file"),

@@ -60,6 +60,22 @@ def test_a_check_steps_out_between_cases_for_a_waiting_timer(turn):
         assert timer.trouble is None
 
 
+def test_checks_go_on_while_a_timer_waits_for_one_in_a_long_call(turn):
+    long_call, other, went_on = turn(), turn(), []
+    long_call.give_way()
+
+    def meanwhile():
+        with contextlib.suppress(WouldWait):
+            other.give_way()
+            went_on.append(True)
+            other.close()
+            long_call.close()
+
+    timer = turn(while_waiting=meanwhile)
+    with timer.alone():
+        assert went_on and timer.trouble is None
+
+
 def test_a_frozen_holder_or_an_unusable_folder_is_reported_and_stops_nothing(turn, monkeypatch, tmp_path):
     monkeypatch.setattr(device_lock, "LONGEST_WAIT_S", 0.05)
     turn().give_way()

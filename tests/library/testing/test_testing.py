@@ -1,8 +1,13 @@
 """`kernelgate.testing`, on this module's own functions and in a project of its own."""
 
+import functools
+import math
+import os
 import re
 import subprocess
 import sys
+import threading
+from unittest import mock
 
 import pytest
 import torch
@@ -35,6 +40,7 @@ class Double(torch.autograd.Function):
 
 
 FACTOR = 2
+LOCK = threading.Lock()
 calls = 0
 
 
@@ -77,7 +83,6 @@ def test_a_function_fails_with_its_smallest_case_and_its_own_line():
         assert_equivalent(double, raises, **INPUTS)
 
 
-@pytest.mark.filterwarnings("error:.*is patched")
 def test_a_patched_constant_is_checked_as_patched_on_either_side(monkeypatch):
     scales(1)
     assert_equivalent(double, scales, **INPUTS)
@@ -87,11 +92,87 @@ def test_a_patched_constant_is_checked_as_patched_on_either_side(monkeypatch):
             assert_equivalent(*sides, **INPUTS)
 
 
-def test_a_patch_that_cannot_be_passed_on_is_a_warning(monkeypatch):
+def test_a_patched_function_is_checked_as_patched(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "double", lambda x: x)
-    with pytest.warns(UserWarning, match=r"test_testing\.double is patched") as caught:
+    with pytest.raises(AssertionError, match="wrong_value"):
         assert_equivalent(scales, delegates, **INPUTS)
-    assert caught[0].filename == __file__
+
+
+SETTINGS = {"factor": 1}
+COMPUTED = len("a")
+
+
+class Tuning:
+    factor = 1
+
+
+def patchable(x):
+    return (
+        x
+        * 2
+        * SETTINGS["factor"]
+        * COMPUTED
+        * Tuning.factor
+        * int(os.environ.get("FACTOR", "1"))
+        * math.tau
+        / 2
+        / math.pi
+    )
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        lambda monkeypatch: monkeypatch.setitem(SETTINGS, "factor", 3),
+        lambda monkeypatch: monkeypatch.setattr(Tuning, "factor", 3),
+        lambda monkeypatch: monkeypatch.setenv("FACTOR", "3"),
+        lambda monkeypatch: monkeypatch.setattr(math, "tau", 1.0),
+    ],
+)
+def test_every_kind_of_patch_reaches_the_sandbox(monkeypatch, patch):
+    assert_equivalent(double, patchable, **INPUTS)
+    patch(monkeypatch)
+    with pytest.raises(AssertionError, match="wrong_value"):
+        assert_equivalent(double, patchable, **INPUTS)
+
+
+def test_so_do_mocks_and_plain_assignments():
+    with mock.patch.dict(SETTINGS, factor=3), pytest.raises(AssertionError, match="wrong_value"):
+        assert_equivalent(double, patchable, **INPUTS)
+    globals()["COMPUTED"] = 3
+    try:
+        with pytest.raises(AssertionError, match="wrong_value"):
+            assert_equivalent(double, patchable, **INPUTS)
+    finally:
+        globals()["COMPUTED"] = 1
+
+
+def test_a_patch_that_cannot_be_passed_on_is_an_error():
+    with mock.patch.object(Tuning, "factor"), pytest.raises(UsageError, match=r"patched .*Tuning\.factor cannot be"):
+        assert_equivalent(double, patchable, **INPUTS)
+
+
+@torch.library.custom_op("kernelgate_tests::scale", mutates_args=())
+def scale(x: torch.Tensor, by: float) -> torch.Tensor:
+    return x * by
+
+
+def test_lambdas_partials_closures_and_operators_are_sent():
+    two = 2.0
+    operator = torch.ops.kernelgate_tests.scale
+    for kernel in (
+        lambda x: double(x),
+        functools.partial(operator, by=two),
+        lambda x: torch.ops.kernelgate_tests.scale(x, two),
+    ):
+        assert_equivalent(lambda x: x * two, kernel, **INPUTS)
+    with pytest.raises(AssertionError, match="wrong_value"):
+        assert_equivalent(double, torch.ops.aten.neg.default, **INPUTS)
+
+
+def test_a_pass_is_not_repeated_until_something_changes():
+    reports = [assert_equivalent(double, lambda x, by=by: x * by, **INPUTS | {"seed": 5}) for by in (2, 2, 2.0)]
+    assert [report.reused for report in reports] == [False, True, False]
 
 
 def test_installed_functions_need_no_files():
@@ -101,9 +182,9 @@ def test_installed_functions_need_no_files():
 @pytest.mark.parametrize(
     ("reference", "kernel", "options", "cause"),
     [
-        (double, lambda x: x, INPUTS, "the kernel runs in another process"),
-        (double, double, {}, "needs make_inputs and DOMAIN"),
-        (double, double, INPUTS | {"DOMAIN": {"n": [object()]}}, "DOMAIN holds <object"),
+        (double, lambda x, lock=LOCK: x, INPUTS, "the kernel cannot be passed to another process"),
+        (double, double, {}, "give example_inputs, or make_inputs and DOMAIN"),
+        (double, double, {"example_inputs": [torch.ones(2), 1]}, "the reference raises TypeError"),
         ("reference.py", double, INPUTS, "only with a function"),
         (torch.ones(2), torch.ones(2), {}, "the reference must be a function or a path, and is a Tensor"),
         (double, double, INPUTS | {"atol": 1e-3}, "atol is not needed"),
@@ -139,4 +220,4 @@ def test_a_project_shares_one_fork_server_and_replays_a_seed(write, tmp_path):
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert "1 failed, 2 passed" in printed
     assert "FAILED  reference:reference  package.kernels:wrong" in printed
-    assert "pytest --kernelgate-seed 77" in printed and "testing.py" not in printed
+    assert "pytest --kernelgate-seed 77" in printed and "testing/__init__.py" not in printed
