@@ -157,7 +157,7 @@ def install() -> None:
     for name, on_card in {"device": CARD, "is_cuda": True, "is_cpu": False}.items():
         setattr(Tensor, name, _fact(name, on_card))
         _traced_fact(name, on_card)
-    torch._dynamo.variables.TensorVariable.method_cuda = lambda self, *args, **kwargs: self  # type: ignore[attr-defined]
+    sight.replace(torch._subclasses.functional_tensor.FunctionalTensor, "cuda", lambda self, *args, **kwargs: self)
     sight.never_compiled(names_the_card, _has_a_place, place, _put, _on_card, _on_host, _is_on_card)
 
     torch.Generator = _AnyGenerator("Generator", (), {"__module__": "torch"})  # type: ignore[misc, assignment]

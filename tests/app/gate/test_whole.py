@@ -38,6 +38,9 @@ def validate(document, name):
     jsonschema.validate(document, json.loads(schema))
 
 
+IN_A_PACKAGE = {KERNEL: "from mine import kernel\n", "src/mine/__init__.py": ALSO_RIGHT}
+
+
 def test_the_action_meets_githubs_schema():
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     validate(action, "github-actions")
@@ -92,7 +95,7 @@ def test_a_server_that_is_restarted_gates_a_pull_request_and_serves_the_action(r
         assert github.conclusions == ["failure"] and "smallest failing case  n=1" in github.comment
         assert [(note["path"], note["start_line"]) for note in github.check_runs[0]["annotations"]] == [(KERNEL, 1)]
 
-        httpx.post(f"{service.url}/github/webhook", **github.push({KERNEL: ALSO_RIGHT}))
+        httpx.post(f"{service.url}/github/webhook", **github.push(IN_A_PACKAGE))
         wait_for(lambda: "1 passed" in github.comment, "the pass")
         speeds = r"\| ✅ passed \| numeric holds, bitwise holds( \| [\d.]+x \([\d.]+ to [\d.]+\), [a-z ]+){2} \|"
         assert github.conclusions == ["failure", "success"] and re.search(speeds, github.comment)
