@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from importlib.metadata import PackageNotFoundError
 
 import torch
 
@@ -17,6 +18,8 @@ def caught() -> None:
     """What rewritten code calls first in each handler."""
     if torch.compiler.is_compiling() or (error := sys.exception()) is None:
         return
+    if isinstance(error, PackageNotFoundError) or str(getattr(error, "name", "")).endswith("._version"):
+        return  # a checkout of a package has no version
     now = watch.current
     fault = describe_error(error, now.root, "it", is_caught=True).fault
     if fault.kind not in (Reason.NEEDS_GPU, Reason.MISSING_PACKAGE):

@@ -38,6 +38,8 @@ def describe_error(error: BaseException, root: Path, doing: str, *, is_caught: b
     kind: FaultKind = FindingKind.RAISED
     if isinstance(error, SyntaxError):
         kind, raised = FindingKind.SYNTAX_ERROR, f"the file does not parse: {error.msg}"
+    elif isinstance(error, metadata.PackageNotFoundError):
+        kind, raised = Reason.MISSING_PACKAGE, f"it asks for the installed version of {error.name}; install it"
     elif package := _missing_package(error, root):
         kind = Reason.MISSING_PACKAGE
         raised = f"it imports {package}, which is neither installed here nor uploaded with it"
@@ -56,8 +58,8 @@ def _missing_package(error: BaseException, root: Path) -> str | None:
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         earlier = error.__cause__ or error.__context__  # it may have been raised again in other words
         return _missing_package(earlier, root) if earlier and isinstance(error, ImportError) else None
-    if isinstance(error, metadata.PackageNotFoundError) or "._" in error.name:
-        return error.name  # installing makes such parts of a package: its version, and compiled modules such as `_C`
+    if "._" in error.name:
+        return error.name  # installing makes such parts of a package: `_version`, and compiled ones such as `_C`
     package = error.name.partition(".")[0]
     return (
         None if package in sys.modules or any(path.stem == package for path in root.rglob(f"{package}*")) else package

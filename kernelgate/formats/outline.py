@@ -3,18 +3,15 @@
 import ast
 import functools
 import re
-import threading
-import warnings
 from dataclasses import dataclass, field
 
 from kernelgate.formats.catalog import KERNELBENCH, OURS, PATH_SETTINGS, RULE_SETTINGS, ProblemFormat, recognise
-from kernelgate.formats.source import source_text
+from kernelgate.formats.source import parse, source_text
 
 MOST_BYTES = 256 * 1024
 _MOST_SHOWN_CHARS = 300
 _SETTINGS = (*RULE_SETTINGS, *PATH_SETTINGS)
 _HEADER = '"""A submission for {title}. It starts as the reference\'s own code: make `{entry}` faster."""\n\n'
-_parsing = threading.Lock()  # neither the warning filters nor Python 3.11's parser can be shared by threads
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,7 @@ def outline(title: str, source: bytes, form: ProblemFormat | None = None) -> Out
         return Outline()
     try:
         code = source_text(source)
-        with _parsing, warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(code).body
+        statements = parse(code).body
         values = {
             name: statement.value
             for statement in statements

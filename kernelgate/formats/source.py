@@ -1,10 +1,13 @@
 """A reference or a submission as a tree of files, however it arrived."""
 
+import ast
 import codecs
 import contextlib
 import hashlib
 import os
 import re
+import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,14 +19,15 @@ from kernelgate.formats.peers import documents, gathering
 from kernelgate.formats.peers.gathering import REFERENCE_FILE
 from kernelgate.formats.sizing import SIZING_FILE, Sizing
 from kernelgate.model.errors import BadFileError, UsageError
+from kernelgate.model.settings import LIBRARY
 
-__all__ = ["LIBRARY", "MAX_NAME_CHARS", "REFERENCE_FILE", "PathLike", "Source", "source_text"]
+__all__ = ["LIBRARY", "MAX_NAME_CHARS", "REFERENCE_FILE", "PathLike", "Source", "parse", "source_text"]
 
 PathLike = str | os.PathLike[str]
 
 MAX_NAME_CHARS = 200
-LIBRARY = "kernelgate.lib"  # a folder of modules that the code imports; they hide installed ones
 _SLOW_CODING = re.compile(rb"(?i)(.*\n)?[ \t\f]*#.*coding[:=][ \t._-]*(punycode|idna)")  # quadratic to decode
+_parsing = threading.Lock()  # neither the warning filters nor Python 3.11's parser can be shared by threads
 _ARCHIVE_ENDINGS = (".zip", ".tar", ".gz", ".tgz")
 
 
@@ -144,6 +148,12 @@ class Source:
         for path, data in self.files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(data)
+
+
+def parse(code: str | bytes) -> ast.Module:
+    """For reading code in a process that must not run it."""
+    with _parsing, warnings.catch_warnings(action="ignore"):
+        return ast.parse(code)
 
 
 def source_text(data: bytes) -> str:

@@ -12,6 +12,7 @@ DEFAULT_TIMEOUT_S = 300.0
 MAX_SEED = 2**53 - 1  # JSON readers hold larger integers inexactly
 MAX_ENTRY_CHARS = 200
 MIB = 2**20
+LIBRARY = "kernelgate.lib"  # an upload's folder of modules that its code imports, which hide installed ones
 
 Model = TypeVar("Model", bound=BaseModel)
 Timeout = Annotated[float, Field(gt=0, le=86_400)]

@@ -6,6 +6,7 @@ from typing import Literal
 
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Text
+from kernelgate.model.settings import LIBRARY
 from kernelgate.protocol.message import Message
 
 MAX_ERROR_CHARS = 1_500
@@ -31,7 +32,7 @@ class Fault(Message):
         return f"its process {self}" if self.ended_process else str(self)
 
     def __str__(self) -> str:
-        return f"{self.message} ({self.file}:{self.line})" if self.file else self.message
+        return f"{self.message} ({self.file.removeprefix(f'{LIBRARY}/')}:{self.line})" if self.file else self.message
 
 
 class FaultError(Exception):

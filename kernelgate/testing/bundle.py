@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from kernelgate.formats.source import LIBRARY, Source, source_text
+from kernelgate.formats.source import LIBRARY, Source, parse, source_text
 from kernelgate.model.errors import BadFileError
 from kernelgate.sandbox.policy import software_folders
 
@@ -96,7 +96,7 @@ class Bundle:
 @functools.lru_cache(maxsize=1024)
 def _parsed(code: bytes) -> ast.Module:
     with contextlib.suppress(SyntaxError, ValueError):
-        return ast.parse(code)
+        return parse(code)
     return ast.Module([], [])
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from kernelgate.formats import archives
+from kernelgate.formats.source import parse
 from kernelgate_app.gate.trees import Tree
 
 INIT = "__init__.py"
@@ -126,7 +127,7 @@ def _roots(tree: Tree, folder: str, depth: int) -> Iterator[str]:
 def _named_in(code: bytes) -> tuple[tuple[int, str], ...]:
     """Each import's number of leading dots and its name. For -1, the name is below the file's outermost package."""
     try:
-        return tuple(pair for node in ast.walk(ast.parse(code)) for pair in _named_by(node))
+        return tuple(pair for node in ast.walk(parse(code)) for pair in _named_by(node))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ()
 

@@ -30,3 +30,12 @@ def test_a_library_may_hold_kernels_that_the_entry_never_names(write, tmp_path):
     paths = write("reference.py", DOUBLE), tmp_path / "package"
     assert_passed(kernelgate.verify(*paths, benchmark=False))
     assert kernelgate.verify(*paths, benchmark=False, entry="unlaunched:kernel").reason_code == "no_launch"
+
+
+def test_a_checkout_may_ask_for_its_own_version_and_lacks_what_installing_builds(write, tmp_path):
+    asking = "from importlib import metadata\ntry:\n    metadata.version('mine')\nexcept Exception:\n    pass\n"
+    write("mine/__init__.py", asking + RIGHT)
+    write("mine/compiled.py", "from mine._C import kernel\n")
+    paths = write("reference.py", DOUBLE), tmp_path / "mine"
+    assert_passed(kernelgate.verify(*paths, benchmark=False))
+    assert kernelgate.verify(*paths, benchmark=False, entry="mine.compiled:kernel").reason_code == "missing_package"
