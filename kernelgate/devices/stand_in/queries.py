@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.utils._triton
 
 from kernelgate.devices.stand_in import sight, streams
 from kernelgate.devices.stand_in.sight import now
@@ -80,6 +81,15 @@ def install() -> None:
     sight.answer(torch.cuda, "get_device_capability", lambda device=None: (now.card.major, now.card.minor))
     sight.answer(torch, "get_device_module", lambda device=None: getattr(torch, torch.device(device or CARD).type))
     sight.answer(torch._C, "_cuda_getCurrentRawStream", _constant(0))
+    sight.answer(torch.backends.cuda, "is_built", _constant(True))
+    sight.answer(torch.utils._triton, "has_triton", lambda *args, **kwargs: torch.utils._triton.has_triton_package())
+    for name in (
+        "has_triton_tma_device",
+        "has_triton_stable_tma_api",
+        "has_triton_tensor_descriptor_host_tma",
+        "has_triton_tma",
+    ):
+        sight.answer(torch.utils._triton, name, lambda: now.card.major >= 9)
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         sight.replace(torch.cuda.nvtx, name, _constant(0))
     for name in (name for name in _NEED_HARDWARE if hasattr(torch.cuda, name)):

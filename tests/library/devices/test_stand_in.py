@@ -26,6 +26,7 @@ def test_code_sees_the_card(verify):
             "assert x.cpu().is_cpu and torch.ones(2)[1:].device.type == 'cpu' and torch.ones(2).to(x).is_cuda",
             "assert torch.ones(2, pin_memory=True).is_pinned() and torch.nn.Linear(2, 2).cuda().weight.is_cuda",
             "assert isinstance(generator := torch.Generator(x.device), torch.Generator)",
+            "assert torch.utils._triton.has_triton()",
             "with torch.device('cuda'):",
             "    assert torch.rand(2, generator=generator).is_cuda",
             "with torch.autocast('cuda'):",
