@@ -26,6 +26,7 @@ class Watch:
     budget: int  # in interpreted operations, not seconds, so that a seed replays on a slower machine
     turn: int = 0
     on_progress: Callable[[], None] = lambda: None
+    doing: str = "the point"
     work: int = 0
     checkpoint: int = 0
     fault: FaultError | None = None
@@ -55,7 +56,7 @@ class Watch:
 
     def stop_if_over(self, work: float) -> None:
         if work > self.budget:
-            self.stop(FaultError(Reason.TOO_LARGE, "the point is too large for Triton's interpreter"))
+            self.stop(self.fault_here(Reason.TOO_LARGE, f"{self.doing} is too large for Triton's interpreter"))
 
     def check_in(self) -> None:
         self.stop_if_over(self.work)

@@ -77,4 +77,7 @@ def _wanted_a_gpu(error: BaseException, root: Path) -> bool:
         in_library = not Path(code.co_filename).is_relative_to(root)
         if in_library and ("/torch/cuda/" in code.co_filename or "cuda_home" in code.co_name):
             return True
-    return isinstance(error, RuntimeError) and bool(re.search(r"\bCUDA\b|is_cuda", str(error)))  # an extension's check
+    # An extension's own check, or one of NVIDIA's libraries.
+    return isinstance(error, RuntimeError | OSError) and bool(
+        re.search(r"\bCUDA\b|is_cuda|\blib(cu|nv)[\w-]*\.so", str(error))
+    )

@@ -30,4 +30,4 @@ class CompilerGuest:
         with self._compiler.compiling() as kernels, user_code(self._root, f"`{self._target.name}`"):
             invocation = Invocation(self._target, request.call, guarded=True)
             invocation.backward(invocation.forward())
-        return Compilation(kernels=kernels)
+        return Compilation(kernels=kernels, sampled=sorted(self._compiler.sampled))

@@ -66,7 +66,7 @@ class RunnerGuest:
         if request.rule.equivalence == "structural":
             self._paths = Paths(self._root)
             fusions.on_declaration = lambda declared: unfollowed(declared.body)
-        with watching(self._watch(request.budget)):  # some files launch a kernel when they are imported
+        with watching(dataclasses.replace(self._watch(request.budget), doing="a launch during its import")):
             self._target = target = load_submission(self._root, request.loading)
         return Entry(
             step=target.step,

@@ -31,6 +31,7 @@ class CompileCheck:
     kernels: list[CompiledKernel] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    sampled: list[str] = field(default_factory=list)
 
     @property
     def has_target(self) -> bool:
@@ -52,11 +53,13 @@ class CompileCheck:
                     self._ask(sandbox, case, requests.Compile(call=call), deadline)
         finally:
             sandbox.close()
+        if self.sampled and not self.gaps:
+            self._leave_open(f"whether every autotune config of {', '.join(self.sampled[:8])} compiles; a sample does")
 
     def _ask(self, sandbox: Sandbox, case: Case | None, request: Request[Compilation], deadline: float) -> None:
         try:
             compiled = sandbox.ask(request, deadline - time.monotonic())
-            self.kernels = [*self.kernels, *compiled.kernels][:MOST_KERNELS]
+            self.kernels, self.sampled = [*self.kernels, *compiled.kernels][:MOST_KERNELS], compiled.sampled
         except FaultError as error:
             fault = error.fault
             if fault.kind == FindingKind.COMPILE_ERROR:

@@ -109,6 +109,7 @@ class UsePlan(Message):
 
 
 class Compilation(Message):
+    sampled: list[Text] = []  # the kernels of which only some autotune configs were compiled
     kernels: list[CompiledKernel]
 
 

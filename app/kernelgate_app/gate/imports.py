@@ -13,6 +13,7 @@ from kernelgate_app.gate.trees import Tree
 
 INIT = "__init__.py"
 ANY = "*"  # as the last part of a module's name: whatever is below it
+_PATH = -2  # in place of an import's level: a folder that is added to `sys.path`
 MOST_PARSED_BYTES = 4 * 2**20
 _ROOT_NAMES, _PROJECT_FILES, _ROOT_DEPTH = ("src", "python", "lib"), {"pyproject.toml", "setup.py", "setup.cfg"}, 3
 _FOREIGN_FOLDERS = {"venv", "env", "build", "dist", "test", "tests", "third_party", "vendor", "examples", "docs"}
@@ -73,10 +74,17 @@ class Imports:
             entry = self._tree.entry(file)
             if entry and entry.is_file and entry.size <= MOST_PARSED_BYTES:
                 package = posixpath.relpath(file, root).split("/")[:-1]
-                for level, dotted in _named_in(self._tree.read(file)):
+                named = _named_in(self._tree.read(file))
+                self._roots += [each for level, part in named if level == _PATH for each in self._folders(file, part)]
+                for level, dotted in (pair for pair in named if pair[0] != _PATH):
                     start = package[: max(0, len(package) + 1 - level)] if level > 0 else package[:1] if level else []
                     self._import(".".join(filter(None, [*start, dotted])))
         return self.found
+
+    def _folders(self, file: str, part: str) -> list[str]:
+        """What a file may mean by a path that it adds to `sys.path`: one from its own folder, or from one above."""
+        folders = (join(str(start), part) for start in PurePosixPath(file).parents)
+        return [each for each in folders if self._tree.names(each) and each not in self._roots][:1]
 
     def _import(self, dotted: str) -> None:
         if not dotted or dotted in self._asked or len(self.found) > archives.MAX_FILES:
@@ -132,12 +140,26 @@ def _named_in(code: bytes) -> tuple[tuple[int, str], ...]:
         return ()
 
 
+def _adds_to_the_path(function: ast.expr) -> bool:
+    match function:
+        case ast.Attribute(value=ast.Attribute(value=ast.Name(id="sys"), attr="path"), attr="append" | "insert"):
+            return True
+    return False
+
+
 def _named_by(node: ast.AST) -> Iterator[tuple[int, str]]:
     if isinstance(node, ast.Import):
         yield from ((0, alias.name) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         names = ["" if alias.name == "*" else alias.name for alias in node.names]
         yield from ((node.level, ".".join(filter(None, [node.module, name]))) for name in names)
+    elif isinstance(node, ast.Call) and _adds_to_the_path(node.func):
+        texts = [each for each in ast.walk(node) if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+        yield (
+            _PATH,
+            "/".join(str(each.value) for each in sorted(texts, key=lambda each: (each.lineno, each.col_offset)))
+            or "..",
+        )
     elif isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in _IMPORTERS:
         first = node.args[0] if node.args else None
         start = first.values[0] if isinstance(first, ast.JoinedStr) and first.values else first

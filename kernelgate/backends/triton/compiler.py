@@ -19,6 +19,8 @@ from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import CompiledKernel
 from kernelgate.protocol.faults import MAX_ERROR_CHARS, FaultError
 
+MOST_CONFIGS = 8  # of one kernel that are all compiled; each takes seconds
+
 
 class Compiler:
     def __init__(self, root: Path) -> None:
@@ -26,6 +28,7 @@ class Compiler:
         self._seen: set[str] = set()
         self._kernels: list[CompiledKernel] = []
         self._tuning = False
+        self.sampled: set[str] = set()  # the kernels of which only some configs were compiled
         self._stock_run = launches.replace("JITFunction", lambda jitted, *args, **kw: self._launch(jitted, args, kw))
         launches.replace("Autotuner", lambda tuner, *args, **kwargs: self._tune(tuner, args, kwargs))
 
@@ -36,10 +39,15 @@ class Compiler:
             yield self._kernels
 
     def _tune(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        configs, dropped = autotune.candidates(tuner, args, kwargs), []
+        configs, dropped = autotune.candidates(tuner, args, kwargs), list[Exception]()
+        step = 1 if len(configs) <= MOST_CONFIGS else -(-2 * len(configs) // MOST_CONFIGS)
+        sample = configs[::step]
         self._tuning = True
         try:
-            for config in configs:
+            for at, config in enumerate([*sample, *(each for each in configs if each not in sample)]):
+                if at >= len(sample) and at > len(dropped):  # the rest are tried only until one fits
+                    self.sampled.add(tuner.base_fn.__name__)
+                    break
                 try:
                     autotune.launch_config(tuner, config, args, kwargs)
                 except autotune.DROPPED_BY_THE_TUNER as error:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver as nvidia
 
 from kernelgate.devices.stand_in import sight, streams, tensors
 
@@ -91,3 +92,4 @@ class Loaded(_Partial):
 
 def install() -> None:
     triton.runtime.driver.set_active(Driver())
+    nvidia.libcuda_dirs = list  # libraries call it to see whether the driver is installed

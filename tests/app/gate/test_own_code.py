@@ -70,6 +70,7 @@ def test_what_a_reference_imports_comes_from_the_base(check, library):
             "importlib.import_module(f'lib.other.{name}')",
             {"lib/__init__.py", "lib/other/__init__.py", "lib/other/c.py"},
         ),
+        ("sys.path.append(str(Path(__file__).parent / 'more'))\nimport extra", {"kernels/more/extra.py"}),
         ("import part", {"projects/one/src/part.py"}),
         ("import triton, json, vendored", set()),
     ],

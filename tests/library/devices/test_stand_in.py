@@ -167,3 +167,15 @@ def test_imported_modules_and_the_reference_see_it_too(write, tmp_path):
     write("package/inner/body.py", RIGHT.replace("x + x", "x.cuda() + x"))
     report = kernelgate.verify(reference, tmp_path / "package", benchmark=False)
     assert_passed(report)
+
+
+def test_a_library_of_nvidias_that_is_missing_is_not_the_kernels_fault(verify):
+    assert verify("import ctypes\nctypes.CDLL('libcuabsent.so')").reason_code == "needs_gpu"
+
+
+@pytest.mark.slow
+def test_of_many_autotune_configs_a_sample_is_compiled(verify):
+    tuned = "@triton.autotune([triton.Config({'BLOCK': 32}, num_stages=n) for n in range(1, 13)], [])\n"
+    report = verify(triton_double([STORE], tuned, launch=""))
+    assert_passed(report)
+    assert "every autotune config of double" in report.coverage.not_checked[0]
