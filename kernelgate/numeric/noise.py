@@ -74,6 +74,8 @@ class Noise:
 
     def draw(self, like: Tensor, scale: float = 1.0, shift: float = 0.0) -> Tensor:
         """For each element, `shift` plus `scale` times a random sign and a magnitude between 0.5 and 1.5."""
+        if like.is_complex():  # either part of a product may cancel, so each errs by a share of the whole
+            return torch.complex(self.draw(like.real, scale, shift), self.draw(like.real, scale))
         pool, count = _scaled_pool(like.device, scale * self.gain, shift), like.numel()
         starts = [self._rng.randrange(_POOL_SIZE) for _ in range(1 + count // _POOL_SIZE)]
         if len(starts) == 1:

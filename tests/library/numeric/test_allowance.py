@@ -160,3 +160,18 @@ def test_kernelbenchs_tf32_is_allowed_in_convolutions_alone():
 
     convolution, product = np.divide(allowances(Rule(tf32_convolutions=True)), allowances(Rule()))
     assert convolution > 100 and product < 2
+
+
+def test_a_part_of_a_complex_product_that_cancels_is_allowed_the_rounding_of_its_terms():
+    torch.manual_seed(0)
+    x = torch.randn(4000, 2)
+    inputs = {"x": x, "y": x.flip(1) * (1 + 1e-4 * torch.randn(4000, 2))}  # the real part is nearly 0
+
+    def compute():
+        return {SOLE_OUTPUT: torch.view_as_real(torch.view_as_complex(x) * torch.view_as_complex(inputs["y"]))}
+
+    simulation = Simulation(lambda scalars: tape.record(compute, inputs, [], scalars), Rule(), 0)
+    due = Oracle(simulation, compute(), Rule()).expect(RUNS).tensors[SOLE_OUTPUT]
+    (a, b), (c, d) = x.T, inputs["y"].T
+    fused = torch.stack([(a.double() * c - b * d).float(), a * d + b * c], 1)
+    assert ratios(to_array(fused), due).max() < 1 < ratios(to_array(fused * 1.001), due).max()
