@@ -2,8 +2,6 @@
 
 import functools
 
-import torch
-
 from kernelgate import backends
 from kernelgate.devices import stand_in
 from kernelgate.model.settings import JudgeSettings, validated
@@ -12,7 +10,7 @@ from kernelgate.model.settings import JudgeSettings, validated
 @functools.cache
 def stand_in_gpu() -> None:
     """If there is no GPU, let this process import and call code that expects one. It cannot be undone."""
-    if not torch.cuda.is_available():
+    if stand_in.is_needed():
         for backend in backends.every():
             backend.warm_up(on_cpu=True, interpret=True)
         stand_in.install(validated(JudgeSettings).triton_target)

@@ -12,6 +12,10 @@ from kernelgate.model.codes import Reason
 from kernelgate.protocol.faults import FaultError
 
 
+def is_needed() -> bool:
+    return not torch.cuda.is_available()
+
+
 def install(target: str) -> None:
     """Once, in the fork server, after torch has noted which functions are its own."""
     importlib.import_module("torch._dynamo.trace_rules").get_torch_obj_rule_map()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import traceback
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -70,6 +71,13 @@ def _refusal(name: str, *args: Any, **kwargs: Any) -> None:
     sight.refuse(name)
 
 
+def _start_cuda() -> None:
+    """All that needs a real card comes here in the end."""
+    if any("/torch/_inductor/" in frame.filename for frame in traceback.extract_stack(limit=6)):
+        raise RuntimeError("there is no CUDA device")  # it asks for its caches' keys, and does without
+    sight.refuse("way to put tensors on the card by this call")
+
+
 def install() -> None:
     answers = _ANSWERS | {name: _constant(value) for name, value in _CONSTANTS.items()}
     for module in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.accelerator):
@@ -94,8 +102,7 @@ def install() -> None:
         sight.replace(torch.cuda.nvtx, name, _constant(0))
     for name in (name for name in _NEED_HARDWARE if hasattr(torch.cuda, name)):
         getattr(torch.cuda, name).__new__ = functools.partial(_refusal, f"torch.cuda.{name}")
-    # All that needs a real card in the end starts CUDA.
-    sight.replace(torch.cuda, "_lazy_init", lambda: sight.refuse("way to put tensors on the card by this call"))
+    sight.replace(torch.cuda, "_lazy_init", _start_cuda)
     vars(torch.cuda).update(Stream=streams.Stream, Event=streams.Event, default_generators=(torch.default_generator,))
     vars(torch.cuda).update(device=_OnTheCard, device_of=_OnTheCard, _DeviceGuard=_OnTheCard)
     vars(torch.accelerator).update(device_index=_OnTheCard)

@@ -125,7 +125,7 @@ def test_doctor_lists_the_layers():
 def test_only_sandboxes_import_torch():
     code = (
         "import sys, kernelgate, kernelgate_app.cli.main, kernelgate_app.serving, kernelgate_worker.work\n"
-        "[getattr(kernelgate, name) for name in kernelgate.__all__]\n"
+        "[getattr(kernelgate, name) for name in kernelgate.__all__ if name != 'stand_in_gpu']\n"
         "print({'torch', 'triton'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -75,7 +75,7 @@ def test_programs_that_wait_for_each_other_are_not_called_racy(verify):
 
         def kernel(x):
             y = x.new_zeros(len(x))
-            double[(2,)](x.contiguous(), y, torch.zeros(1, dtype=torch.int32), len(x))
+            double[(2,)](x.contiguous(), y, x.new_zeros(1, dtype=torch.int32), len(x))
             return y
     """
     report = verify(source)
