@@ -16,6 +16,7 @@ _RESIZE = "_kernelgate_resize"
 _GLOBALS = {
     fallbacks.GLOBAL: fallbacks.caught,
     optional_imports.GLOBAL: optional_imports.provide,
+    optional_imports.PROBE: optional_imports.probe,
 }
 
 Resize = Callable[[str, Any], Any]  # from a global's name and value to the value that it gets instead

@@ -7,6 +7,7 @@ import ast
 import importlib.abc
 import importlib.util
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -14,10 +15,11 @@ from typing import Any
 from kernelgate.backends import watch
 from kernelgate.model.codes import Reason
 
-GLOBAL = "_kernelgate_optional"
+GLOBAL, PROBE = "_kernelgate_optional", "_kernelgate_probe"
 MARK = "StandInFor"  # in the names of stand-ins, and so in the errors that they cause
 
 absent: list[str] = []
+probed: list[str] = []  # a library asked for these, and was told that they are not installed
 is_loading = True
 
 
@@ -65,7 +67,21 @@ def provide(package: str) -> None:
         absent.append(package)
 
 
+def probe(find_spec: Callable[..., object], *args: Any, **kwargs: Any) -> object:
+    """What rewritten code calls in place of `find_spec`. Libraries ask for dozens of packages that no kernel needs."""
+    if find_spec is importlib.util.find_spec and args and (package := args[0].partition(".")[0]):
+        if not sys._getframe(1).f_globals.get("__package__"):
+            provide(package)
+        elif package not in sys.modules and importlib.util.find_spec(package) is None:
+            probed.append(package)
+            return None
+    return find_spec(*args, **kwargs)
+
+
 def rewrite(tree: ast.Module) -> None:
+    for call in [node for node in ast.walk(tree) if isinstance(node, ast.Call)]:
+        if "find_spec" in (getattr(call.func, "attr", None), getattr(call.func, "id", None)):
+            call.func, call.args = ast.copy_location(ast.Name(PROBE, ast.Load()), call), [call.func, *call.args]
     for node in [node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers]:
         fallbacks = [each for handler in node.handlers for each in handler.body if isinstance(each, ast.ImportFrom)]
         if any(each.level for each in fallbacks):

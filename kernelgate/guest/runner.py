@@ -73,6 +73,7 @@ class RunnerGuest:
             stand_in=self._device.pretends_to_be,
             has_kernels=target.has_kernels,
             absent=optional_imports.absent,
+            probed=sorted({*optional_imports.probed} - {*optional_imports.absent}),
         )
 
     def load_baseline(self, request: requests.LoadBaseline) -> Entry:

@@ -100,6 +100,9 @@ class Candidate:
         self.tally.owes_a_launch, self.stand_in = entry.has_kernels, entry.stand_in
         path = f"its path without {', '.join(entry.absent[:8])}: it ran as if that were installed, and no call used it"
         gaps = [Gap.of(Unchecked.OTHER_PATH, path)] if entry.absent else []
+        if entry.probed:
+            path = f"its path with {', '.join(entry.probed[:8])}: it asked for that, which is not installed here"
+            gaps.append(Gap.of(Unchecked.OTHER_PATH, path))
         return Result(load_s=self.runner.load_s, gaps=gaps)
 
     def plain_calls(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Call]]:

@@ -99,7 +99,7 @@ class Unchecked(Code):
     TOO_LARGE_TO_INTERPRET = "too_large_to_interpret", "Points that are too large for Triton's interpreter."
     COARSE_BOUND = "coarse_bound", "Large results that were held to a looser bound than the numeric rule."
     UNSHARED_STATE = "unshared_state", "Parameters or buffers of the reference that the module does not have."
-    OTHER_PATH = "other_path", "Its path without a package that it imports if it can."
+    OTHER_PATH = "other_path", "Its other path, with or without a package that it uses if it can."
     USES = "uses", "Ways of calling it that could not be tried."
     DISTRIBUTION = "distribution", "Small differences between distributions."
     GPU_COMPILATION = "gpu_compilation", "Whether its Triton kernels compile for a GPU."

@@ -16,6 +16,7 @@ class Entry(Message):
     stand_in: Text | None = None  # the card that it sees, on a CPU
     has_kernels: bool = False
     absent: list[Text] = []  # packages that it can do without, and that have stand-ins
+    probed: list[Text] = []
 
 
 class Launches(Message):

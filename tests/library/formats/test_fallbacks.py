@@ -39,3 +39,20 @@ def test_a_checkout_may_ask_for_its_own_version_and_lacks_what_installing_builds
     paths = write("reference.py", DOUBLE), tmp_path / "mine"
     assert_passed(kernelgate.verify(*paths, benchmark=False))
     assert kernelgate.verify(*paths, benchmark=False, entry="mine.compiled:kernel").reason_code == "missing_package"
+
+
+ASKS = "import importlib.util\nHAS_IT = importlib.util.find_spec('absent_attention.ops') is not None\n"
+
+
+def test_asking_for_a_package_takes_the_path_that_has_it(verify):
+    body = "def kernel(x):\n    if HAS_IT:\n        from absent_attention import ops\n        return ops.f(x)\n"
+    report = verify(ASKS + body + "    return x * 2\n")
+    assert (report.verdict, report.reason_code) == ("inconclusive", "missing_package")
+
+
+def test_a_library_that_asks_is_told_the_truth_and_the_report_says_so(write, tmp_path):
+    write("upload/library/__init__.py", ASKS + "assert not HAS_IT\n")
+    write("upload/submission.py", "import library\n\ndef kernel(x):\n    return x * 2\n")
+    report = kernelgate.verify(write("reference.py", DOUBLE), tmp_path / "upload", benchmark=False)
+    assert_passed(report)
+    assert "its path with absent_attention" in " ".join(report.coverage.not_checked)
