@@ -1,10 +1,12 @@
 """Reading zip and tar archives in memory, within limits, and never through the file system."""
 
+import contextlib
 import gzip
 import io
 import lzma
 import stat
 import tarfile
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -71,14 +73,25 @@ def safe_path(name: str) -> str | None:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
         raise BadFileError(f"the path {name!r} leads out of the archive")
-    if not parts or not name.isprintable() or len(name.encode()) > MAX_PATH_BYTES:
+    if any(map(is_litter, parts)):
+        return None
+    path = unicodedata.normalize("NFC", "/".join(parts))  # macOS writes an accent apart from its letter
+    is_printable = all(char.isprintable() or unicodedata.category(char) == "Zs" for char in path)
+    if not parts or not is_printable or len(path.encode()) > MAX_PATH_BYTES:
         raise BadFileError(f"the path {name[:80]!r} is empty, unprintable or over {MAX_PATH_BYTES} bytes")
-    return None if any(map(is_litter, parts)) else "/".join(parts)
+    return path
 
 
 def _refuse_special(name: str) -> None:
     if safe_path(name) is not None:
         raise BadFileError(f"{name!r} is a link or a device; an archive may hold only files and folders")
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """macOS and Info-ZIP write UTF-8 without setting the flag for it."""
+    with contextlib.suppress(UnicodeError):
+        return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def _zip_members(data: bytes) -> Iterator[tuple[str, IO[bytes] | None]]:
@@ -89,7 +102,7 @@ def _zip_members(data: bytes) -> Iterator[tuple[str, IO[bytes] | None]]:
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 # zipfile cannot bound what the other methods expand to.
                 raise BadFileError(f"{member.filename!r} is compressed by a method other than deflate")
-            yield member.filename, None if member.filename.endswith(("/", "\\")) else archive.open(member)
+            yield _name_of(member), None if member.filename.endswith(("/", "\\")) else archive.open(member)
 
 
 def _tar_members(data: bytes) -> Iterator[tuple[str, IO[bytes] | None]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from kernelgate.formats import fallbacks, optional_imports
+from kernelgate.formats import fallbacks, mistakes, optional_imports
 from kernelgate.formats.sizing import assigned_names
 
 _RESIZE = "_kernelgate_resize"
@@ -22,6 +22,17 @@ _GLOBALS = {
 Resize = Callable[[str, Any], Any]  # from a global's name and value to the value that it gets instead
 
 
+def parse(path: Path) -> ast.Module:
+    try:
+        tree = ast.parse(code := path.read_bytes(), str(path))
+        if len(tree.body) == 1 and b'"nbformat"' in code and code.lstrip().startswith(b"{"):
+            raise SyntaxError("it is JSON", (str(path), 1, 1, ""))
+    except SyntaxError as error:
+        error.msg = mistakes.what_it_is(code) or error.msg
+        raise
+    return tree
+
+
 class Importer:
     """For a reference, or a problem's files."""
 
@@ -30,7 +41,7 @@ class Importer:
 
     def compile(self, path: Path, resized: Collection[str] = ()) -> CodeType:
         """Each of `resized` is replaced where it is assigned, so that what is computed from it follows."""
-        tree = ast.parse(path.read_bytes(), str(path))
+        tree = parse(path)
         self._rewrite(tree)
         statements, tree.body = tree.body, []
         for statement in statements:

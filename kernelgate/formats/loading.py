@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from kernelgate import devices
-from kernelgate.formats import optional_imports
+from kernelgate.formats import mistakes, optional_imports
 from kernelgate.formats.canary import machine_fault
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import is_out_of_memory
@@ -36,7 +36,9 @@ def describe_error(error: BaseException, root: Path, doing: str, *, is_caught: b
         text = f"{text[: MAX_ERROR_CHARS // 2]} [...] {text[-MAX_ERROR_CHARS // 2 :]}"
     raised = f"{doing} raised {type(error).__name__}{': ' if text else ''}{text}"
     kind: FaultKind = FindingKind.RAISED
-    if isinstance(error, SyntaxError):
+    if not is_caught and (pointer := mistakes.lfs_pointer(root)):
+        kind, raised = Reason.MISSING_PACKAGE, f"{pointer} is only a Git LFS pointer (see `git lfs pull`), and {raised}"
+    elif isinstance(error, SyntaxError):
         kind, raised = FindingKind.SYNTAX_ERROR, f"the file does not parse: {error.msg}"
     elif isinstance(error, metadata.PackageNotFoundError):
         kind, raised = Reason.MISSING_PACKAGE, f"it asks for the installed version of {error.name}; install it"

@@ -1,11 +1,10 @@
 """Telling which format a reference is in, and reading it into the one model. Runs inside a sandbox."""
 
-import ast
 import importlib
 from pathlib import Path
 from typing import cast
 
-from kernelgate.formats import catalog
+from kernelgate.formats import catalog, importing
 from kernelgate.formats import reference as own
 from kernelgate.formats.catalog import RULE_SETTINGS
 from kernelgate.formats.importing import Importer
@@ -41,7 +40,7 @@ def _read(root: Path, importer: Importer) -> Reference:
     if reader := catalog.recognise(documents).reader:
         return cast(Reference, _READERS[reader].read(reading))
     with user_code(root, "importing it"):
-        tree = ast.parse((root / REFERENCE_FILE).read_bytes(), str(root / REFERENCE_FILE))
+        tree = importing.parse(root / REFERENCE_FILE)
     assigned = [name for statement in tree.body for name in assigned_names(statement)]
     reading.require_known(assigned)
     defined = {*assigned, *(getattr(statement, "name", "") for statement in tree.body)}

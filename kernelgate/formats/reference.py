@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from kernelgate.aten.dtypes import dtype_name
-from kernelgate.formats.catalog import HOOKS, SETTINGS
+from kernelgate.formats.catalog import HOOKS, PATH_SETTINGS, SETTINGS
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.submission import Target, is_module_class
 from kernelgate.model.codes import Reason, Unchecked
@@ -79,6 +79,8 @@ def from_names(root: Path, names: dict[str, Any]) -> Reference:
         may_overwrite=_paths("MAY_OVERWRITE", names.get("MAY_OVERWRITE", [])),
         labelled=labelled,
     )
+    for name in (name for name in PATH_SETTINGS if names.get(name)):
+        spec.settings[name] = "all" if names[name] is True else ", ".join(_paths(name, names[name]))
     if fixed := [path for path in reference.fixed_values if path not in reference.may_overwrite]:
         text = f"values of {', '.join(fixed[:20])} other than those that the reference makes"
         spec.gaps.append(Gap.of(Unchecked.FIXED_VALUES, text))
@@ -126,6 +128,7 @@ def _axes(domain: Any, labelled: dict[str, Any]) -> list[Axis]:
         )
         if isinstance(values, range):
             values = values if values.step > 0 else values[::-1]
+            require(max(-values[0], values[-1]) < 2**62, f"DOMAIN[{name!r}] must stay between -2**62 and 2**62")
             axes.append(Axis(name=name, span=(values.start, values.stop, values.step), is_size=True))
             continue
         require(len(values) <= MAX_LISTED_VALUES, f"DOMAIN[{name!r}] lists more than {MAX_LISTED_VALUES} values")

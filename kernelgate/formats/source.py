@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 import threading
+import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -200,5 +201,5 @@ def _read_folder(root: Path) -> dict[str, bytes]:
                 archives.check_size(len(files) + 1, size)
             except BadFileError as error:
                 raise BadFileError(f"{root} cannot be used: {error}") from None
-            files[(prefix / path.relative_to(root)).as_posix()] = path.read_bytes()
+            files[unicodedata.normalize("NFC", (prefix / path.relative_to(root)).as_posix())] = path.read_bytes()
     return files

@@ -71,7 +71,9 @@ def load_submission(root: Path, loading: Loading) -> Target:
     if name is None:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         accepted = f"`{names[0]}`" if wanted or calling.format else f"`kernel(*inputs)` or `{STEP}(*inputs)`"
-        hint = f"; it defines {', '.join(own[:10])}, and --entry MODULE:NAME picks one" if own else ""
+        hint = (
+            f"; it defines {', '.join(own[:10])}, and an entry point of MODULE:NAME (--entry) picks one" if own else ""
+        )
         raise FaultError(FindingKind.NO_ENTRY_POINT, f"it does not define {accepted}{hint}")
     function = _found(module, name)
     if inspect.isclass(function) and issubclass(function, torch.autograd.Function):
@@ -107,11 +109,16 @@ def _import(root: Path, module_name: str, importer: Importer, calling: Calling, 
         code = importer.compile(files[0], calling.sizes)
         module = importer.run(code, "submission", functools.partial(entries.resized_copy, calling), given)
         return sys.modules.get("submission", module)  # it may have put another in its place
-    # An archive often wraps everything in one folder, which may or may not be a package.
-    wrapper = top[0] if len(top) == 1 else None
-    is_package = wrapper is not None and (wrapper / "__init__.py").exists()
-    folder = wrapper or root
-    importer.search([root, folder] if is_package else [folder, root])
+    # An archive often wraps all its code in a folder or two, of which the last may be a package.
+    folder = root
+    while not (folder / "__init__.py").exists():
+        with_code = [path for path in top if path.suffix == ".py" or any(path.rglob("*.py"))]
+        if len(with_code) != 1 or not with_code[0].is_dir():
+            break
+        folder, top = with_code[0], list(with_code[0].iterdir())
+    is_package = folder != root and (folder / "__init__.py").exists()
+    above = [path for path in folder.parents if path.is_relative_to(root)]
+    importer.search([*above, folder] if is_package else [folder, *above])
     if not module_name:
         module_name = _default_module(folder, is_package)
     try:
@@ -126,7 +133,7 @@ def _default_module(folder: Path, is_package: bool) -> str:
     present = sorted(path.name for path in folder.glob("*.py"))
     chosen = [name for name in ENTRY_FILES if name in present] or (["__init__.py"] if is_package else present)
     if not chosen or (len(chosen) > 1 and chosen[0] not in ENTRY_FILES):
-        message = f"it has no {' or '.join(ENTRY_FILES)} at its top; name the entry point with --entry MODULE:NAME"
+        message = f"it has no {' or '.join(ENTRY_FILES)} at its top; give the entry point as MODULE:NAME (--entry)"
         raise FaultError(FindingKind.NO_ENTRY_POINT, message)
     stem = chosen[0].removesuffix(".py")
     return f"{folder.name}.{stem}".removesuffix(".__init__") if is_package else stem

@@ -5,7 +5,7 @@ import secrets
 import shlex
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self, get_args
 
 from kernelgate.formats.source import Source
@@ -20,7 +20,7 @@ from kernelgate.judge.options import Options
 from kernelgate.judge.peers import describe_sizes
 from kernelgate.judge.reference import ReferenceHandle, Workshop
 from kernelgate.judge.results import Job, Result, bad_file, build_report, result_of
-from kernelgate.judge.screening import screen
+from kernelgate.judge.screening import described, screen
 from kernelgate.judge.stages import check
 from kernelgate.judge.structure import capture_warnings
 from kernelgate.judge.uses import try_other_uses
@@ -28,14 +28,33 @@ from kernelgate.model.errors import BadFileError, SandboxError, UsageError
 from kernelgate.model.report import Environment, OptionalUse, Progress, Report, Screening
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.faults import FaultError
+from kernelgate.sandbox.keeper import KILLED
 from kernelgate.sandbox.policy import missing_layers
+from kernelgate.sandbox.process import heartbeat
 from kernelgate.timing.device_lock import DeviceLock
 
 OnProgress = Callable[[Progress], None]
+TRIES_IF_KILLED = 2  # SIGKILL may come from outside, as when the machine runs out of memory
 
 
 def _silently(progress: Progress) -> None:
     pass
+
+
+@contextlib.contextmanager
+def _beating(progress: OnProgress) -> Iterator[OnProgress]:
+    """The latest progress is told again during a long call, so that whoever listens can end the job."""
+    latest = [Progress(stage="starting")]
+
+    def tell(step: Progress) -> None:
+        latest[0] = step
+        progress(step)
+
+    token = heartbeat.set(lambda: progress(latest[0]))
+    try:
+        yield tell
+    finally:
+        heartbeat.reset(token)
 
 
 def usual_plan(reference: Source) -> int:
@@ -92,11 +111,11 @@ class Judge:
                 warnings = screen(handle, plan_seed := usual_plan(reference), progress)
                 if handle.spec.rule.equivalence == "structural":
                     warnings = [*warnings, *capture_warnings(handle, plan_seed)]
-                return Screening(usable=True, warnings=[*describe_sizes(handle.spec.peer), *warnings])
+                return described(handle.spec, [*describe_sizes(handle.spec.peer), *warnings])
             except Undecided as limit:  # another worker may have more
                 return Screening(usable=True, warnings=[f"it could not be screened here: {limit}"])
             except NotJudged as stop:
-                if stop.ending.at_fault == "service":
+                if stop.ending.at_fault == "service" or KILLED in str(stop):
                     raise SandboxError(str(stop)) from None
                 return Screening(usable=False, reason=str(stop))
 
@@ -128,8 +147,11 @@ class Judge:
     def _verify(self, handle: ReferenceHandle, submission: Source, options: Options, progress: OnProgress) -> Report:
         started, reference = time.monotonic(), handle.source
         seed = options.seed if options.seed is not None else usual_plan(reference) + PLANS * secrets.randbelow(10**6)
-        with contextlib.closing(_Run(handle, self._tools, options, seed, progress)) as run:
-            result = run.judge(submission)
+        for _ in range(TRIES_IF_KILLED):
+            with _beating(progress) as tell, contextlib.closing(_Run(handle, self._tools, options, seed, tell)) as run:
+                result = run.judge(submission)
+            if not (result.ending and KILLED in f"{result.ending.reason} {result.finding and result.finding.message}"):
+                break
         job = Job(reference.name, submission.name, seed, _replay_command(reference, submission.name, seed, options))
         return build_report(job, result, time.monotonic() - started)
 

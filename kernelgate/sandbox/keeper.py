@@ -24,6 +24,7 @@ from kernelgate.sandbox.policy import MAX_PROCESSES, Policy
 WATCH_INTERVAL_S = 0.2
 LOOKS_PER_CLOSE_ONE = 5  # which takes long enough to disturb a timing
 MAX_SCRATCH_FILES = 100_000
+KILLED = "was killed by SIGKILL"
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -127,7 +128,7 @@ def _excess(policy: Policy, group: int, closely: bool) -> str | None:
     if len(processes) > MAX_PROCESSES:
         return f"started more than {MAX_PROCESSES} processes"
     holds_too_much = closely and sum(size for _, size in set(_buffers(processes))) > policy.memory_bytes
-    if holds_too_much or sum(map(_resident_bytes, processes)) > policy.memory_bytes:
+    if holds_too_much or _use_more_than(policy.memory_bytes, processes):
         return f"used more than {policy.memory_bytes // 2**20} MiB of memory"
     if (closely or not policy.namespaces) and _overfull(policy):
         return f"wrote more than {policy.disk_bytes // 2**20} MiB or {MAX_SCRATCH_FILES} files"
@@ -139,6 +140,18 @@ def _processes(group: int) -> Iterator[Path]:
         with contextlib.suppress(OSError):
             if os.getpgid(int(process.name)) == group:
                 yield process
+
+
+def _use_more_than(limit: int, processes: list[Path]) -> bool:
+    """Forked processes share pages. Dividing those among them is slow, so it is done only where it matters."""
+    resident = list(map(_resident_bytes, processes))
+    return sum(resident) > limit and max(*resident, sum(map(_own_share, processes))) > limit
+
+
+def _own_share(process: Path) -> int:
+    with contextlib.suppress(OSError, IndexError):  # gVisor has no such file
+        return 1024 * int(re.findall(r"Pss: +(\d+)", (process / "smaps_rollup").read_text())[0])
+    return _resident_bytes(process)
 
 
 def _resident_bytes(process: Path) -> int:

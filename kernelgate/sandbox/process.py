@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import select
 import shutil
@@ -9,6 +10,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from pydantic import ValidationError
@@ -25,6 +27,10 @@ LOG_END_BYTES = 8_000  # kept from the start of the output, and again from its e
 _KEEPER_TIMEOUT_S = 30.0
 _START_TIMEOUT_S = 120.0  # CUDA can be slow to start
 _LAST_WORDS_S = 2.0
+_HEARTBEAT_S = 1.0
+
+# Called now and then during a long request. It may raise, to end the job.
+heartbeat: ContextVar[Callable[[], None]] = ContextVar("heartbeat", default=lambda: None)
 
 
 class Sandbox:
@@ -41,6 +47,7 @@ class Sandbox:
         self._head, self._tail, self._log_bytes = b"", b"", 0
         self._output_open = True
         self._deadline = time.monotonic() + _START_TIMEOUT_S
+        self._next_beat = math.inf
         self.last_progress: dict[str, float] = {}  # by activity
         self.alive = True
         try:
@@ -59,7 +66,7 @@ class Sandbox:
 
     def ask(self, request: Request[Reply], timeout_s: float) -> Reply:
         """Whatever goes wrong in there is a `FaultError`."""
-        self._deadline = time.monotonic() + timeout_s
+        self._deadline, self._next_beat = time.monotonic() + timeout_s, time.monotonic() + _HEARTBEAT_S
         try:
             self._channel.send({"request": type(request).__name__, "fields": request})
             message = self._answer()
@@ -157,8 +164,11 @@ class Sandbox:
         left_s = self._deadline - time.monotonic()
         if left_s <= 0:
             raise TimeoutError
-        if any(fd == self._output for fd, _ in poller.poll(1000 * left_s)):
+        if any(fd == self._output for fd, _ in poller.poll(1000 * min(left_s, _HEARTBEAT_S))):
             self._drain()
+        if time.monotonic() > self._next_beat:
+            self._next_beat = time.monotonic() + _HEARTBEAT_S
+            heartbeat.get()()
 
     def _drain(self) -> None:
         if not self._output_open:
