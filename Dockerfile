@@ -3,14 +3,13 @@
 FROM python:3.11-slim-bookworm AS installed
 RUN python -m venv /opt/kernelgate
 WORKDIR /source
-COPY requirements.txt ./
-RUN /opt/kernelgate/bin/pip install --no-cache-dir -r requirements.txt
-COPY pyproject.toml README.md ./
+COPY requirements.txt pyproject.toml README.md ./
 COPY kernelgate kernelgate
 COPY app app
 COPY worker worker
 COPY migrations migrations
-RUN /opt/kernelgate/bin/pip install --no-cache-dir --no-deps --no-build-isolation .
+# As constraints, the pins bring none of the tests' packages.
+RUN /opt/kernelgate/bin/pip install --no-cache-dir --constraint requirements.txt .
 
 FROM python:3.11-slim-bookworm AS base
 # Submissions build C++ extensions, and Triton builds its launchers.
@@ -22,7 +21,7 @@ USER 10001
 WORKDIR /home/kernelgate
 ENTRYPOINT ["kernelgate"]
 
-# The major version must be that of the CUDA libraries in requirements.txt.
+# The major version must be that of the CUDA libraries which the pinned torch brings.
 FROM nvidia/cuda:13.0.1-devel-ubuntu22.04 AS cuda
 
 FROM base AS gpu-worker

@@ -4,6 +4,11 @@ x-settings: &settings
   KERNELGATE_DATABASE_URL: postgresql://kernelgate:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/kernelgate
   KERNELGATE_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
 
+x-judging: &judging
+  KERNELGATE_ALLOW_UNSANDBOXED: ${KERNELGATE_ALLOW_UNSANDBOXED:-}
+  KERNELGATE_MEMORY_MB: ${KERNELGATE_MEMORY_MB:-}
+  KERNELGATE_TIMEOUT: ${KERNELGATE_TIMEOUT:-}
+
 x-kernelgate: &kernelgate
   build: {context: ., target: service}
   environment: *settings
@@ -64,6 +69,7 @@ services:
       <<: *settings
       KERNELGATE_ADMIN_TOKEN: ${KERNELGATE_ADMIN_TOKEN:?set it in .env}
       KERNELGATE_PUBLIC: ${KERNELGATE_PUBLIC:-false}
+      KERNELGATE_PUBLIC_RULINGS: ${KERNELGATE_PUBLIC_RULINGS:-false}
       KERNELGATE_GITHUB_APP_ID: ${KERNELGATE_GITHUB_APP_ID:-}
       KERNELGATE_GITHUB_PRIVATE_KEY: ${KERNELGATE_GITHUB_PRIVATE_KEY:-}
       KERNELGATE_GITHUB_WEBHOOK_SECRET: ${KERNELGATE_GITHUB_WEBHOOK_SECRET:-}
@@ -81,14 +87,18 @@ services:
     <<: *worker
     command: [worker]
     environment:
-      <<: *settings
+      <<: [*settings, *judging]
       KERNELGATE_DEVICE: cpu
+      KERNELGATE_HARDWARE: ${KERNELGATE_HARDWARE:-}
 
   gpu-worker:
     <<: *worker
     profiles: [gpu]
     build: {context: ., target: gpu-worker}
     command: [worker, --gpu, "0"] # the container sees one GPU
+    environment:
+      <<: [*settings, *judging]
+      KERNELGATE_HARDWARE: ${KERNELGATE_GPU_HARDWARE:-}
     deploy:
       resources:
         reservations:

@@ -1,5 +1,7 @@
 """The service's settings. The server and the workers read the same KERNELGATE_* variables."""
 
+import contextlib
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +12,10 @@ from kernelgate.model.errors import UsageError
 from kernelgate.model.records import NAME_PATTERN, NAME_RULE
 from kernelgate.model.settings import DEFAULT_TIMEOUT_S, Timeout
 
-__all__ = ["NAME_PATTERN", "NAME_RULE", "ServiceSettings"]
+__all__ = ["DATABASE_FILE", "NAME_PATTERN", "NAME_RULE", "TOKEN_FILE", "ServiceSettings"]
+
+DATABASE_FILE, TOKEN_FILE = "kernelgate.db", "admin-token"
+_OUR_FILES = (f"{DATABASE_FILE}*", TOKEN_FILE, "broker")
 
 
 class ServiceSettings(BaseSettings):
@@ -21,6 +26,7 @@ class ServiceSettings(BaseSettings):
     broker_url: str | None = None
     admin_token: SecretStr | None = None
     public: bool = False
+    public_rulings: bool = False
     max_upload_mb: int = Field(16, ge=1, le=64)
     max_per_minute: int = Field(6000, ge=1, le=10**7)
     max_queued: int = Field(20_000, ge=1, le=10**6)
@@ -49,7 +55,24 @@ class ServiceSettings(BaseSettings):
         path = self.data_dir.resolve().joinpath(*parts)
         try:
             self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _make_private(self.data_dir.resolve())
+            (self.data_dir / parts[0] if parts else path).mkdir(mode=0o700, exist_ok=True)
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"cannot use {self.data_dir} as the data folder: {error.strerror}") from None
         return path
+
+
+def _make_private(folder: Path) -> None:
+    """A folder that also holds other things keeps its own mode, and only what is ours in it is closed."""
+    ours = [path for pattern in _OUR_FILES for path in folder.glob(pattern)]
+    is_ours = set(folder.iterdir()) <= {*ours, folder / ".gitignore"}
+    for path in [folder] * is_ours + ours:
+        with contextlib.suppress(FileNotFoundError):  # SQLite's side files come and go
+            if (facts := path.stat()).st_mode & 0o077 and facts.st_uid == os.geteuid():
+                path.chmod(facts.st_mode & 0o700)
+    with (folder / ".gitignore").open("a+b") as file:
+        file.seek(0)
+        known, due = file.read().split(), ["*"] if is_ours else [f"/{pattern}" for pattern in _OUR_FILES]
+        if b"*" not in known:
+            file.write("".join(f"\n{line}\n" for line in due if line.encode() not in known).encode())

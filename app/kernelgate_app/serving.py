@@ -17,9 +17,10 @@ import uvicorn
 from kernelgate.model.errors import UsageError
 from kernelgate.model.settings import JudgeSettings, validated
 from kernelgate_app import logs
-from kernelgate_app.config import ServiceSettings
+from kernelgate_app.config import TOKEN_FILE, ServiceSettings
 from kernelgate_app.server import create_app
 from kernelgate_app.store import users
+from kernelgate_app.store.database import open_database
 
 WORKER_REFUSED = 2  # the exit status of a worker that restarting will not help
 _RESTART_PAUSE_S = 1.0
@@ -115,8 +116,11 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _stored_token(settings: ServiceSettings) -> str:
     """Kept in a private file, so that the sign-in link stays the same from one start to the next."""
-    path = settings.folder() / "admin-token"
-    if not path.exists() or not path.read_text().strip():
+    path, database = settings.folder() / TOKEN_FILE, open_database(settings)
+    with database() as session:
+        is_good = path.exists() and (token := path.read_text().strip()) and not users.was_replaced(session, token)
+    database.kw["bind"].dispose()
+    if not is_good:
         path.touch(mode=0o600)
         path.write_text(users.new_token() + "\n")
     return path.read_text().strip()

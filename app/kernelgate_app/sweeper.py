@@ -19,14 +19,18 @@ log = logging.getLogger(__name__)
 
 def sweep(database: Database, waker: Waker, settings: ServiceSettings) -> None:
     with database.begin() as session:
-        for claim, losses in jobs.count_losses(session):
+        lost = jobs.count_losses(session)
+        for claim, losses in lost:
             if losses < settings.max_attempts:
                 jobs.requeue(session, claim)
-                log.warning("queued again: its lease ran out", extra=claim.for_log)
             else:
-                results.give_up(session, claim, reason := f"its worker died or froze {losses} times")
-                log.error("given up: %s", reason, extra=claim.for_log)
+                results.give_up(session, claim, f"its worker died or froze {losses} times")
         waiting = jobs.waiting_hardware(session)
+    for claim, losses in lost:  # only now is it so
+        if losses < settings.max_attempts:
+            log.warning("queued again: its lease ran out", extra=claim.for_log)
+        else:
+            log.error("given up: its worker died or froze %d times", losses, extra=claim.for_log)
     for hardware in waiting:
         waker.wake(hardware)
 

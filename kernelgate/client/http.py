@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from kernelgate.client import remote
 from kernelgate.client.connection import Connection
+from kernelgate.client.packing import Files, Upload, batches, packed
 from kernelgate.formats import archives
 from kernelgate.formats.source import Source
 from kernelgate.model import records
@@ -22,11 +23,8 @@ from kernelgate.suites.kernels import find_kernels
 from kernelgate.suites.problems import find_problems
 
 _POLL_S, _PROGRESS_POLL_S = 20.0, 0.5
-_BATCH_FILES, _BATCH_BYTES = 100, 2**19  # within the smallest upload limit that a server can have
 _ENDED = "done", "cancelled"
 
-Files = str | os.PathLike[str] | Source
-Upload = tuple[str, bytes]
 Job = TypeVar("Job", ReferenceRecord, SubmissionRecord)
 
 
@@ -58,6 +56,8 @@ class RunOptions(TypedDict, total=False):
 class Filters(TypedDict, total=False):
     reference: str | None
     user: str | None
+    filename: str | None
+    disqualified: bool | None
     status: records.Status | None
     verdict: Verdict | None
     hardware: str | None
@@ -92,7 +92,7 @@ class Client:
             source = path if isinstance(path, Source) else Source.of_reference(path, set, reduce_sizes)
         except BadFileError as error:
             raise UsageError(str(error)) from None
-        files = {"file": _upload(source)}
+        files = {"file": packed(source)}
         return self._request(ReferenceRecord, "POST", "/references", data={"name": name}, files=files)
 
     def references(self) -> list[ReferenceRecord]:
@@ -111,7 +111,7 @@ class Client:
         A call that repeats an earlier one's `key` returns that one's submission.
         """
         return self._request(
-            SubmissionRecord, "POST", "/submissions", **self._form(reference, [_upload(path)], key, options)
+            SubmissionRecord, "POST", "/submissions", **self._form(reference, [packed(path)], key, options)
         )
 
     def submit_many(
@@ -125,14 +125,14 @@ class Client:
         """Queue any number, in batches. If it raises, a call with the same `key` queues only the rest."""
         if isinstance(paths, str | os.PathLike | Source):
             raise UsageError("submit_many takes a list of paths; submit takes one")
-        uploads = [_upload(path) for path in paths]
+        uploads = [packed(path) for path in paths]
         try:
             for upload in uploads:  # so that a bad file stops it before anything is queued
                 Source.from_bytes(*upload)
         except BadFileError as error:
             raise UsageError(str(error)) from None
         queued = []
-        for number, batch in enumerate(_batches(uploads)):
+        for number, batch in enumerate(batches(uploads)):
             form = self._form(reference, batch, key and f"{key}/{number}", options)
             queued += self._request(SubmissionList, "POST", "/submissions/batch", **form).submissions
         return queued
@@ -213,6 +213,18 @@ class Client:
     def reinstate(self, submission_id: str) -> SubmissionRecord:
         return self._request(SubmissionRecord, "DELETE", _path("submissions", submission_id, "disqualification"))
 
+    def rulings(self, submission_id: str) -> list[records.RulingRecord]:
+        return self._request(records.RulingList, "GET", _path("submissions", submission_id, "rulings")).rulings
+
+    def withdraw(self, reference: str, *, undo: bool = False) -> ReferenceRecord:
+        return self._request(ReferenceRecord, "DELETE" if undo else "PUT", _path("references", reference, "withdrawal"))
+
+    def sources(self, submission_id: str) -> tuple[Source, Source]:
+        """The files of a submission's reference, and its own."""
+        record = self.submission(submission_id)
+        theirs, own = (self._files("submissions", record.id, part) for part in ("reference", "source"))
+        return Source(record.reference, theirs), Source(record.filename, own)
+
     def register_suite(
         self,
         name: str,
@@ -284,11 +296,17 @@ class Client:
     def set_role(self, user: str, role: records.Role) -> records.UserRecord:
         return self._request(records.UserRecord, "PATCH", _path("users", user), json={"role": role})
 
+    def remove_user(self, user: str) -> records.UserRecord:
+        return self._request(records.UserRecord, "DELETE", _path("users", user))
+
+    def _files(self, *parts: str) -> dict[str, bytes]:
+        return archives.unpack(self._server.send("GET", _path(*parts)).content)
+
     def _reference_source(self, reference: str) -> Source:
         """Named `name@version`, also when asked for the latest."""
         record = self._request(ReferenceRecord, "GET", _path("references", reference))
-        title = f"{record.name}@{record.version}"
-        return Source(title, archives.unpack(self._server.send("GET", _path("references", title, "source")).content))
+        title = f"{record.name}@{record.default_version or record.version}"
+        return Source(title, self._files("references", title, "source"))
 
     def _form(
         self, reference: str | Source, uploads: list[Upload], key: str | None, options: SubmitOptions
@@ -296,9 +314,9 @@ class Client:
         """Always with a key, so that it can be sent again when the answer is lost."""
         fields, files = _known(options, SubmitOptions), [("file", upload) for upload in uploads]
         if "rival" in fields:
-            files.append(("rival", _upload(fields.pop("rival"))))
+            files.append(("rival", packed(fields.pop("rival"))))
         if isinstance(reference, Source):
-            files.append(("reference_file", _upload(reference)))
+            files.append(("reference_file", packed(reference)))
         else:
             fields["reference"] = reference
         if key and not (key.isascii() and key.isprintable() and " " not in key):
@@ -342,32 +360,3 @@ def _known(given: SubmitOptions | RunOptions | Filters, kind: type) -> dict[str,
 
 def _query(filters: Filters) -> dict[str, Any]:
     return {name: str(value) for name, value in _known(filters, Filters).items()}
-
-
-def _batches(uploads: list[Upload]) -> Iterator[list[Upload]]:
-    batch, size = list[Upload](), 0
-    for upload in uploads:
-        if batch and (len(batch) == _BATCH_FILES or size + len(upload[1]) > _BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(upload)
-        size += len(upload[1])
-    if batch:
-        yield batch
-
-
-def _upload(path: Files) -> Upload:
-    if isinstance(path, Source):
-        return Path(path.name).name.encode(errors="replace").decode() or "upload", archives.pack(path.files)
-    name = Path(path).resolve().name.encode(errors="replace").decode()
-    try:
-        if Path(path).is_dir():
-            return f"{name}.zip", archives.pack(Source.from_path(path).files)
-        if name.endswith(".json"):  # its sources may lie beside it
-            return name, archives.pack(Source.from_path(path).files)
-        with Path(path).open("rb") as file:
-            return name, file.read(archives.MAX_UNPACKED_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
-    except BadFileError as error:
-        raise UsageError(str(error)) from None

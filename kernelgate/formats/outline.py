@@ -1,26 +1,23 @@
-"""What a reference's text says of its domain, and a first submission made from it. Nothing is run."""
+"""A reference's format, and a first submission made from its text. Nothing is run."""
 
 import ast
 import functools
 import re
 from dataclasses import dataclass, field
 
-from kernelgate.formats.catalog import KERNELBENCH, OURS, PATH_SETTINGS, RULE_SETTINGS, ProblemFormat, recognise
+from kernelgate.formats.catalog import OURS, ProblemFormat, recognise
 from kernelgate.formats.source import parse, source_text
 
 MOST_BYTES = 256 * 1024
-_MOST_SHOWN_CHARS = 300
-_SETTINGS = (*RULE_SETTINGS, *PATH_SETTINGS)
 _HEADER = '"""A submission for {title}. It starts as the reference\'s own code: make `{entry}` faster."""\n\n'
 
 
 @dataclass(frozen=True)
 class Outline:
-    domain: list[tuple[str, str]] = field(default_factory=list)
-    benchmarks: list[str] = field(default_factory=list)
+    domain: list[tuple[str, str]] = field(default_factory=list)  # these three come from a peer's YAML and JSON
     settings: list[tuple[str, str]] = field(default_factory=list)
-    starter: str | None = None
     tests: list[str] = field(default_factory=list)
+    starter: str | None = None
     format: str | None = None  # a peer's name
     entry: str = "kernel"
 
@@ -33,21 +30,11 @@ def outline(title: str, source: bytes, form: ProblemFormat | None = None) -> Out
     try:
         code = source_text(source)
         statements = parse(code).body
-        values = {
-            name: statement.value
-            for statement in statements
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
-            for name in _bound(statement)
-        }
         defined = {name for statement in statements for name in _bound(statement)}
         form = form or recognise({}, defined)
-        sizes = _sizes(statements) if form is KERNELBENCH else []
         return Outline(
             format=form.title or None,
             entry=form.entry,
-            domain=_domain(values["DOMAIN"]) if "DOMAIN" in values else sizes,
-            benchmarks=_benchmarks(values["BENCHMARKS"]) if "BENCHMARKS" in values else [],
-            settings=[(name, _shown(values[name])) for name in _SETTINGS if name in values],
             starter=_starter(title, code, statements, form)
             if form.function in defined and form.entry not in defined - {form.function}
             else None,
@@ -63,46 +50,6 @@ def _bound(statement: ast.stmt) -> set[str]:
         case ast.Assign(targets=[ast.Name(id=name)]):
             return {name}
     return set()
-
-
-def _shown(node: ast.expr) -> str:
-    match node:
-        case ast.Constant(value=str(text)):
-            pass
-        case ast.Call(func=ast.Name(id="range"), args=[ast.Constant(value=int(low)), ast.Constant(value=int(high))]):
-            text = f"{low} to {high - 1}"
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            text = ", ".join(map(_shown, items))
-        case ast.Attribute(value=ast.Name(id="torch"), attr=text):
-            pass
-        case _:
-            text = ast.unparse(node)
-    text = text.encode(errors="replace").decode()
-    return text[:_MOST_SHOWN_CHARS] + "…" if text[_MOST_SHOWN_CHARS:] else text
-
-
-def _pairs(node: ast.expr) -> list[tuple[str, str]]:
-    match node:
-        case ast.Dict(keys=keys, values=values):
-            return [(_shown(key) if key else "…", _shown(value)) for key, value in zip(keys, values, strict=True)]
-        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
-            return [(keyword.arg or "…", _shown(keyword.value)) for keyword in keywords]
-    return []
-
-
-def _domain(node: ast.expr) -> list[tuple[str, str]]:
-    return _pairs(node) or [("DOMAIN", _shown(node))]
-
-
-def _sizes(statements: list[ast.stmt]) -> list[tuple[str, str]]:
-    """KernelBench's globals, as in `height = width = 64` and `rows, cols = 3, 4`."""
-    assigned = [each for each in statements if isinstance(each, ast.Assign) and not _bound(each) & set(_SETTINGS)]
-    return [(", ".join(map(_shown, each.targets)), _shown(each.value)) for each in assigned]
-
-
-def _benchmarks(node: ast.expr) -> list[str]:
-    points = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
-    return [" ".join(f"{key}={value}" for key, value in _pairs(point)) or _shown(point) for point in points]
 
 
 def _mentioned(statements: list[ast.stmt]) -> set[str]:

@@ -12,23 +12,43 @@ from kernelgate.judge.reference import ReferenceHandle
 from kernelgate.judge.values import Comparison
 from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
-from kernelgate.model.report import Case, Progress
+from kernelgate.model.report import Case, Progress, Screening
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Style
 from kernelgate.protocol.expectations import Expectation
 from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Outcome, Plan
-from kernelgate.render.text import describe_case, describe_point
+from kernelgate.protocol.spec import Axis, Spec
+from kernelgate.render.text import describe_case, describe_point, describe_rule
 
 FEWEST_CASES = 20
 LOOSE_SHARE = 0.1
 _PROBES = 8
+_MOST_SHOWN_CHARS = 300
 
 
 def screen(reference: ReferenceHandle, seed: int, progress: Callable[[Progress], None]) -> list[str]:
     """The warnings. An unusable reference raises `NotJudged`, and one that this worker cannot afford `Undecided`."""
     return reference.remembered(
         ("screening", seed), lambda: _screen(reference, reference.plan(seed), progress), list[str]
+    )
+
+
+def described(spec: Spec, warnings: list[str]) -> Screening:
+    """For a reference that is usable."""
+
+    def values(axis: Axis) -> str:
+        if axis.span is None:
+            return ", ".join(map(str, axis.labels))[:_MOST_SHOWN_CHARS]
+        return f"{axis.values[0]} to {axis.values[-1]}" + (f", in steps of {axis.span[2]}" if axis.span[2] > 1 else "")
+
+    sizes = {name: str(size.used) for name, size in spec.peer.sizes.items()} if spec.peer else {}
+    return Screening(
+        usable=True,
+        warnings=warnings,
+        domain={axis.name: values(axis) for axis in spec.axes} | sizes,
+        benchmarks=[describe_point(point) for point in spec.benchmarks],
+        settings={"rule": describe_rule(spec.rule)} | spec.settings,
     )
 
 

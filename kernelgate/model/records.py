@@ -9,7 +9,7 @@ from kernelgate.model.report import Environment, Progress, Report, Screening, Sp
 
 Status = Literal["queued", "running", "done", "cancelled"]
 Role = Literal["admin", "maintainer", "submitter"]
-Selection = Literal["all", "passed", "best"]
+Selection = Literal["all", "passed", "best", "errors"]
 # Of a kernel or a problem in a suite. A problem takes the earliest of these that one of its kernels has.
 Outcome = Literal["passed", "pending", "inconclusive", "error", "disqualified", "failed", "cancelled", "missing"]
 
@@ -26,6 +26,8 @@ class ReferenceRecord(BaseModel):
     created_at: datetime
     status: Status  # of its screening
     screening: Screening | None
+    withdrawn: bool = False
+    default_version: int | None = None  # set where the bare name stands for an earlier version than this latest one
 
 
 class ReferenceList(BaseModel):
@@ -36,6 +38,16 @@ class Disqualification(BaseModel):
     reason: str
     by: str
     at: datetime
+
+
+class RulingRecord(BaseModel):
+    reason: str | None  # None for one that reinstates
+    by: str
+    at: datetime
+
+
+class RulingList(BaseModel):
+    rulings: list[RulingRecord]
 
 
 class SubmissionRecord(BaseModel):
@@ -50,6 +62,8 @@ class SubmissionRecord(BaseModel):
     verdict: Verdict | None = None
     speedup: Speedup | None = None
     private: bool = False
+    entry: str | None = None  # only for those who may read its source
+    has_rival: bool = False
     rejudge_of: str | None = None
     disqualification: Disqualification | None = None
     notice: str | None = None  # only while it waits for hardware that no live worker has
@@ -156,6 +170,7 @@ class RunRecord(Scorecard):
     kernels: int
     unfinished: int
     unsent: int  # of the unfinished, those whose file the server lacks
+    cancelled: bool = False
     rank: int | None = None  # on a leaderboard, once it is finished
 
 
@@ -199,6 +214,7 @@ class WorkerRecord(BaseModel):
     environment: Environment
     job: str | None  # a submission's id, or the `name@version` that it screens
     started_at: datetime
+    trouble: str | None = None  # why it takes no jobs
 
 
 class QueueRecord(BaseModel):

@@ -329,6 +329,9 @@ class Screening(BaseModel):
     usable: bool
     reason: Text | None = None
     warnings: list[Text] = []
+    domain: dict[Text, Text] | None = None  # each size's values, in words
+    benchmarks: list[Text] = []
+    settings: dict[Text, Text] = {}
 
 
 class Report(BaseModel):

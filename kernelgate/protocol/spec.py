@@ -71,6 +71,7 @@ class Spec(BaseModel):
     peer: Peer | None = None
     derived_sizes: dict[int, int] = {}  # what dimensions and their products became when sizes were changed
     long_points: list[LongPoint] = []
+    settings: dict[Text, Text] = {}  # those that name inputs, for people
     notes: list[Text] = []
     gaps: list[Gap] = []
 

@@ -10,7 +10,8 @@ from tests.docs.pages import PAGES, ROOT, anchors, blocks, read, without_blocks
 
 KERNELGATE = typer.main.get_command(app)
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
-OF_OTHER_PROGRAMS = {"--scale", "--kernelgate-seed", "--slow"}  # Compose's and pytest's
+OF_PYTEST = {"--slow", "--kernelgate-seed", "--kernelgate-no-cache", "--kernelgate-stand-in"}
+OF_OTHER_PROGRAMS = {"--scale", *OF_PYTEST}  # the first is Compose's
 
 
 def flags(command):

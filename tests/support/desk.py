@@ -61,9 +61,9 @@ class Desk:
         with self.service.database.begin() as session:
             return results.store_report(session, claim, report(*arguments, **fields))
 
-    def judged(self, client, reference, *arguments, options=None, **fields):
+    def judged(self, client, reference, *arguments, options=None, source=None, **fields):
         """Submits, and stores that report for it. Returns its id."""
-        queued = client.submit(reference, code(), **options or {})
+        queued = client.submit(reference, source or code(), **options or {})
         claim = self.claim()
         assert claim.id == queued.id
         assert self.finish(claim, *arguments, **fields)

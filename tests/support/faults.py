@@ -3,7 +3,9 @@
 import contextlib
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psycopg
 import redis
@@ -52,14 +54,16 @@ class Cluster:
         urls = {"database_url": self.database_url, "broker_url": self.broker_url}
         self._options = {"cwd": folder, "env": variables(admin_token=TOKEN, device="cpu", **urls, **settings)}
         self._folder, self._cleanup, self.port, self.workers, self._logs = folder, cleanup, free_port(), {}, {}
+        self.extra = []  # the submissions that faults make
         self.url = f"http://127.0.0.1:{self.port}"
         self.client = cleanup.enter_context(Client(self.url, TOKEN, patience=120))
         self.start_server()
 
-    def _start(self, *command):
+    def _start(self, *command, **more):
         log = self._folder / f"{len(self._logs)}.log"
+        options = self._options | {"env": self._options["env"] | more}
         with log.open("w") as file:
-            process = self._cleanup.enter_context(running(command, stdout=file, stderr=file, **self._options))
+            process = self._cleanup.enter_context(running(command, stdout=file, stderr=file, **options))
         self._logs[process.pid] = log
         return process
 
@@ -127,12 +131,55 @@ class Cluster:
             broker.flushall()
             broker.client_kill_filter(_type="normal")
 
+    def fill_a_disk(self):
+        """A further worker gets a small disk of its own, which is full until that worker has said so."""
+        (disk := self._folder / f"disk-{len(self._logs)}").mkdir()
+        script = f'mount -t tmpfs -o size=64m disk "$TMPDIR" && exec {KERNELGATE} worker'
+        worker = self._start("unshare", "--map-root-user", "--mount", "sh", "-c", script, TMPDIR=str(disk))
+
+        def its_record():
+            return [one for one in self.client.workers().workers if self._pid(one) == worker.pid]
+
+        wait_for(its_record, "the further worker")
+        filler = Path(f"/proc/{worker.pid}/root{disk}/filler")
+        with contextlib.suppress(OSError), filler.open("wb", buffering=0) as file:
+            while file.write(bytes(4096)):
+                pass
+        with self._others_stopped():
+            self.extra.append(self.client.submit("tiny", code(f"# {worker.pid}\n{RIGHT}"), benchmark=False).id)
+            assert "No space left" in wait_for(lambda: its_record()[0].trouble, "it to be unhealthy")
+        assert self.client.wait(self.extra[-1], timeout=120).verdict == "passed"
+        filler.unlink()
+        wait_for(lambda: its_record()[0].trouble is None, "it to recover")
+        worker.terminate()
+
+    @contextlib.contextmanager
+    def _others_stopped(self):
+        for worker in self.workers.values():
+            worker.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for worker in self.workers.values():
+                worker.send_signal(signal.SIGCONT)
+
+    def cancel_a_hanging_job(self):
+        """Returns the seconds until its worker had let it go."""
+        job = self.client.submit("tiny", code("import time\ndef kernel(x):\n    time.sleep(999)\n")).id
+        self.extra.append(job)
+        wait_for(lambda: getattr(self.client.submission(job).progress, "stage", "") == "checking", "it to hang")
+        self.client.cancel(job)
+        cancelled = time.monotonic()
+        wait_for(lambda: re.search(rf"dropped: .*submission={job}", self.logged()), "its worker to be free")
+        return time.monotonic() - cancelled
+
     def crash_postgres(self):
         self.postgres.stop(signal.SIGQUIT)
         self.postgres.start()
 
 
 FAULTS = [Cluster.kill_worker, Cluster.wipe_redis, Cluster.freeze_worker, Cluster.kill_server, Cluster.crash_postgres]
+FAULTS += [Cluster.fill_a_disk, Cluster.cancel_a_hanging_job]
 
 
 def run_through_faults(folder, submissions, rounds, say=lambda line: None):
@@ -160,16 +207,17 @@ def run_through_faults(folder, submissions, rounds, say=lambda line: None):
             uploading = pool.submit(upload, range(*(submissions * at // len(faults) for at in (place, place + 1))))
             wait_for(lambda done=done: cluster.count("status = 'done'") > done, "work to go on")
             say(f"{fault.__name__.replace('_', ' ')} after {done} verdicts")
-            fault(cluster)
+            if (seconds := fault(cluster)) is not None:
+                say(f"its worker was free after {seconds:.1f} s")
             uploading.result()
         ended = cluster.client.wait_many(accepted, timeout=180)
         writes = dict(cluster.query("SELECT id, count(*) FROM report_writes GROUP BY id"))
         problems = {
             "not accepted": submissions - len(set(accepted)),
-            "stored twice": cluster.count("true") - len(set(accepted)),
+            "stored twice": cluster.count("true") - len({*accepted, *cluster.extra}),
             "without a result": sum(id not in writes for id in accepted),
             "with more than one result": sum(count > 1 for count in writes.values()),
             "with a wrong verdict": sum(one.verdict != ["passed", "failed"][n % 2] for n, one in enumerate(ended)),
         }
-        late = cluster.logged().count("has gone to another worker")
+        late = cluster.logged().count("has gone to another worker") - rounds  # a cancelled job is dropped too
         return {"problems": problems, "run again": cluster.count("attempt > 1"), "dropped by a thawed worker": late}

@@ -26,6 +26,7 @@ from kernelgate_app.broker import WAKE_TASK, Waker, make_celery, queue_name
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.store.database import open_database
 from kernelgate_app.store.models import now
+from kernelgate_worker import health
 from kernelgate_worker.presence import Presence
 from kernelgate_worker.work import Worker
 
@@ -77,7 +78,7 @@ def run(settings: ServiceSettings, judge: Judge) -> None:
     require_isolation(settings, judge)
     record = _describe(settings, environment)
     worker = Worker(settings, database, judge, Waker(settings), record)
-    presence = Presence(database, record, settings.lease_seconds)
+    presence = Presence(database, record, settings.lease_seconds, lambda: health.trouble(judge))
 
     @celery.task(name=WAKE_TASK)
     def wake() -> None:

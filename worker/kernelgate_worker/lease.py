@@ -47,10 +47,11 @@ class Lease:
         stored, renewed = None, time.monotonic()
         while not self._lost and not self._ended.wait(min(PROGRESS_INTERVAL_S, self._seconds / 4)):
             progress = self._progress
-            if progress == stored and time.monotonic() - renewed < self._seconds / 4:
-                continue
             try:
                 with self._database.begin() as session:
+                    if progress == stored and time.monotonic() - renewed < self._seconds / 4:
+                        self._lost = not jobs.holds(session, self._claim)
+                        continue
                     self._lost = not jobs.renew(session, self._claim, self._seconds, progress)
                 stored, renewed = progress, time.monotonic()
             except SQLAlchemyError as error:

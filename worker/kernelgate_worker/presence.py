@@ -5,6 +5,7 @@ import logging
 import secrets
 import threading
 import time
+from collections.abc import Callable
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -12,7 +13,7 @@ from kernelgate.model.records import WorkerRecord
 from kernelgate_app.store import workers
 from kernelgate_app.store.database import Database
 
-_LOOK_S = 1.0
+_LOOK_S, _EXAMINE_S = 1.0, 5.0
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +21,11 @@ log = logging.getLogger(__name__)
 class Presence:
     """Writes from a thread, so that it adds nothing to a job's time."""
 
-    def __init__(self, database: Database, record: WorkerRecord, seconds: float) -> None:
-        self.record = record
+    def __init__(
+        self, database: Database, record: WorkerRecord, seconds: float, examine: Callable[[], str | None]
+    ) -> None:
+        """`examine` says what is still wrong with a worker that has had trouble."""
+        self.record, self._examine = record, examine
         self._database, self._seconds, self._id = database, seconds, secrets.token_hex(8)
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._renew, name="presence", daemon=True)
@@ -39,8 +43,10 @@ class Presence:
             workers.leave(session, self._id)
 
     def _renew(self) -> None:
-        stored, renewed = None, 0.0
+        stored, renewed, examined = None, 0.0, 0.0
         while not self._ended.is_set():
+            if self.record.trouble is not None and time.monotonic() - examined >= _EXAMINE_S:
+                self.record.trouble, examined = self._examine(), time.monotonic()
             record = self.record.model_copy()
             if record != stored or time.monotonic() - renewed >= self._seconds / 4:
                 try:

@@ -1,5 +1,6 @@
 """Claiming jobs and seeing each through the judge."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -18,9 +19,11 @@ from kernelgate_app.store import jobs, references, results, sources, submissions
 from kernelgate_app.store.database import Database, is_outage
 from kernelgate_app.store.jobs import Claim
 from kernelgate_app.store.models import ReferenceVersion, Submission
+from kernelgate_worker import health
 from kernelgate_worker.lease import Lease, LeaseLostError
 
 _OUTAGE_S, _RETRY_S = 120.0, 0.5  # how long a finished result waits for the database, and how often it asks
+_OTHERS_FIRST_S = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,7 @@ class Worker:
         """Work until the queue is empty, whichever job the wake-up was for."""
         self.is_busy, is_first = True, True
         try:
-            while not self.is_leaving:
+            while not self.is_leaving and self.record.trouble is None:
                 with self.database.begin() as session:
                     claim = jobs.claim(session, self.record.hardware, self.settings.lease_seconds)
                     # One wake-up may stand for many jobs, so each worker that wakes passes it on.
@@ -68,7 +71,8 @@ class Worker:
                 raise
             log.exception("met a fault in the worker", extra=claim.for_log)
             reason = f"the worker raised {type(error).__name__}; its log has the details"
-            self._write(lambda session: results.give_up(session, claim, reason))
+            if not self._hand_back(claim):
+                self._write(lambda session: results.give_up(session, claim, reason))
         except BaseException:  # told to stop: hand the job back now, without waiting for the lease to run out
             try:
                 with self.database.begin() as session:
@@ -79,6 +83,20 @@ class Worker:
             raise
         finally:
             self.record.job = None
+
+    def _hand_back(self, claim: Claim) -> bool:
+        """After a fault of the service's. False if the job has had its attempts, of which a sick worker uses none."""
+        if trouble := health.trouble(self.judge):
+            self.record.trouble = trouble
+            log.error("this worker takes no jobs for now: %s", trouble)
+            self._write(lambda session: jobs.requeue(session, claim))
+        elif not self._write(lambda session: results.try_again(session, claim, self.settings.max_attempts)):
+            return False
+        log.warning("handed back after a fault of the service's", extra=claim.for_log)
+        with contextlib.suppress(OSError):  # the sweeper wakes workers too
+            self.waker.wake(self.record.hardware)
+        time.sleep(_OTHERS_FIRST_S)
+        return True
 
     def _write(self, write: Callable[[Session], bool]) -> bool:
         """Outlasts a restart of the database. The fence makes it safe to repeat."""
@@ -120,6 +138,8 @@ class Worker:
         options.reference_path = row.reference.unlisted_as or (REFERENCE_FILE if is_one_file else row.reference.name)
         options.hardware = self.record.hardware
         report = self.judge.verify(reference, submission, options, lease.report)
+        if report.at_fault == "service" and self._hand_back(claim):
+            return
         if not self._write(lambda session: results.store_report(session, claim, report)):
             raise LeaseLostError
         log.info("judged", extra=about | {"verdict": report.verdict, "duration_s": round(report.duration_s, 3)})

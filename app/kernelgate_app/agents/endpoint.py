@@ -1,14 +1,15 @@
 """A client for an OpenAI-compatible chat-completions endpoint."""
 
 import json
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import httpx
-from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BaseModel, Field, Json, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from kernelgate.client.connection import retry_after_s
 from kernelgate.model.errors import ServiceError, UsageError
@@ -28,6 +29,8 @@ class EndpointSettings(BaseSettings):
 
     model_key: SecretStr = SecretStr("")
     model_timeout: Timeout = 600.0
+    model_allow_http: bool = False
+    model_extra_body: Annotated[Json[dict[str, Any]], NoDecode] = "{}"  # type: ignore[assignment]
 
     @field_validator("model_key")
     @classmethod
@@ -67,6 +70,7 @@ class _Part(BaseModel):
 
 class _Said(BaseModel):
     content: str | list[_Part] | None = None
+    refusal: str | None = None
 
 
 class _Choice(BaseModel):
@@ -82,11 +86,13 @@ class Endpoint:
     def __init__(
         self, base_url: str, model: str, settings: EndpointSettings, max_tokens: int | None, say: Callable[[str], None]
     ) -> None:
-        self._url = _completions_url(base_url)
+        self._url = _completions_url(base_url, settings.model_allow_http)
         self._name = str(self._url.copy_with(query=None))  # a query may hold a secret
         self._key, self._timeout_s, self._say = settings.model_key.get_secret_value(), settings.model_timeout, say
-        self._fields: dict[str, Any] = {"model": model} | ({"max_tokens": max_tokens} if max_tokens else {})
-        self._has_answered = False
+        self._fields: dict[str, Any] = (
+            settings.model_extra_body | {"model": model} | ({"max_tokens": max_tokens} if max_tokens else {})
+        )
+        self._has_answered, self._empty_replies = False, 0
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(self._timeout_s, connect=_CONNECT_TIMEOUT_S),
@@ -116,7 +122,9 @@ class Endpoint:
             return self._reply(body)
         problem = _problem(body)
         refusal = f"{self._name} answered {status}: {self._shown(problem.get('message') or response.reason_phrase)}"
-        if status in (408, 429) or status >= 500:
+        if status == 504:  # the model may have answered behind the gateway, and each try be paid for
+            raise _PassingError(refusal, tries=2)
+        if (status in (408, 429) or status >= 500) and problem.get("code") != "insufficient_quota":
             raise _PassingError(refusal, pause_s=retry_after_s(response))
         if (problem.get("code"), problem.get("param")) == ("unsupported_parameter", "max_tokens") and (
             limit := self._fields.pop("max_tokens", None)
@@ -160,8 +168,15 @@ class Endpoint:
         except ValidationError:  # gateways report their provider's outage with status 200
             detail = self._shown(_problem(body).get("message") or "nothing")
             raise _PassingError(f"{self._name} sent no chat completion, but {detail}", tries=3) from None
+        if choice.finish_reason in ("error", "insufficient_system_resource"):
+            raise _PassingError(f"{self._name} broke off its reply ({choice.finish_reason})", tries=3)
+        if choice.message.refusal:
+            raise ServiceError(f"the model refused: {self._shown(choice.message.refusal)}")
         content = choice.message.content or ""
         text = content if isinstance(content, str) else "".join(part.text for part in content)
+        self._empty_replies = self._empty_replies + 1 if choice.finish_reason == "length" and not text.strip() else 0
+        if self._empty_replies == 2:
+            raise UsageError("twice, the model spent all its tokens on reasoning; raise --max-tokens")
         return Reply(text, cut_off=choice.finish_reason == "length")
 
     def _shown(self, theirs: object) -> str:
@@ -170,7 +185,7 @@ class Endpoint:
         return str(printable(clip(" ".join(text.split()), _DETAIL_CHARS)))
 
 
-def _completions_url(base_url: str) -> httpx.URL:
+def _completions_url(base_url: str, allow_http: bool) -> httpx.URL:
     try:
         url = httpx.URL(base_url)
     except httpx.InvalidURL:
@@ -179,6 +194,10 @@ def _completions_url(base_url: str) -> httpx.URL:
         raise UsageError("--base-url must be a URL that starts with http:// or https://")
     if url.userinfo:
         raise UsageError("--base-url must hold no user or password; put the key in KERNELGATE_MODEL_KEY")
+    if url.scheme == "http" and not (allow_http or re.fullmatch(r"localhost|127(\.\d+){3}|::1", url.host)):
+        raise UsageError(
+            "http:// would send the key and the code in the clear; use https://, or set KERNELGATE_MODEL_ALLOW_HTTP=1"
+        )
     return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Any
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -16,12 +17,14 @@ from pydantic import Field
 from kernelgate import local
 from kernelgate.client import named
 from kernelgate.client.http import Client
+from kernelgate.formats import archives
 from kernelgate.formats.source import Source
 from kernelgate.judge import scaffolding
+from kernelgate.judge.shared import shared_judge
 from kernelgate.model.errors import KernelgateError, ServiceError, UsageError
 from kernelgate.model.records import Leaderboard, ReferenceRecord, SubmissionRecord
 from kernelgate.model.report import Level, OptionalUse
-from kernelgate.model.settings import DEFAULT_TIMEOUT_S
+from kernelgate.model.settings import DEFAULT_TIMEOUT_S, JudgeSettings, validated
 from kernelgate.render.text import describe_speedup
 from kernelgate_app.agents.waiting import OnProgress, in_thread
 from kernelgate_app.agents.wording import SUBMISSION_FORMAT, clip, compact
@@ -64,6 +67,7 @@ async def verify(
 
     def work(progress: OnProgress) -> str:
         _refuse_other_servers(references)
+        _require_sandbox()
         report = local.verify(
             reference,
             submission,
@@ -83,7 +87,12 @@ async def verify(
 
 async def scaffold(context: Context, reference: ReferencePath) -> str:
     """Return Python source for a submission with the reference's backward pass written out, to start from."""
-    return await _answer(context, lambda progress: scaffolding.scaffold(reference, progress=progress))
+
+    def work(progress: OnProgress) -> str:
+        _require_sandbox()
+        return scaffolding.scaffold(reference, progress=progress)
+
+    return await _answer(context, work)
 
 
 async def references(
@@ -115,6 +124,7 @@ async def submit(
     """
 
     def work(progress: OnProgress) -> str:
+        _require_own_folder(submission)
         with Client() as client:
             queued = client.submit(reference, submission, entry=entry, hardware=hardware, benchmark=benchmark)
             page = f"{client.url}/submissions/{queued.id}"
@@ -152,6 +162,20 @@ def _wait_for_a_worker(client: Client, record: SubmissionRecord, progress: OnPro
         if (notice := client.submission(record.id).notice) is not None:
             raise TimeoutError(notice)
     return client.wait(record.id, timeout=VERDICT_WAIT_S, progress=progress)
+
+
+def _require_sandbox() -> None:
+    with shared_judge(validated(JudgeSettings)) as judge:
+        judge.require_sandbox("nobody reads an agent's code before it runs")
+
+
+def _require_own_folder(path: str) -> None:
+    """Text that an agent has read could otherwise have it upload any file of the user's."""
+    here = [] if Path.home().is_relative_to(Path.cwd()) else [Path.cwd()]
+    folders = [Path(each).resolve() for each in os.environ.get("KERNELGATE_MCP_FOLDERS", "").split(":") if each] or here
+    inside = [Path(path).resolve().relative_to(each) for each in folders if Path(path).resolve().is_relative_to(each)]
+    if all(any(map(archives.is_litter, each.parts)) for each in inside):
+        raise UsageError(f"{path} is hidden, or outside the folders that may be uploaded; see KERNELGATE_MCP_FOLDERS")
 
 
 def _refuse_other_servers(references: str | None) -> None:

@@ -59,3 +59,10 @@ def set_role(service: TheService, caller: Caller, name: str, request: RoleReques
     """For admins. The user's tokens take the new role at once."""
     with service.database.begin() as session:
         return UserRecord.model_validate(users.set_role(session, caller, name, request.role), from_attributes=True)
+
+
+@router.delete("/users/{name}")
+def remove_user(service: TheService, caller: Caller, name: str) -> UserRecord:
+    """For admins. Every token and sign-in of theirs stops working. Their submissions stay."""
+    with service.database.begin() as session:
+        return UserRecord.model_validate(users.remove(session, caller, name), from_attributes=True)

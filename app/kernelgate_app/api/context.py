@@ -11,7 +11,7 @@ from kernelgate_app.api.gathering import Gatherer
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import users
+from kernelgate_app.store import privacy, users
 from kernelgate_app.store.database import Database
 from kernelgate_app.store.models import User
 from kernelgate_app.watcher import Watcher
@@ -22,6 +22,8 @@ class Service:
         self.settings, self.database, self.waker = settings, database, waker
         # With no transaction to begin and end, reading saves two trips to the database.
         self.reading: Database = sessionmaker(database.kw["bind"].execution_options(isolation_level="AUTOCOMMIT"))
+        for maker in (self.database, self.reading):
+            maker.configure(info={privacy.PUBLIC_RULINGS: settings.public_rulings})
         self.stopping = threading.Event()
         self.watcher = Watcher(self.reading, self.stopping)
         self._holder_of: Gatherer[str, User | None] = Gatherer(self._holders)

@@ -77,8 +77,12 @@ def submit(
     *,
     against: str | None = None,
     private: bool = False,
+    once: str = "",
 ) -> list[SubmissionRecord]:
-    return place(service, Order(user, reference, sources_of(files), options, hardware, against, private))
+    """From a page. `once` names one showing of its form, which queues the same thing only once."""
+    order = Order(user, reference, sources_of(files), options, hardware, against, private)
+    order.key = receipts.of_form(once, order.receipt()["fingerprint"])
+    return place(service, order)
 
 
 def place(service: Service, order: Order) -> list[SubmissionRecord]:
@@ -126,12 +130,13 @@ def _commit(service: Service, orders: list[Order]) -> list[list[SubmissionRecord
 def _additions(session: Session, order: Order, resolve: Callable[[str], ReferenceVersion]) -> list[Addition]:
     user, named, options = order.user, order.reference, order.options
     reference = references.unlisted(session, user, named) if isinstance(named, Source) else resolve(named)
+    by_name = isinstance(named, str) and "@" not in named
     if order.against is not None:
         rival = submissions.find(session, order.against, user)
         theirs = {"rival": submissions.source_of(session, user, rival), "rival_entry": rival.entry}
         options = options.model_copy(update=theirs)
     return [
-        Addition(id, user, reference, source, options, order.hardware, order.private)
+        Addition(id, user, reference, source, options, order.hardware, order.private, by_name)
         for id, source in zip(order.ids, order.sources, strict=True)
     ]
 

@@ -2,14 +2,14 @@
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from sqlalchemy import select
 
 from kernelgate.model.records import Fleet
+from kernelgate.model.settings import MIB
 from kernelgate_app.api.context import Caller, TheService
 from kernelgate_app.api.parameters import gives, make_router
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import jobs, workers
-from kernelgate_app.store.models import User
+from kernelgate_app.store import jobs, privacy, workers
+from kernelgate_app.store.database import require_room
 
 router = make_router("operations")
 probes = APIRouter(tags=["operations"], responses=router.responses)
@@ -23,11 +23,11 @@ async def healthz() -> dict[str, str]:
 
 @probes.get("/readyz")
 def readyz(service: TheService) -> dict[str, str]:
-    """503 unless the server can take uploads, which needs the database but not the broker. It needs no token."""
+    """503 unless an upload would be stored, which needs the database but not the broker. It needs no token."""
     if service.stopping.is_set():
         raise RefusedError(503, "the server is stopping")
-    with service.reading() as session:
-        session.execute(select(User.id).limit(1))
+    with service.database.begin() as session:
+        require_room(session, service.settings.max_upload_mb * MIB)
     return {"status": "ok", "broker": "up" if service.waker.broker_answers() else "down"}
 
 
@@ -41,4 +41,4 @@ def metrics(request: Request, user: Caller) -> Response:
 def list_workers(service: TheService, user: Caller) -> Fleet:
     """The live workers with their hardware, and the submissions that wait."""
     with service.reading() as session:
-        return Fleet(workers=workers.live(session), queues=jobs.queues(session))
+        return Fleet(workers=workers.live(session), queues=jobs.queues(session, privacy.visible_to(user)))

@@ -13,7 +13,7 @@ from kernelgate_app.api import intake
 from kernelgate_app.api.admission import ReferenceUpload
 from kernelgate_app.api.context import Caller, Reader, TheService
 from kernelgate_app.api.parameters import LONGEST_WAIT_S, ZIP, Version, Wait, gives, make_router
-from kernelgate_app.store import hosting, jobs, leaderboards, references, sources
+from kernelgate_app.store import jobs, leaderboards, references, rejudging, sources
 
 _FIRST_POLL_S, _LAST_POLL_S = 0.02, 0.25
 
@@ -40,17 +40,19 @@ def register_reference(
 def list_references(service: TheService, user: Reader) -> ReferenceList:
     """The latest version of each reference."""
     with service.reading() as session:
-        rows = references.latest_versions(session)
-    return ReferenceList(references=[references.record(row, anonymous=user is None) for row in rows])
+        rows = {row: references.default_of(session, row) for row in references.latest_versions(session)}
+        found = [references.record(row, anonymous=user is None, default=default) for row, default in rows.items()]
+    return ReferenceList(references=found)
 
 
 @router.get("/references/{name}")
 async def get_reference(service: TheService, user: Reader, name: str, wait: Wait = 0) -> ReferenceRecord:
-    """`name` or `name@version`, with the result of its screening."""
+    """`name@version`, or the latest version of `name`, with the result of its screening."""
 
     def read() -> ReferenceRecord:
         with service.reading() as session:
-            return references.record(references.resolve(session, name), anonymous=user is None)
+            row, default = references.latest_or_named(session, name), references.resolve(session, name)
+            return references.record(row, anonymous=user is None, default=default)
 
     deadline, pause_s = time.monotonic() + min(wait, LONGEST_WAIT_S), _FIRST_POLL_S
     while True:
@@ -84,12 +86,30 @@ def get_leaderboard(
         return leaderboards.leaderboard(session, references.resolve(session, name, version), hardware, limit, every)
 
 
+@router.put("/references/{name}/withdrawal")
+def withdraw(service: TheService, user: Caller, name: str) -> ReferenceRecord:
+    """`name@version`, or the latest version of `name`, takes no more submissions."""
+    return _withdraw(service, user, name, undo=False)
+
+
+@router.delete("/references/{name}/withdrawal")
+def restore(service: TheService, user: Caller, name: str) -> ReferenceRecord:
+    """A withdrawn version takes submissions again."""
+    return _withdraw(service, user, name, undo=True)
+
+
+def _withdraw(service: TheService, user: Caller, name: str, *, undo: bool) -> ReferenceRecord:
+    with service.database.begin() as session:
+        references.withdraw(session, user, row := references.latest_or_named(session, name), undo=undo)
+        return references.record(row)
+
+
 @router.post("/references/{name}/rejudge", status_code=202)
 def rejudge(service: TheService, user: Caller, name: str, request: RejudgeRequest | None = None) -> Rejudging:
     """Judge another version's submissions again, against `name` or `name@version`."""
     request = request or RejudgeRequest()
     with service.database.begin() as session:
-        done = hosting.rejudge(session, user, references.resolve(session, name), request.from_version, request.which)
+        done = rejudging.rejudge(session, user, references.resolve(session, name), request.from_version, request.which)
         waiting = jobs.waiting_hardware(session)
     for hardware in waiting:
         service.waker.wake(hardware)

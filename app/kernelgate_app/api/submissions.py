@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from kernelgate.formats import archives
-from kernelgate.model.records import SubmissionList, SubmissionRecord
+from kernelgate.model.records import RulingList, SubmissionList, SubmissionRecord
 from kernelgate_app.api import export
 from kernelgate_app.api.context import Caller, Reader, Service, TheService
 from kernelgate_app.api.parameters import ZIP, gives, make_router
-from kernelgate_app.store import hosting, listing, submissions
+from kernelgate_app.store import listing, privacy, rulings, sources, submissions
 from kernelgate_app.store.models import Submission, User
 
 _EXPORTED_AT_ONCE = 200
@@ -71,6 +71,23 @@ def get_submission_source(service: TheService, user: Caller, submission_id: str)
     return Response(archives.pack(source.files), media_type=ZIP)
 
 
+@router.get("/submissions/{submission_id}/reference", **gives(ZIP))
+def get_submission_reference(service: TheService, user: Caller, submission_id: str) -> Response:
+    """The files of the reference that judged it, registered or not, as a zip archive."""
+    with service.reading() as session:
+        return Response(
+            sources.archive(session, submissions.find(session, submission_id, user).reference.digest), media_type=ZIP
+        )
+
+
+@router.get("/submissions/{submission_id}/rulings")
+def list_rulings(service: TheService, user: Caller, submission_id: str) -> RulingList:
+    """Each disqualification and reinstatement of its files, oldest first. For its owner and maintainers."""
+    with service.reading() as session:
+        privacy.require_owner(user, row := submissions.find(session, submission_id, user), "reading the rulings")
+        return RulingList(rulings=rulings.history(session, row))
+
+
 def _change(
     service: Service, user: User, submission_id: str, change: Callable[[Session, User, Submission], None], event: str
 ) -> SubmissionRecord:
@@ -90,10 +107,10 @@ def cancel_submission(service: TheService, user: Caller, submission_id: str) -> 
 
 @router.put("/submissions/{submission_id}/disqualification")
 def disqualify(service: TheService, user: Caller, submission_id: str, ruling: Ruling) -> SubmissionRecord:
-    """Take an entry off its leaderboard. Its source and report stay."""
+    """Take its files off the reference's leaderboards, also when they are sent again. Its source and report stay."""
 
     def change(session: Session, host: User, row: Submission) -> None:
-        hosting.disqualify(session, host, row, ruling.reason)
+        rulings.disqualify(session, host, row, ruling.reason)
 
     return _change(service, user, submission_id, change, "disqualified")
 
@@ -101,4 +118,4 @@ def disqualify(service: TheService, user: Caller, submission_id: str, ruling: Ru
 @router.delete("/submissions/{submission_id}/disqualification")
 def reinstate(service: TheService, user: Caller, submission_id: str) -> SubmissionRecord:
     """Put a disqualified entry back."""
-    return _change(service, user, submission_id, hosting.reinstate, "reinstated")
+    return _change(service, user, submission_id, rulings.reinstate, "reinstated")

@@ -26,6 +26,7 @@ def derive(
     ] = Path("derived.py"),
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="The most replies to ask for.")] = 8,
     max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="The longest reply.")] = None,
+    extra_body: Annotated[str | None, typer.Option(metavar="JSON", help="More fields for each request.")] = None,
     no_bench: Annotated[bool, typer.Option("--no-bench", help="Time nothing; keep the first reply to pass.")] = False,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="One version's own running time.")] = 300,
     equivalence: Annotated[Level | None, typer.Option(help="Replaces the reference's EQUIVALENCE.")] = None,
@@ -45,7 +46,7 @@ def derive(
     from kernelgate_app.agents.task import Task
 
     options = validated(Options, benchmark=not no_bench, timeout=timeout, equivalence=equivalence)
-    endpoint = Endpoint(base_url, model, validated(EndpointSettings), max_tokens, _say)
+    endpoint = Endpoint(base_url, model, validated(EndpointSettings, model_extra_body=extra_body), max_tokens, _say)
     answer = AnswerFile(path, reference, _say)
     with output.showing_progress(reference) as progress:
         task = Task.screened(reference, options, progress)

@@ -5,7 +5,19 @@ import sys
 import typer
 
 from kernelgate.model.errors import KernelgateError, ServiceError, UsageError
-from kernelgate_app.cli import agents, check, local, managing, output, remote, scaffolding, service, starting, suites
+from kernelgate_app.cli import (
+    agents,
+    check,
+    local,
+    managing,
+    output,
+    remote,
+    replaying,
+    scaffolding,
+    service,
+    starting,
+    suites,
+)
 
 app = typer.Typer(
     help="Check that a kernel equals its PyTorch reference, and how much faster it is.",
@@ -36,6 +48,8 @@ for command in (
     managing.rejudge,
     managing.disqualify,
     managing.reinstate,
+    managing.withdraw,
+    replaying.replay,
     local.doctor,
 ):
     app.command()(command)

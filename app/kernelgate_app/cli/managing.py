@@ -18,12 +18,14 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 Time = Annotated[str | None, typer.Option(metavar="TIME", help="A date or time in ISO 8601; UTC by default.")]
 
 tokens = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True)
-users = typer.Typer(help="List users and change their roles. Admins only.", no_args_is_help=True)
+users = typer.Typer(help="List users, change their roles and remove them. Admins only.", no_args_is_help=True)
 
 
 def submissions(
     reference: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]")] = None,
     user: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    filename: Annotated[str | None, typer.Option(metavar="TEXT", help="Any part of the file's name.")] = None,
+    disqualified: Annotated[bool, typer.Option("--disqualified", help="Only those.")] = False,
     status: Status | None = None,
     verdict: Verdict | None = None,
     hardware: Hardware = None,
@@ -36,6 +38,7 @@ def submissions(
     """List submissions, newest first, or export them."""
     filters: Filters = {"reference": reference, "user": user, "status": status, "verdict": verdict}
     filters |= {"hardware": hardware, "since": since, "until": until}
+    filters |= {"filename": filename, "disqualified": disqualified or None}
     with connect(url) as client:
         if export is not None:
             return client.export(sys.stdout.buffer, export, **filters)
@@ -71,7 +74,9 @@ def cancel(ids: Annotated[list[str], typer.Argument(help="Submissions' ids.")], 
 def rejudge(
     reference: Annotated[str, typer.Argument(help="NAME or NAME@VERSION: the version to judge against.")],
     from_version: Annotated[int | None, typer.Option(metavar="N", help="By default, the version before.")] = None,
-    which: Annotated[Selection, typer.Option(help="All that were judged, those passed, or each user's best.")] = "all",
+    which: Annotated[
+        Selection, typer.Option(help="All, those passed, each user's best, or the service's errors.")
+    ] = "all",
     url: Url = None,
 ) -> None:
     """Judge an earlier version's submissions again. Maintainers only."""
@@ -92,6 +97,17 @@ def reinstate(submission_id: Id, url: Url = None) -> None:
         print(f"reinstated {client.reinstate(submission_id).id}")
 
 
+def withdraw(
+    reference: Annotated[str, typer.Argument(help="NAME@VERSION, or NAME for its latest version.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Let it take submissions again.")] = False,
+    url: Url = None,
+) -> None:
+    """Stop a version of a reference from taking submissions. Its results stay. Maintainers only."""
+    with connect(url) as client:
+        record = client.withdraw(reference, undo=undo)
+    print(f"{'restored' if undo else 'withdrew'} {record.name}@{record.version}")
+
+
 def workers(as_json: output.AsJson = False, url: Url = None) -> None:
     """Show the live workers, their hardware, and the submissions that wait."""
     with connect(url) as client:
@@ -99,7 +115,15 @@ def workers(as_json: output.AsJson = False, url: Url = None) -> None:
     if as_json:
         print(fleet.model_dump_json())
         return
-    rows = [[one.name, one.hardware, one.environment.device, one.job or "idle"] for one in fleet.workers]
+    rows = [
+        [
+            one.name,
+            one.hardware,
+            one.environment.device,
+            f"unhealthy: {one.trouble}" if one.trouble else one.job or "idle",
+        ]
+        for one in fleet.workers
+    ]
     output.show_table(["worker", "hardware", "device", "job"], rows, "no worker is alive")
     for queue in fleet.queues:
         print(f"for {queue.hardware or 'any hardware'}: {queue.queued} queued, {queue.running} running")
@@ -114,7 +138,9 @@ def create_token(
 ) -> None:
     """Print a new token. Only an admin may name another user."""
     with connect(url) as client:
-        print(client.create_token(user, role=role, label=label).token)
+        made = client.create_token(user, role=role, label=label)
+    print(made.token)
+    print(f"kernelgate: that token acts as {made.user}, with the role {made.role}", file=sys.stderr)
 
 
 @tokens.command("list")
@@ -156,3 +182,10 @@ def set_role(user: str, role: Role, url: Url = None) -> None:
     with connect(url) as client:
         changed = client.set_role(user, role)
     print(f"{changed.name} has the role {changed.role}")
+
+
+@users.command("remove")
+def remove_user(user: str, url: Url = None) -> None:
+    """End every token and sign-in of a user's. Their submissions stay."""
+    with connect(url) as client:
+        print(f"removed {client.remove_user(user).name}")

@@ -52,9 +52,10 @@ def _has_live_worker(data_dir: Path | None) -> bool:
     from kernelgate_app.store import workers
 
     with _open(data_dir)() as session:
-        here = [one.name for one in workers.live(session) if one.name.startswith(f"{socket.gethostname()}:")]
-    print("\n".join(here) or "no worker is alive on this host")
-    return bool(here)
+        here = [one for one in workers.live(session) if one.name.startswith(f"{socket.gethostname()}:")]
+    lines = [f"{one.name} is unhealthy: {one.trouble}" if one.trouble else one.name for one in here]
+    print("\n".join(lines) or "no worker is alive on this host")
+    return any(one.trouble is None for one in here)
 
 
 def _visible_gpu(number: int) -> str:

@@ -1,5 +1,6 @@
 """`kernelgate check --ci`: what a job of GitHub Actions or GitLab CI is about, and where its results go."""
 
+import base64
 import contextlib
 import json
 import os
@@ -36,13 +37,15 @@ class CiJob(ABC):
     def __init__(self, repository: Repository, label: str | None) -> None:
         self.repository, self.label = repository, label
         self.marker = f"<!-- kernelgate check{f' {label}' if label else ''} -->"
+        repository.config["safe.directory"] = "*"  # in a container, the checkout belongs to another user
         self.base_branch: str | None = None
         self.head: str | None = None  # of the pull or merge request, if the job is for one
+        self.rewritten: str | None = None  # what a merge train made of it, by squashing or rebasing
 
     def fetch_base(self) -> str | None:
         if self.base_branch is None:
             return None
-        if self.head is not None and not self.repository.is_at_or_merges(self.head):
+        if self.head is not None and not self.repository.is_at_or_merges(self.rewritten or self.head):
             # Were the base checked out, nothing would have changed, and every change would pass.
             raise UsageError(f"the checkout is neither the change's commit {self.head[:12]} nor a merge of it")
         try:
@@ -168,8 +171,13 @@ class GitLabCi(CiJob):
             self.base_branch = _variable("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
             # The first is set only where the job's own commit is a merge.
             self.head = os.environ.get("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA") or _variable("CI_COMMIT_SHA")
+            if os.environ.get("CI_MERGE_REQUEST_EVENT_TYPE") == "merge_train":
+                self.rewritten = _variable("CI_COMMIT_SHA")
             if project != _variable("CI_PROJECT_ID"):  # in a fork, origin's branches are the author's
                 self.remote = _variable("CI_MERGE_REQUEST_PROJECT_URL") + ".git"
+                if token := os.environ.get("CI_JOB_TOKEN"):
+                    login = base64.b64encode(f"gitlab-ci-token:{token}".encode()).decode()
+                    repository.config[f"http.{self.remote}.extraHeader"] = f"Authorization: Basic {login}"
 
     def _comment(self, api: Api) -> Comment:
         me, notes = api.json("GET", "/user")["id"], f"{self._path}/notes"

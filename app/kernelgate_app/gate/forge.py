@@ -40,7 +40,7 @@ class Api:
         self._http, self._url = http, url.rstrip("/")
         self.headers = {"User-Agent": "kernelgate"} | headers
 
-    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def send(self, method: str, path: str, redirects: int = 3, **options: Any) -> httpx.Response:
         try:
             response = self._http.request(
                 method, self._url + path, headers=self.headers, timeout=REQUEST_TIMEOUT_S, **options
@@ -49,6 +49,9 @@ class Api:
             raise ForgeError(f"{method} {path} got no answer: {type(error).__name__}") from None
         if response.is_success:
             return response
+        moved = response.headers.get("location", "") if response.status_code in (301, 307, 308) else ""
+        if redirects and moved.startswith(f"{self._url}/"):  # a renamed repository; the token goes to no other host
+            return Api.send(self, method, moved.removeprefix(self._url), redirects - 1, **options)
         message = response.reason_phrase
         with contextlib.suppress(ValueError, KeyError, TypeError):
             message = str(response.json()["message"])[:300]

@@ -22,10 +22,14 @@ class Repository:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.config: dict[str, str] = {}  # given through variables, since any user can read a command line
         self._blob = functools.lru_cache(KEPT_BLOBS)(lambda blob: self._run("cat-file", "blob", blob))
 
     def _run(self, *arguments: str) -> bytes:
-        environment = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
+        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        environment = os.environ | {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(first + len(self.config))}
+        for at, (key, value) in enumerate(self.config.items(), first):
+            environment |= {f"GIT_CONFIG_KEY_{at}": key, f"GIT_CONFIG_VALUE_{at}": value}
         try:
             done = subprocess.run(
                 ["git", *arguments], cwd=self.folder, env=environment, capture_output=True, timeout=GIT_TIMEOUT_S

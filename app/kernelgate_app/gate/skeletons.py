@@ -15,6 +15,7 @@ WORKFLOW_FILE = ".github/workflows/kernelgate.yml"
 WORKFLOW = """on:
   pull_request:
     types: [opened, synchronize, reopened, edited]  # edited: the base branch may have changed
+  merge_group:
 permissions:
   contents: read
   pull-requests: write

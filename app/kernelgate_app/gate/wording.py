@@ -1,5 +1,6 @@
 """A result as plain text, and as notes on lines of source."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -61,7 +62,8 @@ def elsewhere(result: Result) -> str | None:
 
 def annotations(summary: Summary) -> list[Annotation]:
     found = [Annotation(Spot(path=CONFIG_FILE), "failure", CONFIG_FILE, text) for text in summary.selection.problems]
-    found += [annotation for result in summary.results for annotation in _annotations(result)]
+    # Actions keeps only ten of each level, so every check's first comes before any check's second.
+    found += [each for row in itertools.zip_longest(*map(_annotations, summary.results)) for each in row if each]
     return [annotation._replace(message=annotation.message[:MAX_ANNOTATION_CHARS]) for annotation in found]
 
 

@@ -1,6 +1,7 @@
 """The loop. Each turn takes one pull request: its deliveries, then its run, then its outbox."""
 
 import contextlib
+import itertools
 import logging
 import threading
 from collections.abc import Iterator
@@ -8,8 +9,8 @@ from collections.abc import Iterator
 from sqlalchemy.exc import SQLAlchemyError
 
 from kernelgate_app.broker import Waker
-from kernelgate_app.gate.forge import ForgeError
-from kernelgate_app.github import deliveries, leases, outbox, runs
+from kernelgate_app.gate.forge import RATE_LIMIT_PAUSE_S, ForgeError
+from kernelgate_app.github import deliveries, leases, missed, outbox, runs
 from kernelgate_app.github.leases import Lease, LeaseLostError, StoppingError
 from kernelgate_app.github.remote import App, Repository
 from kernelgate_app.github.settings import GitHubSettings
@@ -17,6 +18,7 @@ from kernelgate_app.store.database import Database
 
 THREADS = 3  # one large download must not hold up every other pull request
 _STOP_TIMEOUT_S = 3.0
+_MOST_DOUBLINGS = 5  # of the pause after a rate limit that names none
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ class Bot:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         threads = [threading.Thread(target=self._work, name="github", daemon=True) for _ in range(THREADS)]
+        threads.append(threading.Thread(target=self._catch_up, name="github", daemon=True))
         for thread in threads:
             thread.start()
         try:
@@ -43,6 +46,19 @@ class Bot:
 
     def nudge(self) -> None:
         self._nudged.set()
+
+    def _catch_up(self) -> None:
+        """Once the server listens."""
+        for failures in itertools.count(1):
+            if self._stopping.wait(leases.backoff_s(failures, self.settings.pause_seconds)):
+                return
+            try:
+                missed.ask_again(self._app)
+                return
+            except ForgeError as error:
+                log.warning("missed webhooks could not be asked for: %s", error)
+                if not error.is_passing:
+                    return
 
     def _work(self) -> None:
         while not self._stopping.is_set():
@@ -84,6 +100,8 @@ class Bot:
         pull, is_expected = lease.pull, isinstance(error, ForgeError)
         log.warning("%s#%s will be tried again: %s", pull.repository, pull.number, error, exc_info=not is_expected)
         if isinstance(error, ForgeError) and error.pause_s is not None:
-            lease.release(error.pause_s, failures=pull.failures, pause_s=error.pause_s)
+            doublings = min(pull.failures, _MOST_DOUBLINGS) if error.pause_s == RATE_LIMIT_PAUSE_S else 0
+            pause_s = error.pause_s * 2**doublings
+            lease.release(pause_s, failures=pull.failures + 1, pause_s=pause_s)
         else:
             lease.release(leases.backoff_s(pull.failures + 1, self.settings.pause_seconds), failures=pull.failures + 1)

@@ -12,6 +12,7 @@ from kernelgate_app.github.leases import Lease
 from kernelgate_app.github.remote import PullState, Repository
 from kernelgate_app.github.settings import GitHubSettings
 from kernelgate_app.github.tables import Delivery, Pull, Run
+from kernelgate_app.store.models import now
 
 MOST_AT_ONCE = 1_000
 _TRIES_WHILE_BEHIND = 6
@@ -24,7 +25,7 @@ def handle(lease: Lease, repository: Repository, settings: GitHubSettings) -> bo
         told = {row.id: Event.model_validate(row.event) for row in session.scalars(waiting.limit(MOST_AT_ONCE))}
     if not told:
         return False
-    state = repository.pull_state()
+    state = repository.pull_state() if lease.pull.number > 0 else _group_state(lease)
     if lease.pull.failures < _TRIES_WHILE_BEHIND and any(_is_ahead(event, state) for event in told.values()):
         raise ForgeError("GitHub's API does not yet show a push that its webhook told of")
     logins = {event.login for event in told.values() if event.login}
@@ -37,6 +38,18 @@ def handle(lease: Lease, repository: Repository, settings: GitHubSettings) -> bo
     return len(told) == MOST_AT_ONCE
 
 
+def _group_state(lease: Lease) -> PullState:
+    """GitHub has no route for a merge group, so its events tell. Someone with write access queued its code."""
+    with lease.database() as session:
+        rows = session.scalars(select(Delivery).filter_by(pull_id=lease.pull.id).order_by(Delivery.received_at))
+        told = [event for row in rows if (event := Event.model_validate(row.event)).kind != "rerun"]
+    last = told[-1] if told else None
+    same = dict.fromkeys(("head_repository_id", "base_repository_id"), lease.pull.repository_id)
+    facts = {"head_sha": last.sha if last else "", "state": "open" if last and last.kind == "queued" else "closed"}
+    branches = {name: getattr(last, name, "") for name in ("base_branch", "default_branch")}
+    return PullState.model_validate({"updated_at": now(), "author_association": "MEMBER", **same, **facts, **branches})
+
+
 def _is_ahead(event: Event, state: PullState) -> bool:
     return event.kind == "change" and event.sha != state.head_sha and bool(event.at and event.at >= state.updated_at)
 
@@ -45,10 +58,13 @@ def _bring_in_line(session: Session, settings: GitHubSettings, pull: Pull, state
     if pull.head_sha != state.head_sha or pull.head_since is None:
         pull.head_sha, pull.head_since, pull.approved_sha = state.head_sha, state.updated_at, None
     pull.head_since = max([pull.head_since, *(event.at for event in told if event.is_push and event.at)])
-    about_head = [event for event in told if event.kind != "change" and state.head_sha.startswith(event.sha or "")]
+    about_head = [
+        event for event in told if event.kind in ("command", "rerun") and state.head_sha.startswith(event.sha or "")
+    ]
     if any(_approves(event, pull) for event in about_head):
         pull.approved_sha = state.head_sha
 
+    pull.closed_at = None if state.state == "open" else pull.closed_at or now()
     last, may_run = runs.latest(session, pull.id), state.is_trusted or pull.approved_sha == state.head_sha
     is_current = (
         last is not None

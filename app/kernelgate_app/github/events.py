@@ -18,16 +18,18 @@ _CHANGES = ("opened", "reopened", "synchronize", "closed")
 
 
 class Event(BaseModel):
-    kind: Literal["change", "command", "rerun"]
+    kind: Literal["change", "command", "rerun", "queued", "unqueued"]  # the last two are about a merge group
     repository_id: int = Field(ge=1, lt=2**63)
     repository: str = Field(pattern=r"^[\w.-]+/[\w.-]+$", max_length=200)
     installation_id: int = Field(ge=1, lt=2**63)
-    number: int | None = Field(None, ge=1, lt=2**31)  # a re-run names only a commit
+    number: int | None = Field(None, gt=-(2**31), lt=2**31)  # a re-run names only a commit
     sha: str | None = Field(None, pattern="^[0-9a-f]{7,64}$")
     at: AwareDatetime | None = None  # by GitHub's clock
     is_push: bool = False
     login: str | None = None
     comment_id: int | None = None
+    base_branch: str = ""
+    default_branch: str = ""
 
 
 def read(name: str, payload: dict[str, Any]) -> Event | None:
@@ -43,6 +45,14 @@ def read(name: str, payload: dict[str, Any]) -> Event | None:
             return None
         facts = {"kind": "command", "number": payload["issue"]["number"], "sha": command[1] and command[1].lower()}
         facts |= {"at": comment["created_at"], "login": comment["user"]["login"], "comment_id": comment["id"]}
+    elif name == "merge_group" and action in ("checks_requested", "destroyed"):
+        group = payload["merge_group"]
+        facts = {"kind": "unqueued" if action == "destroyed" else "queued", "sha": group["head_sha"]}
+        facts |= {
+            "number": -1 - int(group["head_sha"][:7], 16),
+            "default_branch": payload["repository"]["default_branch"],
+        }
+        facts["base_branch"] = group["base_ref"].removeprefix("refs/heads/")
     elif name in ("check_run", "check_suite") and action == "rerequested":
         facts = {"kind": "rerun", "sha": payload[name]["head_sha"]}  # for a fork, its `pull_requests` is empty
     else:

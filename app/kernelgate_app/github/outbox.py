@@ -20,12 +20,15 @@ CONFIRM_AFTER_S = 120.0
 log = logging.getLogger(__name__)
 
 
-def put(session: Session, pull_id: int, subject: str, document: Json, *, may_create: bool = True) -> None:
+def put(
+    session: Session, pull_id: int, subject: str, document: Json, at: float = 0, *, may_create: bool = True
+) -> None:
     post = session.scalar(select(Post).filter_by(pull_id=pull_id, subject=subject))
     if post is None and may_create:
-        session.add(Post(pull_id=pull_id, subject=subject, document=document, may_create=True, send_at=0))
+        session.add(Post(pull_id=pull_id, subject=subject, document=document, may_create=True, send_at=at))
     elif post is not None and (post.document, post.may_create) != (document, may_create):
-        post.document, post.may_create, post.send_at, post.failures = document, may_create, 0, 0
+        post.document, post.may_create, post.failures = document, may_create, 0
+        post.send_at = at if post.send_at is None else min(at, post.send_at)
 
 
 def outdate(session: Session, run: Run) -> None:

@@ -5,20 +5,21 @@ from sqlalchemy.orm import Session
 from kernelgate_app.gate import markdown, wording
 from kernelgate_app.gate.forge import Json
 from kernelgate_app.gate.results import Summary
-from kernelgate_app.github import outbox
+from kernelgate_app.github import leases, outbox
 from kernelgate_app.github.settings import GitHubSettings
-from kernelgate_app.github.tables import Run
+from kernelgate_app.github.tables import Pull, Run
 from kernelgate_app.store.models import now
 
 MOST_ANNOTATIONS = 500
+PROGRESS_EVERY_S = 30.0
 
 
 def report_url(settings: GitHubSettings, run: Run, index: int | None = None) -> str:
     return f"{settings.public_url.rstrip('/')}/github/reports/{run.key}" + ("" if index is None else f"/{index}")
 
 
-def show(session: Session, settings: GitHubSettings, run: Run, outcome: Summary) -> None:
-    """Keep the outcome, and put what it means in the outbox."""
+def show(session: Session, settings: GitHubSettings, run: Run, outcome: Summary, *, is_progress: bool = False) -> None:
+    """Keep the outcome, and put what it means in the outbox. Progress waits a while, for more to join it."""
     run.outcome = outcome.model_dump(mode="json")
     headline, remark, conclusion = outcome.headline, "", None
     if run.state == "waiting":
@@ -46,10 +47,12 @@ def show(session: Session, settings: GitHubSettings, run: Run, outcome: Summary)
     }
     if conclusion is not None:
         document |= {"conclusion": conclusion, "completed_at": f"{now():%Y-%m-%dT%H:%M:%SZ}"}
+    at = leases.time_of(session) + PROGRESS_EVERY_S if is_progress else 0
     is_news = run.state != "cancelled"
-    outbox.put(session, run.pull_id, run.key, document, may_create=is_news and outcome.selection.is_configured)
+    outbox.put(session, run.pull_id, run.key, document, at, may_create=is_news and outcome.selection.is_configured)
     is_wanted = outcome.is_worth_a_comment or run.state == "waiting"
-    outbox.put(session, run.pull_id, outbox.COMMENT, {"text": text}, may_create=is_news and is_wanted)
+    if session.get_one(Pull, run.pull_id).number > 0:
+        outbox.put(session, run.pull_id, outbox.COMMENT, {"text": text}, at, may_create=is_news and is_wanted)
 
 
 def _annotations(outcome: Summary) -> list[Json]:

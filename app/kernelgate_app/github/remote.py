@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import httpx
 import jwt
-from pydantic import AliasPath, AwareDatetime, BaseModel, Field
+from pydantic import AliasPath, AwareDatetime, BaseModel, ConfigDict, Field
 
 from kernelgate_app.gate.forge import GITHUB_HEADERS, Api, ForgeError
 from kernelgate_app.gate.trees import FILE_MODES, Change, Commit, Entry
@@ -23,9 +23,12 @@ _KNOWN_AUTHORS = ("OWNER", "MEMBER", "COLLABORATOR", "CONTRIBUTOR")
 
 
 class PullState(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
     state: str
     updated_at: AwareDatetime
     author_association: str
+    author: str | None = Field(None, validation_alias=AliasPath("user", "login"))
     head_sha: str = Field(validation_alias=AliasPath("head", "sha"))
     head_repository_id: int | None = Field(None, validation_alias=AliasPath("head", "repo", "id"))  # None: deleted
     base_branch: str = Field(validation_alias=AliasPath("base", "ref"))
@@ -53,17 +56,19 @@ class App:
         self._blob_bytes = 0
         self._lock = threading.Lock()
 
+    def as_itself(self) -> Api:
+        """Good for eight minutes."""
+        now = int(time.time())
+        claims = {"iat": now - 60, "exp": now + 8 * 60, "iss": str(self.settings.app_id)}
+        headers = GITHUB_HEADERS | {"Authorization": f"Bearer {jwt.encode(claims, self._key, 'RS256')}"}
+        return Api(self.http, self.settings.api_url, headers)
+
     def token(self, pull: Pull, *, fresh: bool) -> str:
         """Good for this repository only."""
         key = pull.installation_id, pull.repository_id
         if fresh or key not in self._tokens or time.monotonic() > self._tokens[key][1]:
-            now = int(time.time())
-            claims = {"iat": now - 60, "exp": now + 8 * 60, "iss": str(self.settings.app_id)}
-            headers = GITHUB_HEADERS | {"Authorization": f"Bearer {jwt.encode(claims, self._key, 'RS256')}"}
             path = f"/app/installations/{pull.installation_id}/access_tokens"
-            made = Api(self.http, self.settings.api_url, headers).json(
-                "POST", path, json={"repository_ids": [pull.repository_id]}
-            )
+            made = self.as_itself().json("POST", path, json={"repository_ids": [pull.repository_id]})
             self._tokens[key] = made["token"], time.monotonic() + TOKEN_USE_S
         return self._tokens[key][0]
 
@@ -88,7 +93,7 @@ class Repository(Api):
         self.app_id, self.path, self.number = app.settings.app_id, f"/repos/{pull.repository}", pull.number
         self._app, self._pull, self._before_request = app, pull, before_request
 
-    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def send(self, method: str, path: str, redirects: int = 3, **options: Any) -> httpx.Response:
         self._authorise(method, fresh=False)
         try:
             return super().send(method, path, **options)
@@ -103,7 +108,11 @@ class Repository(Api):
         self._before_request(method)
 
     def pull_state(self) -> PullState:
-        return PullState.model_validate(self.json("GET", f"{self.path}/pulls/{self.number}"))
+        state = PullState.model_validate(self.json("GET", f"{self.path}/pulls/{self.number}"))
+        is_own_branch = state.head_repository_id == state.base_repository_id
+        if is_own_branch and not state.is_trusted and state.author and self.may_write(state.author):
+            state.author_association = "MEMBER"  # a private member of the organisation shows as none
+        return state
 
     def may_write(self, login: str) -> bool:
         try:

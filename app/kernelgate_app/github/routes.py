@@ -5,6 +5,7 @@ import hmac
 import json
 import logging
 import re
+from datetime import timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
@@ -17,8 +18,10 @@ from kernelgate_app.gate import wording
 from kernelgate_app.gate.results import Summary
 from kernelgate_app.github import events
 from kernelgate_app.github.bot import Bot
-from kernelgate_app.github.tables import Run
+from kernelgate_app.github.tables import Pull, Run
+from kernelgate_app.store.models import now
 
+LINKS_LAST = timedelta(days=30)
 # The link is the secret, and uploaded code wrote part of the text.
 _REPORT_HEADERS = {
     "X-Content-Type-Options": "nosniff",
@@ -75,14 +78,18 @@ def _take(bot: Bot, body: bytes, signature: str, name: str, delivery_id: str) ->
 @router.get("/reports/{key}")
 @router.get("/reports/{key}/{index}")
 def report(bot: TheBot, key: str, index: int | None = None) -> PlainTextResponse:
-    """For whoever can read the pull request, and so has the link. They need no account here."""
+    """For whoever can read an open pull request, and so has the link. It has no log, which could quote the source."""
+    in_force = Pull.closed_at.is_(None), Run.created_at > now() - LINKS_LAST
     with bot.database() as session:
-        stored = session.scalar(select(Run.outcome).filter_by(key=key)) if re.fullmatch("[0-9a-f]{32}", key) else None
+        stored = (
+            session.scalar(select(Run.outcome).filter_by(key=key).join(Pull).where(*in_force))
+            if re.fullmatch("[0-9a-f]{32}", key)
+            else None
+        )
     outcome = Summary.model_validate(stored) if stored else None
     if outcome is None or (index is not None and not 0 <= index < len(outcome.results)):
-        raise RefusedError(404, "there is no such report")
+        raise RefusedError(404, "there is no such report, or its link has ended")
     parts = [f"kernelgate at {outcome.head}: {outcome.headline}", *outcome.selection.problems, outcome.fault]
     for result in outcome.results if index is None else [outcome.results[index]]:
-        output = result.report.log.splitlines() if result.report else []
-        parts += [wording.describe(outcome, result), "\n".join(f"  | {line}" for line in output)]
+        parts.append(wording.describe(outcome, result))
     return PlainTextResponse("\n\n".join(filter(None, parts)) + "\n", headers=_REPORT_HEADERS)

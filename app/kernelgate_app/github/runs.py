@@ -93,7 +93,7 @@ def _submit(session: Session, pull: Pull, result: Result, job: Job) -> None:
     user = users.ensure(session, f"github:{pull.repository_id}", "submitter")
     try:
         if isinstance(job.reference, str):
-            reference = references.resolve(session, job.reference)
+            references.require_in_force(reference := references.resolve(session, job.reference))
         else:
             reference = references.unlisted(session, user, job.reference)
     except RefusedError:  # its words may suggest another name, which is not for a repository's readers
@@ -125,7 +125,7 @@ def _gather(lease: Lease, settings: GitHubSettings, run: Run) -> bool:
             else:
                 result.report = loading.not_judged(result.task.check, _why_unjudged(result, settings, is_late))
         run.pending, run.state = pending or None, "running" if pending else "done"
-        posts.show(session, settings, run, outcome)
+        posts.show(session, settings, run, outcome, is_progress=bool(pending))
     return bool(pending)
 
 

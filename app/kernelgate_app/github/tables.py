@@ -9,7 +9,7 @@ from kernelgate_app.store.models import Base, Document, now
 
 
 class Pull(Base):
-    """A pull request. Whoever holds its lease is the only one to work on its deliveries, runs and posts."""
+    """A pull request, or with a negative number a merge group. Only the holder of its lease works on it."""
 
     __tablename__ = "github_pulls"
     __table_args__ = (
@@ -31,6 +31,7 @@ class Pull(Base):
     paused_until: Mapped[float | None]  # a rate limit, which holds for the whole installation
     head_sha: Mapped[str | None] = mapped_column(String(64))
     head_since: Mapped[datetime | None]  # by GitHub's clock: the head was pushed no later than this
+    closed_at: Mapped[datetime | None]
     approved_sha: Mapped[str | None] = mapped_column(String(64))
 
 

@@ -1,6 +1,9 @@
 """Opening SQLite or PostgreSQL, and bringing its tables up to date."""
 
+import contextlib
 import functools
+import shutil
+import sqlite3
 import time
 from pathlib import Path
 from typing import Any
@@ -8,14 +11,28 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, ColumnElement, Double, Engine, Executable, create_engine, event, literal_column, make_url
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Double,
+    Engine,
+    Executable,
+    create_engine,
+    event,
+    func,
+    literal_column,
+    make_url,
+    select,
+    update,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError, OperationalError
 from sqlalchemy.orm import Session, sessionmaker
 
 from kernelgate.model.errors import UsageError
-from kernelgate_app.config import ServiceSettings
-from kernelgate_app.store.models import Base
+from kernelgate_app.config import DATABASE_FILE, ServiceSettings
+from kernelgate_app.errors import RefusedError
+from kernelgate_app.store.models import Base, User
 
 Database = sessionmaker[Session]
 CHANGES_CHANNEL = "kernelgate_changes"
@@ -31,7 +48,7 @@ def make_engine(settings: ServiceSettings, longest_stall_s: float = _LONGEST_STA
     """PostgreSQL ends a transaction that stalls for longer, so that a frozen process holds no lock for good."""
     try:
         given = settings.database_url
-        url = make_url(given) if given else URL.create("sqlite", database=str(settings.folder() / "kernelgate.db"))
+        url = make_url(given) if given else URL.create("sqlite", database=str(settings.folder() / DATABASE_FILE))
     except (ArgumentError, ValueError):
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgresql", "postgres"):
@@ -40,6 +57,11 @@ def make_engine(settings: ServiceSettings, longest_stall_s: float = _LONGEST_STA
         raise UsageError(
             "KERNELGATE_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH"
         )
+    if sqlite3.sqlite_version_info < (3, 35):  # which brought RETURNING
+        raise UsageError(f"this Python has SQLite {sqlite3.sqlite_version}; use 3.35 or later, or PostgreSQL")
+    if url.database and not Path(url.database).exists():  # SQLite's side files take this one's mode
+        with contextlib.suppress(OSError):
+            Path(url.database).touch(mode=0o600)
     engine = create_engine(url, max_overflow=40, connect_args={"timeout": _BUSY_TIMEOUT_S})
 
     @event.listens_for(engine, "connect")
@@ -105,6 +127,18 @@ def migrate(engine: Engine) -> None:
 def is_outage(error: BaseException) -> bool:
     """Whether the fault lies with the connection or the database's state, so that trying again may work."""
     return isinstance(error, OperationalError) or (isinstance(error, DBAPIError) and error.connection_invalidated)
+
+
+def require_room(session: Session, nbytes: int) -> None:
+    """Raises unless a write would be stored. On a full disk, SQLite can still commit a small one."""
+    try:
+        session.execute(
+            update(User).where(User.id == select(func.min(User.id)).scalar_subquery()).values(role=User.role)
+        )
+    except DBAPIError as error:
+        raise RefusedError(503, f"the database takes no writes: {str(error.orig).splitlines()[0]}") from None
+    if is_sqlite(session) and shutil.disk_usage(str(session.get_bind().engine.url.database)).free < 2 * nbytes:
+        raise RefusedError(503, "the database's disk has no room for an upload")
 
 
 def is_sqlite(session: Session) -> bool:

@@ -121,8 +121,13 @@ def finish(session: Session, claim: Claim, **result: object) -> bool:
     return _write(session, claim, status="done", lease_ends=None, progress=None, finished_at=now(), **result)
 
 
-def requeue(session: Session, claim: Claim) -> bool:
-    return _write(session, claim, status="queued", lease_ends=None, progress=None)
+def requeue(session: Session, claim: Claim, **more: object) -> bool:
+    return _write(session, claim, status="queued", lease_ends=None, progress=None, **more)
+
+
+def holds(session: Session, claim: Claim) -> bool:
+    table = claim.table
+    return session.scalar(select(table.id).filter_by(id=claim.id, attempt=claim.attempt, status="running")) is not None
 
 
 def count_losses(session: Session) -> list[tuple[Claim, int]]:
@@ -153,7 +158,7 @@ def states(session: Session, submission_ids: Iterable[str]) -> dict[str, State]:
     return found
 
 
-def queues(session: Session) -> list[QueueRecord]:
+def queues(session: Session, *among: ColumnElement[bool]) -> list[QueueRecord]:
     """The unfinished submissions, by the hardware that they name."""
     is_queued = Submission.status == "queued"
     rows = select(
@@ -162,6 +167,6 @@ def queues(session: Session) -> list[QueueRecord]:
         func.count().filter(~is_queued).label("running"),
         func.min(Submission.created_at).filter(is_queued).label("oldest_queued_at"),
     )
-    rows = rows.where(Submission.status.in_(UNFINISHED)).group_by(Submission.hardware_wanted)
+    rows = rows.where(Submission.status.in_(UNFINISHED), *among).group_by(Submission.hardware_wanted)
     found = session.execute(rows.order_by(Submission.hardware_wanted.nulls_first()))
     return [QueueRecord.model_validate(row, from_attributes=True) for row in found]

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session, undefer
 
 from kernelgate.model.records import Status, SubmissionList
-from kernelgate.model.report import Verdict
+from kernelgate.model.report import Verdict, printable
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import privacy, references, submissions, users
 from kernelgate_app.store.models import ReferenceVersion, Submission, User
@@ -28,6 +28,8 @@ Time = Annotated[datetime, AfterValidator(_in_utc)]
 class Filters(BaseModel):
     reference: str | None = Field(None, description="`name` for all its versions, or `name@version`")
     user: str | None = None
+    filename: str | None = Field(None, max_length=200, description="Any part of it, in either letter case")
+    disqualified: bool | None = None
     status: Status | None = None
     verdict: Verdict | None = None
     hardware: str | None = None
@@ -71,6 +73,11 @@ def _conditions(session: Session, filters: Filters) -> list[ColumnElement[bool]]
         wanted.append(Submission.reference_id.in_(ids))
     if filters.user is not None:
         wanted.append(Submission.user_id == users.find(session, filters.user).id)
+    if filters.filename is not None:
+        part = str(printable(filters.filename)).lower()
+        wanted.append(Submission.filename.icontains(part, autoescape=True))
+    if filters.disqualified is not None:
+        wanted.append(Submission.disqualification.is_not(None) == filters.disqualified)
     if filters.since is not None:
         wanted.append(Submission.created_at >= filters.since)
     if filters.until is not None:

@@ -13,6 +13,7 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     String,
+    Text,
     UniqueConstraint,
     false,
     true,
@@ -104,7 +105,7 @@ class Job:
     status: Mapped[str] = mapped_column(String(16), default="queued")
     hardware_wanted: Mapped[str | None] = mapped_column(String(64))
     attempt: Mapped[int] = mapped_column(default=0)  # the fence: only the latest claim may write a result
-    losses: Mapped[int] = mapped_column(default=0)  # attempts whose lease ran out
+    losses: Mapped[int] = mapped_column(default=0)  # attempts whose lease ran out, or that met a fault of the service's
     lease_ends: Mapped[float | None]  # seconds since 1970, by the database's clock
     progress: Mapped[Document | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -123,11 +124,16 @@ class ReferenceVersion(Job, Base):
     digest: Mapped[str] = mapped_column(ForeignKey("source_trees.digest"))
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     screening: Mapped[Document | None]
+    withdrawn_at: Mapped[datetime | None]
     unlisted_as: Mapped[str | None] = mapped_column(String(200))  # the file's name, if it came with a submission
 
     @property
     def title(self) -> str:
         return self.unlisted_as or f"{self.name}@{self.version}"
+
+    @property
+    def may_be_default(self) -> bool:
+        return self.withdrawn_at is None and (self.screening is None or bool(self.screening["usable"]))
 
 
 class Submission(Job, Base):
@@ -141,6 +147,7 @@ class Submission(Job, Base):
         Index("ix_submissions_of_verdict", "verdict", "created_at"),
         Index("ix_submissions_of_hardware", "hardware", "created_at"),
         Index("ix_submissions_rejudged", "rejudge_of", "reference_id"),
+        Index("ix_submissions_of_files", "digest"),
     )
 
     id: Mapped[str] = mapped_column(String(32), primary_key=True)
@@ -151,6 +158,7 @@ class Submission(Job, Base):
     entry: Mapped[str | None] = mapped_column(String(200))
     benchmark: Mapped[bool]
     private: Mapped[bool] = mapped_column(default=False, server_default=false())
+    by_name: Mapped[bool] = mapped_column(default=False, server_default=false())  # it named no version
     compiled_baseline: Mapped[bool] = mapped_column(default=False, server_default=false())
     equivalence: Mapped[str | None] = mapped_column(String(16))
     required_uses: Mapped[str | None] = mapped_column(String(200))  # with spaces between
@@ -175,6 +183,21 @@ class Submission(Job, Base):
 
     reference: Mapped[ReferenceVersion] = relationship(lazy="joined", innerjoin=True)
     user: Mapped[User] = relationship(lazy="joined", innerjoin=True, foreign_keys=user_id)
+
+
+class Ruling(Base):
+    """On one user's files, for every version of a reference. The latest holds."""
+
+    __tablename__ = "rulings"
+    __table_args__ = (Index("ix_rulings_of_files", "digest"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    reference_name: Mapped[str] = mapped_column(String(64))
+    digest: Mapped[str] = mapped_column(String(64))
+    owner_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    reason: Mapped[str | None] = mapped_column(Text)  # None reinstates
+    by: Mapped[str] = mapped_column(String(64))
+    at: Mapped[datetime]
 
 
 class Best(Base):
@@ -253,6 +276,7 @@ class Run(Base):
     kernels: Mapped[int]
     created_at: Mapped[datetime] = mapped_column(default=now)
     score: Mapped[Document | None]  # kept once nothing is unfinished, so that a leaderboard reads one row a run
+    cancelled_at: Mapped[datetime | None]
     revision: Mapped[int] = mapped_column(default=0)  # the fence: a score worked out before a change is not kept
 
     suite: Mapped[Suite] = relationship(lazy="joined", innerjoin=True)
@@ -313,5 +337,6 @@ class WorkerPresence(Base):
     hardware: Mapped[str] = mapped_column(String(64))
     environment: Mapped[Document]
     job: Mapped[str | None] = mapped_column(String(80))
+    trouble: Mapped[str | None] = mapped_column(String(500))
     started_at: Mapped[datetime] = mapped_column(default=now)
     alive_until: Mapped[float]  # seconds since 1970, by the database's clock

@@ -1,13 +1,16 @@
 """Who may read a submission's source, and what others see of its report."""
 
-from sqlalchemy import ColumnElement, true
+from sqlalchemy import ColumnElement, exists, select, true
+from sqlalchemy.orm import object_session
 
 from kernelgate.model.codes import FindingKind
+from kernelgate.model.records import Disqualification
 from kernelgate.model.report import Finding, Gap, Report
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import users
 from kernelgate_app.store.models import Submission, User
 
+PUBLIC_RULINGS = "public_rulings"  # in a session's `info`
 WITHHELD = "the details are shown only to the submission's owner and to maintainers"
 
 # What the judge measured or chose. Any other field may quote the source through a traceback, a compiler's message or
@@ -35,6 +38,29 @@ def may_read_source(viewer: User | None, submission: Submission) -> bool:
 def require_owner(viewer: User | None, submission: Submission, doing: str) -> None:
     if not may_read_source(viewer, submission):
         raise RefusedError(403, f"{doing} is for the submission's owner and for maintainers")
+
+
+def ruling_for(viewer: User | None, submission: Submission) -> Disqualification | None:
+    if submission.disqualification is None:
+        return None
+    ruling, session = Disqualification.model_validate(submission.disqualification), object_session(submission)
+    if may_read_source(viewer, submission) or (session is not None and session.info.get(PUBLIC_RULINGS)):
+        return ruling
+    return Disqualification(reason=WITHHELD, by="a maintainer", at=ruling.at)
+
+
+def without_a_private_rival(report: Report, submission: Submission, viewer: User | None) -> Report:
+    """Its name and its times are for those who may see a submission of those files."""
+    session = object_session(submission)
+    if submission.rival_digest is None or session is None or (viewer is not None and viewer.id == submission.user_id):
+        return report
+    if session.scalar(select(exists().where(Submission.digest == submission.rival_digest, visible_to(viewer)))):
+        return report
+    timings = [
+        each.model_copy(update={"costs": {side: cost for side, cost in each.costs.items() if side != "rival"}})
+        for each in report.timings
+    ]
+    return report.model_copy(update={"rival": None, "timings": timings})
 
 
 def redact(report: Report) -> Report:

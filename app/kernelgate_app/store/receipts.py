@@ -1,5 +1,6 @@
 """Idempotency keys: a request that is sent again gets the submissions that it made the first time."""
 
+import hashlib
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +13,10 @@ from kernelgate_app.store.models import Receipt, User, now
 
 KEY_PATTERN = r"[!-~]{1,200}"
 KEPT = timedelta(days=7)
+
+
+def of_form(once: str, content: object) -> str | None:
+    return f"form/{hashlib.sha256(repr((once, content)).encode()).hexdigest()}" if once else None
 
 
 def exists(session: Session, user: User, key: str) -> bool:

@@ -14,7 +14,8 @@ from kernelgate.suites.folders import shown
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import submissions, suites, users
 from kernelgate_app.store.database import insert_if_new
-from kernelgate_app.store.models import Run, RunKernel, Submission, Suite, SuiteProblem, User
+from kernelgate_app.store.jobs import UNFINISHED
+from kernelgate_app.store.models import Run, RunKernel, Submission, Suite, SuiteProblem, User, now
 
 _IDS_AT_ONCE = 5000
 
@@ -60,6 +61,8 @@ def start(session: Session, user: User, suite: Suite, request: RunRequest) -> tu
         tied = session.scalars(select(RunKernel.submission_id).filter_by(run_id=run.id).order_by(RunKernel.number))
         if changed := [row for row, old in zip(rows, tied, strict=True) if row["submission_id"] != old]:
             session.execute(update(RunKernel), changed)
+        if changed or run.cancelled_at is not None:
+            run.cancelled_at = None
             _forget(session, Run.id == run.id)
     return run, is_new
 
@@ -103,6 +106,8 @@ def supply(session: Session, user: User, run: Run, number: int, source: Source) 
     """The submission of one of the run's kernels, and whether it is new. It applies no limits."""
     if user.id != run.user_id:
         raise RefusedError(403, "only a run's owner sends its kernels")
+    if run.cancelled_at is not None:
+        raise RefusedError(409, "the run has been cancelled; score the folder again to resume it")
     if not 0 <= number < run.kernels:
         raise RefusedError(404, f"the run's kernels are numbered 0 to {run.kernels - 1}")
     mine = update(RunKernel).filter_by(run_id=run.id, number=number)
@@ -120,11 +125,18 @@ def supply(session: Session, user: User, run: Run, number: int, source: Source) 
 
 
 def cancel(session: Session, user: User, run: Run) -> None:
-    """Its unfinished submissions, also where another run shares them."""
+    """A kernel that another run also waits for goes on."""
     if not may_cancel(user, run):
         raise RefusedError(403, "cancelling is for the run's owner and for maintainers")
-    tied = select(RunKernel.submission_id).filter_by(run_id=run.id)
-    ids = [id for id in session.scalars(tied) if id is not None]
+    is_unsent = RunKernel.submission_id.is_(None) & RunKernel.digest.is_not(None)
+    kernels = select(RunKernel.submission_id).filter_by(run_id=run.id).outerjoin(Submission)
+    if not (waiting := session.scalars(kernels.where(is_unsent | Submission.status.in_(UNFINISHED))).all()):
+        return
+    run.cancelled_at = now()
+    _forget(session, Run.id == run.id)
+    others = select(RunKernel.submission_id).join(Run).join(Submission, Submission.id == RunKernel.submission_id)
+    others = others.where(Run.user_id == run.user_id, Run.cancelled_at.is_(None), Submission.status.in_(UNFINISHED))
+    ids = [id for id in set(waiting) - set(session.scalars(others)) if id is not None]
     for first in range(0, len(ids), _IDS_AT_ONCE):
         submissions.withdraw(session, ids[first : first + _IDS_AT_ONCE])
 

@@ -36,6 +36,7 @@ def record(session: Session, run: Run, *, problems: bool) -> RunRecord:
         user=run.user.name,
         unfinished=len(unfinished),
         unsent=sum(kernel.submission_id is None for kernel in unfinished),
+        cancelled=run.cancelled_at is not None or score.outcomes.get("cancelled", 0) > 0,
         score=score,
         problems=rows if problems else [],
     )
@@ -45,20 +46,20 @@ def _results(session: Session, run: Run, *, findings: bool) -> list[ProblemResul
     rows = _KERNELS.add_columns((_FINDING if findings else null()).label("finding")).where(RunKernel.run_id == run.id)
     kernels = defaultdict(list)
     for row in session.execute(rows.order_by(RunKernel.number)):
-        kernels[row.place].append(_kernel(row))
+        kernels[row.place].append(_kernel(row, run))
     return [
         scores.problem_result(problem.name, kernels[problem.place], problem.reference.title)
         for problem in suites.problems_of(session, run.suite)
     ]
 
 
-def _kernel(row: Row[*tuple[Any, ...]]) -> KernelResult:
+def _kernel(row: Row[*tuple[Any, ...]], run: Run) -> KernelResult:
     result = KernelResult(number=row.number, filename=row.filename, outcome="pending", submission_id=row.submission_id)
     if row.digest is None:
         result.outcome, result.finding = "failed", "bad_file"
     elif row.is_disqualified:
         result.outcome = "disqualified"
-    elif row.status == "cancelled":
+    elif row.status == "cancelled" or (run.cancelled_at is not None and row.status != "done"):
         result.outcome = "cancelled"
     elif row.status == "done":
         result.outcome, result.speedup, result.finding = row.verdict, speedup_of(row), row.finding
@@ -68,7 +69,7 @@ def _kernel(row: Row[*tuple[Any, ...]]) -> KernelResult:
 def leaderboard(
     session: Session, suite: Suite, hardware: str | None, limit: int = USUAL_ENTRIES, every: bool = False
 ) -> SuiteLeaderboard:
-    """Each user's best finished run and newest unfinished one, or `every` run. Unfinished ones come last, unranked."""
+    """Each user's best run and newest unfinished one, or `every` run. Only those that ran to their end are ranked."""
     require_hardware_name(hardware)
     public = Run.suite_id == suite.id, ~Run.private
     by_use = select(Run.hardware).where(*public).group_by(Run.hardware).order_by(func.count().desc(), Run.hardware)
@@ -77,9 +78,11 @@ def leaderboard(
     rows = session.scalars(select(Run).where(*public, Run.hardware == hardware).order_by(Run.created_at)).all()
     runs = [record(session, run, problems=False) for run in rows]
     finished = sorted(
-        (run for run in runs if not run.unfinished), key=lambda run: scores.merit(run.score), reverse=True
+        (run for run in runs if not (run.unfinished or run.cancelled)),
+        key=lambda run: scores.merit(run.score),
+        reverse=True,
     )
-    unfinished = [run for run in reversed(runs) if run.unfinished]
+    unfinished = [run for run in reversed(runs) if run.unfinished or run.cancelled]
     if not every:
         finished, unfinished = _first_of_each_user(finished), _first_of_each_user(unfinished)
     ranks: dict[tuple[float, ...], int] = {}

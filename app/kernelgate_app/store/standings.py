@@ -22,8 +22,8 @@ def lock(session: Session, reference_id: int) -> None:
 
 
 def enter(session: Session, entry: Submission) -> None:
-    """For a submission that has just passed. Of equal entries, the earlier stays."""
-    if entry.private:
+    """For a public submission that has just passed. Of equal entries, the earlier stays."""
+    if entry.disqualification is not None:
         return
     lock(session, entry.reference_id)
     board = {"reference_id": entry.reference_id, "hardware": entry.hardware}

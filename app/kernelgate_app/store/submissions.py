@@ -16,7 +16,7 @@ from kernelgate.model.records import SubmissionRecord
 from kernelgate.model.report import Report, Speedup
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import privacy, sources, workers
+from kernelgate_app.store import privacy, references, sources, workers
 from kernelgate_app.store.database import announce_change
 from kernelgate_app.store.jobs import UNFINISHED
 from kernelgate_app.store.models import ReferenceVersion, Submission, User, now
@@ -47,6 +47,7 @@ class Addition:
     options: Options
     hardware: str | None
     private: bool
+    by_name: bool = False
 
     def row(self, created_at: datetime) -> dict[str, Any]:
         options, rival = self.options, self.options.rival
@@ -60,6 +61,7 @@ class Addition:
             "digest": self.source.digest,
             "filename": self.source.name[-MAX_NAME_CHARS:],
             "private": self.private or self.reference.unlisted_as is not None,
+            "by_name": self.by_name,
             "hardware_wanted": self.hardware,
             "hardware": self.hardware,
             **{name: getattr(options, name) for name in _AS_IN_OPTIONS},
@@ -88,12 +90,20 @@ def add(
 def add_all(session: Session, additions: list[Addition]) -> list[SubmissionRecord]:
     for addition in additions:
         require_hardware_name(addition.hardware)
+        references.require_in_force(addition.reference)
     sources.save_all(session, [tree for one in additions for tree in (one.source, one.options.rival) if tree])
     started = now()
     rows = [one.row(started + timedelta(microseconds=place)) for place, one in enumerate(additions)]  # keeps the order
     session.connection().execute(_INSERT, rows)
     made = [
-        SubmissionRecord(**row, reference=one.reference.title, user=one.user.name, progress=None, report=None)
+        SubmissionRecord(
+            **row,
+            reference=one.reference.title,
+            user=one.user.name,
+            progress=None,
+            report=None,
+            has_rival=bool(one.options.rival),
+        )
         for one, row in zip(additions, rows, strict=True)
     ]
     return _with_notices(session, made)
@@ -133,7 +143,7 @@ def source_of(session: Session, viewer: User | None, submission: Submission) -> 
 
 
 def cancel(session: Session, user: User, submission: Submission) -> None:
-    """A worker that has the job can store no report after this, and drops it at its next step."""
+    """A worker that has the job can store no report after this, and drops it within seconds."""
     privacy.require_owner(user, submission, "cancelling")
     withdraw(session, [submission.id])
     session.refresh(submission)
@@ -179,9 +189,13 @@ def _with_notices(session: Session, made: list[SubmissionRecord]) -> list[Submis
 def _record(row: Submission, viewer: User | None, with_report: bool) -> SubmissionRecord:
     report = Report.model_validate(row.report) if with_report and row.status == "done" else None
     redacted = report is not None and not privacy.may_read_source(viewer, row)
+    report = report and privacy.without_a_private_rival(report, row, viewer)
     copied = "id", "status", "filename", "hardware", "created_at", "finished_at", "verdict", "progress"
     return SubmissionRecord(
-        **{name: getattr(row, name) for name in (*copied, "private", "rejudge_of", "disqualification")},
+        **{name: getattr(row, name) for name in (*copied, "private", "rejudge_of")},
+        disqualification=privacy.ruling_for(viewer, row),
+        entry=row.entry if privacy.may_read_source(viewer, row) else None,
+        has_rival=row.rival_digest is not None,
         reference=row.reference.title,
         user=row.user.name,
         speedup=speedup_of(row),

@@ -102,6 +102,12 @@ def holding(session: Session, reference: ReferenceVersion) -> Suite | None:
     return session.scalar(rows.order_by(Suite.id.desc()).limit(1))
 
 
+def own_references(session: Session) -> set[str]:
+    """The names that were made for suites' problems."""
+    pairs = select(Suite.name, ReferenceVersion.name).join_from(Suite, SuiteProblem).join(ReferenceVersion).distinct()
+    return {name for suite, name in session.execute(pairs) if name.startswith(f"{suite}.")}
+
+
 def summary(suite: Suite) -> SuiteRecord:
     return SuiteRecord.model_validate(suite, from_attributes=True)
 

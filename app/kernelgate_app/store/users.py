@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from kernelgate.model.records import NewToken, Role, TokenRecord
@@ -45,10 +45,25 @@ def authenticate_all(session: Session, tokens: list[str]) -> list[User | None]:
 
 
 def find(session: Session, name: str) -> User:
-    found = session.scalar(select(User).where(User.name == name)) if name.isprintable() else None
-    if found is None:
+    if (found := _named(session, name)) is None:
         raise RefusedError(404, f"there is no user {name[:80]!r}")
     return found
+
+
+def _named(session: Session, name: str) -> User | None:
+    """In either letter case, and the exact spelling first."""
+    alike = select(User).where(func.lower(User.name) == name.lower()).order_by(User.name != name)
+    return session.scalar(alike.limit(1)) if name.isprintable() else None
+
+
+def remove(session: Session, asker: User, name: str) -> User:
+    """All their tokens stop working, so only an admin can let them in again. Their submissions stay."""
+    require_role(asker, "admin", "removing a user")
+    if (user := find(session, name)).name == FIRST_ADMIN:
+        raise RefusedError(409, f"{FIRST_ADMIN} stays, so that the service always has an admin")
+    session.execute(update(Token).where(Token.user_id == user.id, Token.revoked_at.is_(None)).values(revoked_at=now()))
+    user.role = "submitter"
+    return user
 
 
 def everyone(session: Session) -> list[User]:
@@ -78,6 +93,8 @@ def create_token(session: Session, asker: User, name: str | None, role: Role | N
         raise RefusedError(422, f"a user's name is {NAME_RULE}")
     if len(label) > MAX_LABEL_CHARS or not label.isprintable():
         raise RefusedError(422, f"a token's label is at most {MAX_LABEL_CHARS} printable characters")
+    if (known := _named(session, name)) is not None and known.name != name:
+        raise RefusedError(409, f"there is a user {known.name}; spell it so, or choose another name")
     user = ensure(session, name, role or "submitter")
     if role not in (None, user.role):
         raise RefusedError(409, f"{name} already has the role {user.role}")
@@ -115,6 +132,11 @@ def _record(token: Token) -> TokenRecord:
     owner = {"user": token.user.name, "role": token.user.role}
     label = "first admin token" if token.is_first else token.label
     return TokenRecord.model_validate({"id": token.id, "label": label, "created_at": token.created_at, **owner})
+
+
+def was_replaced(session: Session, first_token: str) -> bool:
+    in_force = session.scalars(select(Token.digest).where(Token.is_first)).all()
+    return bool(in_force) and digest(first_token) not in in_force
 
 
 def set_first_token(session: Session, token: str) -> None:

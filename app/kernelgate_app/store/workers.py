@@ -11,7 +11,7 @@ _FORGOTTEN_AFTER_S = 3600
 
 
 def announce(session: Session, worker_id: str, worker: WorkerRecord, for_s: float) -> None:
-    changing = {"job": worker.job, "alive_until": clock(session) + for_s}
+    changing = {"job": worker.job, "trouble": worker.trouble, "alive_until": clock(session) + for_s}
     row = insert(session, WorkerPresence).values(worker.model_dump() | changing | {"id": worker_id})
     session.execute(row.on_conflict_do_update(index_elements=[WorkerPresence.id], set_=changing))
 
@@ -31,5 +31,10 @@ def live(session: Session) -> list[WorkerRecord]:
 
 
 def live_hardware(session: Session) -> list[str]:
-    names = select(WorkerPresence.hardware).where(WorkerPresence.alive_until > clock(session)).distinct()
+    names = (
+        select(WorkerPresence.hardware)
+        .where(WorkerPresence.alive_until > clock(session))
+        .filter_by(trouble=None)
+        .distinct()
+    )
     return sorted(session.scalars(names))

@@ -1,6 +1,7 @@
 """Who is visiting, and whether a form came from one of our own pages."""
 
 import hmac
+import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
@@ -38,6 +39,10 @@ class Visit:
     @property
     def csrf(self) -> str:
         return hmac.new(self.secret.encode(), b"csrf", "sha256").hexdigest() if self.secret else ""
+
+    @property
+    def once(self) -> str:
+        return secrets.token_hex(16)
 
     @property
     def origin(self) -> str:

@@ -46,12 +46,27 @@ def verdict_sentence(report: Report) -> str:
     return f"{opening}: {reason[:_LONGEST_REASON_CHARS]}{'…' if reason[_LONGEST_REASON_CHARS:] else '.'}"
 
 
+def duel(one: str, other: str, speedup: Speedup) -> str:
+    """Which of two is faster, where `speedup` is the first's over the second."""
+    if text.pace(speedup) == "slower":
+        one, other = other, one[0].lower() + one[1:]
+        speedup = Speedup(value=1 / speedup.value, low=1 / speedup.high, high=1 / speedup.low)
+    how = (
+        "is not measurably faster or slower than"
+        if text.pace(speedup) == "even"
+        else f"is faster, at {times(speedup.value)} the speed of"
+    )
+    return f"{one[0].upper()}{one[1:]} {how} {other} (95% interval {interval(speedup)})."
+
+
 def _passed(report: Report) -> str:
     how = "bit for bit" if report.equivalence.bitwise == "holds" else "within its allowance"
     matches = f"atches the reference {how} in {text.counted(report.coverage.cases_checked, 'case')}"
     opening = "Computes the same function over the reals, m" if report.equivalence.structural == "holds" else "M"
     if (speedup := report.speedup) is None:
         return f"{opening}{matches}, and was not timed."
+    if report.rival and report.rival.speedup:
+        return f"{opening}{matches}. {duel('It', f'its rival {report.rival.name}', report.rival.speedup)}"
     endings = {
         "faster": f"is {times(speedup.value)} as fast",
         "slower": f"is slower, at {times(speedup.value)} its speed",

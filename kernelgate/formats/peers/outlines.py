@@ -23,13 +23,13 @@ def outline_of(source: Source) -> Outline:
     sizing = source.sizing
     changes = [("--set", f"{name}={text}") for name, text in sizing.set.items()]
     changes += [("--reduce-sizes", "sizes that are too large are reduced")] if sizing.reduce_sizes else []
-    return replace(found, domain=found.domain[:_MOST_ROWS], settings=[*found.settings, *changes])
+    return replace(found, domain=found.domain[:_MOST_ROWS], settings=changes)
 
 
 def _of_task(source: Source) -> Outline:
     task = documents.read_task(source.files[TASK_FILE])
     found = outline(source.name, source.files[REFERENCE_FILE], GPU_MODE)
-    return replace(found, tests=_points(task.tests), benchmarks=_points(task.benchmarks))
+    return replace(found, tests=_points(task.tests))
 
 
 def _of_definition(source: Source) -> Outline | None:

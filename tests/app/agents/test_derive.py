@@ -317,3 +317,28 @@ def test_ctrl_c_leaves_the_real_scaffold(chat, write, tmp_path):
     kept = (tmp_path / "derived.py").read_text()
     assert "def forward_backward" in kept and kept in chat.prompts[0]
     assert chat.requests[0]["authorization"] is None
+
+
+def test_a_reply_that_was_broken_off_is_asked_for_again(ask):
+    assert ask(says("half a fi", "error"), says("whole")) == "whole"
+
+
+def test_what_waiting_cannot_mend_is_not_repeated(ask, chat, pauses):
+    with pytest.raises(ServiceError, match="429"):
+        ask(refuses(429, code="insufficient_quota"), says("unasked"))
+    assert pauses == []
+    client = endpoint.Endpoint(chat.url, "m", endpoint.EndpointSettings(), None, print)
+    chat.script[:] = [says("", "length")] * 2
+    client.complete([])
+    with pytest.raises(UsageError, match="raise --max-tokens"):
+        client.complete([])
+
+
+def test_further_fields_are_sent(ask, chat):
+    ask(says("yes"), model_extra_body='{"reasoning_effort": "high"}')
+    assert chat.requests[0]["reasoning_effort"] == "high"
+
+
+def test_plain_http_is_for_loopback_alone():
+    with pytest.raises(UsageError, match="in the clear"):
+        endpoint._completions_url("http://models.invalid/v1", allow_http=False)

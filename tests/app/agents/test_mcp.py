@@ -11,6 +11,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
+from kernelgate import UsageError
 from kernelgate.model.records import Leaderboard
 from kernelgate.model.report import Finding, Progress, Report
 from kernelgate_app.agents import tools
@@ -57,8 +58,10 @@ def command(environment):
 
 
 @pytest.fixture(scope="module")
-def agent(service):
-    with connected(command(service.environment)) as agent:
+def agent(service, tmp_path_factory):
+    with connected(
+        command(service.environment | {"KERNELGATE_MCP_FOLDERS": str(tmp_path_factory.getbasetemp())})
+    ) as agent:
         yield agent
 
 
@@ -213,3 +216,19 @@ def test_standard_output_holds_only_the_protocol_and_the_end_of_input_ends_it(wr
         assert (process.communicate(timeout=60)[0], process.returncode) == ("", 0)
     assert {message["method"] for message in messages[1:-1]} == {"notifications/progress"}
     assert messages[-1]["result"]["content"][0]["text"].startswith("PASSED")
+
+
+def test_only_files_of_the_project_may_be_uploaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELGATE_MCP_FOLDERS", str(tmp_path / "project"))
+    tools._require_own_folder(str(tmp_path / "project/kernel.py"))
+    for path in ("elsewhere.py", "project/../elsewhere.py", "project/.env"):
+        with pytest.raises(UsageError, match="KERNELGATE_MCP_FOLDERS"):
+            tools._require_own_folder(str(tmp_path / path))
+
+
+def test_no_code_runs_without_the_sandbox(write, monkeypatch):
+    monkeypatch.setattr("kernelgate.judge.pipeline.missing_layers", lambda environment: ["landlock"])
+    reference = write("reference.py", DOUBLE)
+    with connected(build_server()) as agent:
+        assert "cannot apply landlock" in agent.text("scaffold", is_error=True, reference=reference)
+        assert "landlock" in agent.text("verify", is_error=True, reference=reference, submission=write("k.py", RIGHT))

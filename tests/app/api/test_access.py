@@ -24,6 +24,8 @@ ROUTES = {
     "GET /api/v1/references/{name}/source": ("submitter", 200),
     "GET /api/v1/references/{name}/leaderboard": ("public", 200),
     "POST /api/v1/references/{name}/rejudge": ("maintainer", 202),
+    "PUT /api/v1/references/{name}/withdrawal": ("maintainer", 200),
+    "DELETE /api/v1/references/{name}/withdrawal": ("maintainer", 200),
     "POST /api/v1/submissions": ("submitter", 202),
     "POST /api/v1/submissions/batch": ("submitter", 202),
     "POST /api/v1/submissions/wait": ("submitter", 200),
@@ -32,6 +34,8 @@ ROUTES = {
     "GET /api/v1/submissions/{submission_id}": ("public", 200),
     "GET /api/v1/submissions/{submission_id}/events": ("public", 200),
     "GET /api/v1/submissions/{submission_id}/source": ("owner", 200),
+    "GET /api/v1/submissions/{submission_id}/reference": ("submitter", 200),
+    "GET /api/v1/submissions/{submission_id}/rulings": ("owner", 200),
     "POST /api/v1/submissions/{submission_id}/cancel": ("owner", 409),
     "PUT /api/v1/submissions/{submission_id}/disqualification": ("maintainer", 200),
     "DELETE /api/v1/submissions/{submission_id}/disqualification": ("maintainer", 200),
@@ -48,6 +52,7 @@ ROUTES = {
     "DELETE /api/v1/tokens/{token_id}": ("owner or admin", 200),
     "GET /api/v1/users": ("admin", 200),
     "PATCH /api/v1/users/{name}": ("admin", 200),
+    "DELETE /api/v1/users/{name}": ("admin", 200),
 }
 
 
@@ -59,7 +64,7 @@ def test_the_table_of_roles_names_every_route(desk):
 @pytest.mark.parametrize("public", [False, True])
 def test_every_route_against_every_role(desk, ref, public):
     desk.service.settings.public = public
-    owner = desk.user("owner")
+    owner, _ = desk.user("owner"), desk.user("leaver")
     desk.admin.register(ref, code("x = 2"))
     names = {"submission_id": desk.judged(owner, ref), "token_id": owner.create_token().id}
     suite, run = desk.suite_and_run(owner, ref)
@@ -87,7 +92,7 @@ def test_every_route_against_every_role(desk, ref, public):
     ]
     with httpx.Client(base_url=desk.url) as http:
         for route, (least, success) in ROUTES.items():
-            method, path = route.format(name="other" if "users" in route else ref, **names).split()
+            method, path = route.format(name="leaver" if "users" in route else ref, **names).split()
             allowed = least.split(" or ") if " or " in least else LEVELS[LEVELS.index(least) :]
             for level, headers in callers:
                 expected = success if level in allowed else 401 if level in ("anyone", "public") else 403

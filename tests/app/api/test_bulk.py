@@ -44,7 +44,7 @@ def test_a_batch_is_queued_whole_or_not_at_all(desk, ref, tmp_path):
 
 
 def test_many_files_go_in_batches_and_a_key_makes_them_safe_to_repeat(desk, ref, monkeypatch):
-    monkeypatch.setattr("kernelgate.client.http._BATCH_FILES", 2)
+    monkeypatch.setattr("kernelgate.client.packing._BATCH_FILES", 2)
     files = [code(f"x = {n}", f"k{n}.py") for n in range(5)]
     begun, whole = desk.admin.submit_many(ref, files[:2], key=ref), desk.admin.submit_many(ref, files, key=ref)
     assert [record.filename for record in whole] == [file.name for file in files]

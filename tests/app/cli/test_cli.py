@@ -61,6 +61,19 @@ def test_register_submit_and_leaderboard(service, write):
     assert [(row.split()[0], row.split()[-3]) for row in rows] == [("1", "[bold]right.py")]
 
 
+@pytest.mark.slow
+def test_a_submission_is_replayed_by_its_id(service, write, tmp_path):
+    computed = service.client.register("replayed", write("reference.py", DOUBLE + "DOMAIN['n'] = range(2, 50, 2)"))
+    assert service.client.wait_for_screening(computed.name).screening.domain == {"n": "2 to 48, in steps of 2"}
+    write("package/kernel.py", RIGHT)
+    write("package/other.py", WRONG)
+    first = service.client.wait(service.client.submit("replayed", tmp_path / "package", entry="other:kernel").id)
+    again = service.cli("replay", first.id, "--json")
+    assert (
+        again.returncode == 1 and json.loads(again.stdout)["findings"][0]["message"] == first.report.findings[0].message
+    )
+
+
 def test_refusals_and_outages_exit_differently(service, write):
     unusable = service.cli("register", "cli-broken", write("reference.py", "x = 1"))
     assert (unusable.returncode, "unusable: it does not define" in unusable.stdout) == (2, True)

@@ -40,6 +40,8 @@ def signed(name, body, delivery=None):
 class GitHub(Forge):
     routes = (
         (rf"POST /app/installations/{INSTALLATION}/access_tokens", "_make_token"),
+        ("GET /app/hook/deliveries", "_list_deliveries"),
+        (r"POST /app/hook/deliveries/(\d+)/attempts", "_redeliver"),
         ("GET /user", "_user"),
         (rf"GET {_REPO}/pulls/(\d+)", "_pull"),
         (rf"GET {_REPO}/collaborators/([^/]+)/permission", "_permission"),
@@ -58,6 +60,7 @@ class GitHub(Forge):
     def __init__(self, repo):
         super().__init__()
         self.repo, self.pulls, self.comments, self.check_runs = repo, {}, [], []
+        self.deliveries, self.redelivered = [], []
         self.tokens, self.truncates = set(), False
         self.permissions = {"maintainer": "write", "triager": "read"}
         self._ids, self._seconds, self._created = itertools.count(2**35), itertools.count(), []
@@ -94,12 +97,16 @@ class GitHub(Forge):
         issue = {"number": number, "pull_request": {"url": "x"}}
         return self._webhook("issue_comment", "created", {"issue": issue, "comment": self.comments[-1][1]})
 
+    def queue(self, sha, action="checks_requested"):
+        group = {"head_sha": sha, "base_ref": "refs/heads/main"}
+        return self._webhook("merge_group", action, {"merge_group": group})
+
     def rerun(self, kind, sha):
         return self._webhook(kind, "rerequested", {kind: {"head_sha": sha, "pull_requests": []}})
 
     def _webhook(self, name, action, facts):
         facts |= {"action": action, "installation": {"id": INSTALLATION}}
-        facts["repository"] = {"id": REPOSITORY_ID, "full_name": NAME}
+        facts["repository"] = {"id": REPOSITORY_ID, "full_name": NAME, "default_branch": "main"}
         schema = "Webhook" + f"{name}_{action}".title().replace("_", "")
         return signed(name, json.dumps(whole(schema, facts)).encode())
 
@@ -149,6 +156,14 @@ class GitHub(Forge):
         assert request.body["repository_ids"] == [REPOSITORY_ID]
         self.tokens.add(token := "ghs_" + secrets.token_urlsafe(400))
         return Reply(201, whole("InstallationToken", {"token": token}))
+
+    def _list_deliveries(self, request):
+        items, headers = self.page(request, self.deliveries)
+        return Reply(200, [whole("HookDeliveryItem", item) for item in items], headers)
+
+    def _redeliver(self, request, delivery_id):
+        self.redelivered.append(int(delivery_id))
+        return Reply(202, {})
 
     def _user(self, request):
         raise Reply(403, {"message": "Resource not accessible by integration"})

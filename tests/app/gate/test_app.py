@@ -2,12 +2,14 @@
 
 import json
 import os
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from kernelgate.model.errors import UsageError
-from kernelgate_app.github import settings
-from tests.app.gate.github import signed
+from kernelgate_app.github import missed, settings
+from kernelgate_app.github.remote import App
+from tests.app.gate.github import NAME, signed
 from tests.app.gate.repositories import ALSO_RIGHT, CHECK, REFERENCE
 from tests.support.servers import TOKEN
 from tests.support.snippets import RIGHT, WRONG
@@ -49,7 +51,7 @@ def test_a_failure_is_shown_on_its_line_with_a_case_a_replay_and_a_link(server, 
 
     link = github.comment.partition("[Full report](https://gate.example")[2].partition(")")[0]
     page = server.http.get(link)
-    assert "<b>printed</b>" in page.text and page.headers["content-type"].startswith("text/plain")
+    assert "it broke" in page.text and page.headers["content-type"].startswith("text/plain")
     for wrong in (f"/github/reports/{'0' * 32}/0", link[:-1] + "1", link[:-1] + "-1", "/github/reports/%00"):
         assert server.http.get(wrong).status_code == 404
 
@@ -74,6 +76,8 @@ def test_rules_and_references_come_from_the_tip_of_the_base(server, github, repo
     assert (required.equivalence, required.hardware_wanted, required.entry) == ("bitwise", "big", "double:kernel")
     assert [server.text_of(row.reference.digest) for row in (required, proposed)] == [REFERENCE, lax]
     server.judge()
+    assert "2 pending" in github.comment
+    server.wait(30)
     assert github.conclusions == [None] and "1 pending, 1 passed" in github.comment
     server.judge("failed", hardware="big")
     assert github.conclusions == ["failure"]
@@ -260,3 +264,56 @@ def test_a_server_with_no_app_says_so(start, github, monkeypatch):
         monkeypatch.delenv(name)
     answer = start().http.post("/github/webhook", **github.open())
     assert answer.status_code == 404 and "no GitHub App" in answer.text
+
+
+def test_a_merge_group_gets_a_check_run_and_no_comment(server, github, repo):
+    head = repo.commit({KERNEL: ALSO_RIGHT})
+    server.hear(github.queue(head))
+    server.judge()
+    assert [(run["name"], run["head_sha"], run["conclusion"]) for run in github.check_runs] == [
+        ("kernelgate", head, "success")
+    ]
+    dropped = repo.commit({KERNEL: WRONG})
+    server.hear(github.queue(dropped))
+    server.hear(github.queue(dropped, "destroyed"))
+    assert github.conclusions == ["success", "cancelled"] and github.comments == []
+
+
+def test_a_private_member_needs_no_approval(server, github, repo):
+    repo.commit({KERNEL: ALSO_RIGHT})
+    opened = github.open(association="NONE")
+    github.pulls[1]["user"] = {"login": "maintainer"}
+    server.hear(opened)
+    assert len(server.submissions()) == 1
+
+
+def test_a_reports_link_shows_no_log_and_ends_with_the_pull_request(server, github, repo):
+    repo.commit({KERNEL: WRONG})
+    server.hear(github.open())
+    server.judge("failed", log="a line of the source")
+    link = github.check_runs[0]["details_url"].removeprefix("https://gate.example")
+    shown = server.http.get(link).text
+    assert "wrong_value" in shown and "a line of the source" not in shown
+    server.hear(github.change("closed"))
+    assert server.http.get(link).status_code == 404
+
+
+def test_webhooks_that_no_server_took_are_asked_for_again(server, github):
+    def delivery(id, guid, status, event="pull_request", days=0):
+        at = f"{datetime.now(UTC) - timedelta(days=days):%Y-%m-%dT%H:%M:%SZ}"
+        return {"id": id, "guid": guid, "status_code": status, "event": event, "delivered_at": at}
+
+    github.deliveries = [delivery(7, "a", 502), delivery(6, "b", 202), delivery(5, "b", 0), delivery(4, "c", 0)]
+    github.deliveries += [delivery(3, "d", 401), delivery(2, "e", 0, "ping"), delivery(1, "f", 0, days=4)]
+    missed.ask_again(App(server.bot.settings))
+    assert github.redelivered == [4, 7]
+
+
+def test_a_renamed_repository_is_followed_on_githubs_own_host_alone(server, github, repo):
+    repo.commit({KERNEL: ALSO_RIGHT})
+    github.fail("GET .*/pulls/1", 301, headers={"Location": f"{github.url}/repos/{NAME}/pulls/1"})
+    server.hear(github.open())
+    assert len(server.submissions()) == 1
+    github.fail("GET .*/pulls/1", 301, headers={"Location": github.url.removesuffix("/api/v3") + "/elsewhere"})
+    server.hear(github.push({KERNEL: WRONG}))
+    assert len(server.submissions()) == 1 and not github.sent("elsewhere")

@@ -179,3 +179,16 @@ def test_in_gitlab_one_note_is_kept(check, repo, tmp_path, project):
                 server.add(1, "talk")
     (ours,) = (note["body"] for note in server.notes if note["author"]["id"] == gitlab.ME)
     assert "smallest failing case" in ours and server.notes[0]["body"] == theirs and len(server.sent("PUT")) == 1
+
+
+def test_a_merge_train_may_squash_and_a_container_may_not_own_the_checkout(check, repo):
+    head = repo.commit({KERNEL: WRONG})
+    repo.git("commit", "-q", "--amend", "-m", "Squashed")
+    repo.git("remote", "add", "origin", repo.folder.as_uri())
+    variables = {"GITLAB_CI": "true", "CI_PROJECT_ID": "3", "CI_MERGE_REQUEST_PROJECT_ID": "3"}
+    variables |= {"CI_MERGE_REQUEST_IID": "12", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main"}
+    variables |= {"CI_COMMIT_SHA": repo.git("rev-parse", "HEAD"), "CI_MERGE_REQUEST_SOURCE_BRANCH_SHA": head}
+    repo.git("update-ref", "refs/remotes/origin/main", "main")
+    variables["GIT_TEST_ASSUME_DIFFERENT_OWNER"] = "1"
+    assert "neither the change's commit" in check("--ci", variables=variables).stderr
+    assert check("--ci", variables={"CI_MERGE_REQUEST_EVENT_TYPE": "merge_train"}).returncode == 1

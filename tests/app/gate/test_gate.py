@@ -7,7 +7,8 @@ from kernelgate.model.errors import BadFileError, UsageError
 from kernelgate_app.gate import config, loading, running, trees, wording
 from kernelgate_app.gate.git import Repository
 from kernelgate_app.gate.results import Result, Summary
-from kernelgate_app.gate.selection import Task, select
+from kernelgate_app.gate.selection import Task, _is_triggered, select
+from kernelgate_app.gate.trees import Change, Folder
 from tests.app.gate.repositories import ALSO_RIGHT, CHECK, FILES, REFERENCE, Repo, report
 from tests.support.snippets import RIGHT, WRONG
 
@@ -79,9 +80,10 @@ def test_a_bad_file_is_refused_by_its_key(text, words):
         ("**/pins.tx?", "a/b/pins.txt", "a/pins_txt"),
     ],
 )
-def test_paths_trigger_a_check_and_its_submission_always_does(pattern, matches, misses):
+def test_paths_trigger_a_check_and_its_submission_always_does(tmp_path, pattern, matches, misses):
     check = check_with(f"paths = ['{pattern}']")
-    assert check.is_triggered_by({matches}) and check.is_triggered_by({KERNEL}) and not check.is_triggered_by({misses})
+    changes = [Change(Folder(tmp_path), paths={path}) for path in (matches, KERNEL, misses)]
+    assert [_is_triggered(check, change) for change in changes] == [True, True, False]
 
 
 def test_a_change_cannot_take_away_its_check(changing):
@@ -199,7 +201,7 @@ INTERPRETED = {"environment": report().environment.model_dump() | {"triton_inter
         (10, "different", {"rival": {"name": "", "verdict": "failed"}}, "passed", "submission does not pass"),
         (10, "absent", {}, "passed", "the submission is new"),
         (10, "unknown", {}, "passed", "no base commit"),
-        (10, "same", INTERPRETED, "passed", "own files are unchanged"),
+        (10, "same", INTERPRETED, "passed", "what it imports are unchanged"),
         (10, "different", timed(9, 9, 9) | {"verdict": "inconclusive"}, "inconclusive", None),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 from kernelgate import ServiceError
 from kernelgate.model.report import Equivalence
-from kernelgate_app.store import hosting, leaderboards, references, standings
+from kernelgate_app.store import leaderboards, references, rejudging, standings
 from tests.support.desk import code
 
 pytestmark = pytest.mark.xdist_group("desk")
@@ -65,7 +65,10 @@ def test_hardware_is_never_mixed(desk, ref):
 
 def test_disqualifying_keeps_the_evidence_and_the_next_best_takes_over(desk, ref):
     a, b, host = desk.user("a"), desk.user("b"), desk.user("keeper", "maintainer")
-    honest, cheat = desk.judged(a, ref, speedup=exactly(2)), desk.judged(a, ref, speedup=exactly(90), log="evidence")
+    honest, cheat = (
+        desk.judged(a, ref, speedup=exactly(2)),
+        desk.judged(a, ref, speedup=exactly(90), log="evidence", source=code("x = 90")),
+    )
     other = desk.judged(b, ref, speedup=exactly(3))
     host.disqualify(cheat, "caches its outputs")
     assert listed(desk, ref) == listed(desk, ref, every=True) == [other, honest]
@@ -92,7 +95,7 @@ def test_the_kept_standings_equal_those_worked_out_afresh(desk, ref):
 
 def test_rejudging_makes_linked_copies_once_for_their_owners(desk, ref, monkeypatch):
     a, host = desk.user("a"), desk.user("keeper", "maintainer")
-    slow, best, cheat = (desk.judged(a, ref, speedup=exactly(value)) for value in (1, 2, 3))
+    slow, best, cheat = (desk.judged(a, ref, speedup=exactly(n), source=code(f"x = {n}")) for n in (1, 2, 3))
     failed = desk.judged(a, ref, "failed")
     desk.judged(a, ref, options={"private": True})
     host.disqualify(cheat, "no")
@@ -100,7 +103,7 @@ def test_rejudging_makes_linked_copies_once_for_their_owners(desk, ref, monkeypa
         host.rejudge(ref)
     host.register(ref, code("x = 2"))
     assert host.rejudge(ref, which="best").queued == 1
-    monkeypatch.setattr(hosting, "MOST_REJUDGED", 1)
+    monkeypatch.setattr(rejudging, "MOST_REJUDGED", 1)
     assert [host.rejudge(ref).queued for _ in range(2)] == [2, 0]
     copies = list(a.submissions(reference=f"{ref}@2"))[::-1]
     assert [(c.rejudge_of, c.user, c.hardware) for c in copies] == [(id, "a", "cpu") for id in (best, slow, failed)]

@@ -3,9 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import MetaData, text
+from sqlalchemy.orm import Session
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.options import Options
@@ -13,10 +16,11 @@ from kernelgate.model.errors import UsageError
 from kernelgate.model.report import Report, Screening
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
-from kernelgate_app.store import jobs, references, results, submissions, users
-from kernelgate_app.store.database import open_database
-from kernelgate_app.store.models import Base, Submission
+from kernelgate_app.store import jobs, references, results, rulings, submissions, users
+from kernelgate_app.store.database import make_engine, migrate, open_database
+from kernelgate_app.store.models import Base, Submission, now
 from kernelgate_app.sweeper import sweep
+from tests.support.snippets import ROOT
 
 pytestmark = pytest.mark.xdist_group("store")
 EXPIRED, HELD = -1, 3600
@@ -84,6 +88,38 @@ def test_a_database_from_a_newer_release_is_refused(database, settings):
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(UsageError, match="newer kernelgate"):
         open_database(settings)
+
+
+def test_a_disqualification_from_revision_0004_becomes_a_ruling(settings):
+    engine, config, at = make_engine(settings), Config(), "2026-01-02T03:04:05Z"
+    config.set_main_option("script_location", str(ROOT / "migrations"))
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0004")
+        tables = MetaData()
+        tables.reflect(connection)
+        job = {"status": "done", "attempt": 1, "losses": 0, "created_at": now(), "digest": "d", "user_id": 1}
+        entry = {"id": "a", "reference_id": 1, "sender_id": 1, "filename": "k.py", "benchmark": True}
+        for name, row in {
+            "users": {"id": 1, "name": "alice", "role": "submitter", "created_at": now()},
+            "source_trees": {"digest": "d", "archive": b""},
+            "reference_versions": job | {"id": 1, "name": "r", "version": 1},
+            "submissions": job | entry | {"disqualification": {"reason": "it caches", "by": "host", "at": at}},
+        }.items():
+            connection.execute(tables.tables[name].insert().values(row))
+    migrate(engine)
+    with Session(engine) as session:
+        (ruling,) = rulings.history(session, session.get(Submission, "a"))
+    engine.dispose()
+    assert ruling.model_dump(mode="json") == {"reason": "it caches", "by": "host", "at": at}
+
+
+def test_a_job_that_keeps_meeting_our_faults_has_three_attempts(database):
+    queue(database)
+    for is_tried_again in (True, True, False):
+        held = claim(database)
+        with database.begin() as session:
+            assert results.try_again(session, held, 3) == is_tried_again
 
 
 def test_jobs_are_claimed_oldest_first(database):

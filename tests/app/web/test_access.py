@@ -43,6 +43,11 @@ FORMS = {
     "/runs/{run_id}/cancel": "owner",
     "/tokens/{token_id}/revoke": "owner",
     "/register": "maintainer",
+    "/references/{name}/rejudge": "maintainer",
+    "/references/{name}/restore": "maintainer",
+    "/references/{name}/withdraw": "maintainer",
+    "/users/{name}/role": "admin",
+    "/users/{name}/remove": "admin",
     "/submissions/{submission_id}/disqualify": "maintainer",
     "/submissions/{submission_id}/reinstate": "maintainer",
 }
@@ -60,8 +65,11 @@ def status_for(user, least, success):
 def form_for(site, route):
     """A request that would succeed, on rows of its own."""
     id = site.add(None if route.endswith("cancel") else samples.passed())
-    path = route.format(submission_id=id, token_id=site.new_token("owner").id, run_id=site.add_run())
-    return path, {"reference": "double", "name": "other", "code": "x = 1", "reason": "why", "id": id, "against": id}
+    site.register(name := f"new-{id}")
+    site.new_token(name)
+    path = route.format(name=name, submission_id=id, token_id=site.new_token("owner").id, run_id=site.add_run())
+    fields = {"reference": "double", "name": "other", "code": "x = 1", "reason": "why", "id": id, "against": id}
+    return path, fields | {"which": "errors", "role": "submitter" if "users" in route else ""}
 
 
 def test_the_tables_name_every_route():
@@ -96,7 +104,7 @@ def test_each_form_needs_its_role_even_on_a_public_service(site, public, user):
     for route, least in reversed(FORMS.items()):
         least = "admin" if route.endswith("revoke") and user == "maintainer" else least
         path, data = form_for(site, route)
-        response = client.post(path, data=data | {"csrf": client.csrf})
+        response = client.post(path, data=data | {"csrf": client.csrf} | ({"role": user} if user == "admin" else {}))
         assert response.status_code == status_for(user, least, 201 if route == "/tokens" else 303), route
 
 
@@ -104,6 +112,7 @@ def test_each_form_needs_its_role_even_on_a_public_service(site, public, user):
 def test_a_forged_form_is_refused_and_changes_nothing(site, route):
     client, other = site.client("admin"), site.client("admin")
     path, data = form_for(site, route)
+    data["role"] = "admin"
 
     def state():
         with site.database() as session:

@@ -46,13 +46,16 @@ def test_the_badge_follows_the_record_and_a_disqualification(site, public):
 
     site.register("badged")
     assert badge() == "badged@1: no record"
-    _, best = (site.add(samples.passed(speedup), reference="badged") for speedup in (2, 5))
+    _, best = (site.add(samples.passed(speedup), reference="badged", code=b"x = %d" % speedup) for speedup in (2, 5))
     assert badge() == "badged@1: 5.00\N{MULTIPLICATION SIGN} on cpu-a"
     host = site.client("maintainer")
     assert "needs a reason" in host.post(f"/submissions/{best}/disqualify", data={"csrf": host.csrf}).text
     host.post(f"/submissions/{best}/disqualify", data={"csrf": host.csrf, "reason": "caches results"})
     assert "2.00" in badge()
-    assert "caches results" in site.client().get(f"/submissions/{best}").text
+    assert ["caches results" in site.client(user).get(f"/submissions/{best}").text for user in ("owner", None)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("verdict", ["passed", "failed", "inconclusive", "error"])
@@ -83,16 +86,17 @@ def test_separate_runs_are_never_shown_as_a_head_to_head(site):
 
     report = samples.passed(3, rival={"name": "kernel.py", "verdict": "passed", "speedup": samples.interval(1.4)})
     duel = site.add(report, code=other_code, rival=samples.KERNEL)
-    assert "Head to head" in compared(first, duel) and "runs at 1.40" in compared(first, duel)
-    assert "Head to head" not in compared(second, duel)
+    assert "Head to head" in compared(first, duel) and "newer kernel.py is faster, at 1.40" in compared(first, duel)
+    assert "Head to head" in compared(first, second) and "Head to head" not in compared(second, duel)
 
 
 def test_a_head_to_head_queues_the_same_files_privately(site):
     old, new = site.add(samples.passed()), site.add(samples.passed(), code=b"kernel = lambda x: x * 2\n")
     host = site.client("maintainer")
-    queued = host.post("/compare", data={"csrf": host.csrf, "id": new, "against": old}).headers["location"]
+    host.post("/compare", data={"csrf": host.csrf, "id": new, "against": old})
     with site.database() as session:
-        duel, mine, rival = (session.get(Submission, id) for id in (queued.rpartition("/")[2], new, old))
+        duel = session.query(Submission).order_by(Submission.created_at.desc()).first()
+        mine, rival = (session.get(Submission, id) for id in (new, old))
         assert (duel.digest, duel.rival_digest, duel.private) == (mine.digest, rival.digest, True)
 
 

@@ -19,13 +19,13 @@ from tests.support.snippets import CORPUS, EXAMPLES
 REFERENCES = sorted([*EXAMPLES.rglob("reference.py"), *CORPUS.rglob("reference.py")])
 
 
-def test_every_known_reference_has_a_domain_and_a_starter_file():
+def test_every_known_reference_has_a_starter_file():
     assert len(REFERENCES) > 30
     for path in REFERENCES:
         found = outline("name@1", path.read_bytes())
         defined = {getattr(statement, "name", None) for statement in ast.parse(found.starter).body}
-        assert found.domain and "make_inputs" not in defined, path
-        assert "kernel" in defined or found.starter.endswith("kernel = reference\n"), path
+        assert "make_inputs" not in defined, path
+        assert found.entry in defined or found.starter.endswith("kernel = reference\n"), path
 
 
 @pytest.mark.parametrize(
@@ -44,10 +44,10 @@ def test_a_starter_file_keeps_what_the_reference_uses(code):
 
 def test_an_outline_runs_nothing_and_survives_any_text(tmp_path):
     code = f"open({str(tmp_path / 'ran')!r}, 'w')\nDOMAIN = dict(n=range(1, 9), m=sizes(), dtype=[torch.float16])"
-    assert outline("a@1", code.encode()).domain == [("n", "1 to 8"), ("m", "sizes()"), ("dtype", "float16")]
+    assert outline("a@1", code.encode()).entry == "kernel"
     assert not list(tmp_path.iterdir())
     for text in (b"def (", b"\xff", b"DOMAIN = " + b"-" * 100_000 + b"1", b"DOMAIN = " + b"1+" * 50_000 + b"1"):
-        assert outline("a@1", text).domain == []
+        assert outline("a@1", text).starter is None
 
 
 def test_highlighting_keeps_every_line_and_its_number():

@@ -1,4 +1,4 @@
-"""Signing in and out, and tokens."""
+"""Signing in and out, tokens, and people."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from sqlalchemy import select
 from kernelgate.model.records import NewToken, Role
 from kernelgate.model.settings import validated
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import users
+from kernelgate_app.store import receipts, users
 from kernelgate_app.store.models import Token
 from kernelgate_app.web import sessions
 from kernelgate_app.web.access import (
@@ -64,7 +64,9 @@ def _sign_in(visit: Visit, secret: str, destination: str, ask_first: bool = Fals
 
 
 @router.post("/signout")
-def sign_out(visit: Actor) -> Response:
+def sign_out(visit: Anyone, form: Posted) -> Response:
+    if {"sec-fetch-site", "origin"}.isdisjoint(visit.request.headers):
+        visit.require_own(form)  # otherwise the browser vouches for it, also in a tab from an earlier sign-in
     with visit.service.database.begin() as session:
         sessions.end(session, visit.secret or "")
     response = see("/" if visit.service.settings.public else "/signin")
@@ -83,9 +85,10 @@ def _tokens_page(
     with visit.service.reading() as session:
         listed = users.list_tokens(session, visit.member)
         permanent = session.scalars(select(Token.id).where(Token.is_first)).all()
+        people = users.everyone(session) if visit.has_role("admin") else []
     status = refusal.status if refusal else 201 if made else 200
     outcome = {"made": made, "mistake": refusal and str(refusal), "typed": typed}
-    return page(visit, "tokens.html", status, tokens=listed, permanent=permanent, **outcome)
+    return page(visit, "tokens.html", status, tokens=listed, permanent=permanent, people=people, **outcome)
 
 
 @router.post("/tokens")
@@ -94,7 +97,15 @@ def create_token(visit: Actor, form: Posted) -> Response:
     role = validated(_Choice, role=typed["role"] or None).role
     try:
         with visit.service.database.begin() as session:
+            if key := receipts.of_form(field(form, "once"), typed):
+                receipt = {"user_id": visit.member.id, "key": key, "fingerprint": "", "submission_ids": []}
+                if not receipts.take(session, [receipt]):
+                    raise RefusedError(409, "that token has been made already, and is not shown again")
             made = users.create_token(session, visit.member, typed["user"] or None, role, typed["label"])
+            if made.role == "admin" and role is None:
+                raise RefusedError(
+                    422, f"this would be an admin's token, for {made.user}; name another user, or choose the role admin"
+                )
     except RefusedError as error:
         return _tokens_page(visit, None, error, **typed)
     return _tokens_page(visit, made)
@@ -105,3 +116,18 @@ def revoke_token(visit: Actor, token_id: int) -> Response:
     with visit.service.database.begin() as session:
         users.revoke_token(session, visit.member, token_id)
     return see("/tokens")
+
+
+@router.post("/users/{name}/role")
+def set_role(visit: Actor, form: Posted, name: str) -> Response:
+    role = validated(_Choice, role=field(form, "role")).role
+    with visit.service.database.begin() as session:
+        users.set_role(session, visit.member, name, role or "submitter")
+    return see("/tokens#people")
+
+
+@router.post("/users/{name}/remove")
+def remove_user(visit: Actor, name: str) -> Response:
+    with visit.service.database.begin() as session:
+        users.remove(session, visit.member, name)
+    return see("/tokens#people")

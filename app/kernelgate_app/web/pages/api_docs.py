@@ -60,7 +60,8 @@ def _operation(method: str, path: str, operation: Schema, schemas: dict[str, Sch
         for each in operation.get("parameters", [])
     ]
     for media_type, content in operation.get("requestBody", {}).get("content", {}).items():
-        body = schemas.get(_name(content.get("schema", {})), content.get("schema", {}))
+        given = content.get("schema", {}).get("anyOf", [content.get("schema", {})])[0]  # the other is null
+        body = schemas.get(_name(given), given)
         fields += _fields(body, "JSON" if media_type.endswith("json") else "form")
     answers = [
         (status, _prose(answer.get("description", "")), _content(answer.get("content", {})))

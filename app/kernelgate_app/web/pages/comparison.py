@@ -1,9 +1,12 @@
 """Two submissions side by side. Only a run that timed both in the same rounds says which is faster."""
 
 import io
+from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from sqlalchemy import and_, or_, select
+from sqlalchemy.orm import Session
 from starlette.datastructures import UploadFile
 
 from kernelgate.formats import archives
@@ -14,11 +17,13 @@ from kernelgate.render import text
 from kernelgate_app.api import intake
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import privacy, submissions, workers
-from kernelgate_app.store.models import Submission
+from kernelgate_app.store.models import Submission, User
 from kernelgate_app.web import diffs
 from kernelgate_app.web.access import Actor, Posted, Reader, field
 from kernelgate_app.web.charts.timings import distribution
 from kernelgate_app.web.responses import page, see
+
+MOST_DUELS = 20
 
 router = APIRouter(prefix="/compare")
 
@@ -33,21 +38,40 @@ def compare(visit: Reader, ids: Annotated[list[str], Query(alias="id", default_f
         old, new = pair = submissions.records(rows, visit.user)
         may_read = all(privacy.may_read_source(visit.user, row) for row in rows)
         both = [submissions.source_of(session, visit.user, row) for row in rows if may_read]
-    duels = [record for record, row, other in zip(pair, rows, rows[::-1], strict=True) if _ran_against(row, other)]
-    duel = next(
-        (record for record in duels if record.report and record.report.rival and record.report.rival.speedup), None
-    )
+        duels = _duels(session, visit.user, *rows)
+        tried = submissions.records(duels, visit.user)
+    duel = next((record for record in tried if _has_a_winner(record)), None)
     return page(
         visit,
         "compare.html",
         pair=pair,
         duel=duel,
+        is_newers=duel is not None and _ran_against(duels[tried.index(duel)], rows[0]),
+        attempt=next(iter(tried), None),
         distributions=[distribution(timing) for timing in duel.report.timings] if duel and duel.report else [],
         differences=_differences(old, new),
         benchmarks=_benchmarks(pair),
         may_duel=may_read and _obstacle(*rows) is None,
         diffs=diffs.compare(*both) if both else None,
     )
+
+
+def _duels(session: Session, viewer: User | None, one: Submission, other: Submission) -> Sequence[Submission]:
+    """The runs that had both sets of files, newest first."""
+    sides = [
+        and_(Submission.digest == own.digest, Submission.rival_digest == rival.digest)
+        & Submission.entry.is_not_distinct_from(own.entry)
+        & Submission.rival_entry.is_not_distinct_from(rival.entry)
+        for own, rival in ((one, other), (other, one))
+    ]
+    rows = select(Submission).where(or_(*sides), Submission.reference_id.in_([one.reference_id, other.reference_id]))
+    return session.scalars(
+        rows.where(privacy.visible_to(viewer)).order_by(Submission.created_at.desc()).limit(MOST_DUELS)
+    ).all()
+
+
+def _has_a_winner(record: SubmissionRecord) -> bool:
+    return bool(record.report and record.report.rival and record.report.rival.speedup)
 
 
 def _ran_against(row: Submission, other: Submission) -> bool:
@@ -77,8 +101,8 @@ def _benchmarks(pair: list[SubmissionRecord]) -> dict[str, list[Timing | None]]:
 
 
 def _obstacle(one: Submission, other: Submission) -> str | None:
-    if one.reference.name != other.reference.name or one.reference.unlisted_as is not None:
-        return "a head-to-head needs two submissions to one registered reference"
+    if one.reference_id != other.reference_id or one.reference.unlisted_as is not None:
+        return "a head-to-head needs two submissions to one version of a registered reference"
     if one.speedup is None or other.speedup is None:
         return "a head-to-head needs two submissions that passed and were timed"
     return None
@@ -95,7 +119,6 @@ def head_to_head(visit: Actor, form: Posted) -> Response:
         raise RefusedError(409, obstacle)
     upload = UploadFile(io.BytesIO(archives.pack(source.files)), filename=row.filename)
     options = Options(entry=row.entry)
-    (queued,) = intake.submit(
-        visit.service, visit.member, row.reference.title, [upload], options, hardware, against=rival.id, private=True
-    )
-    return see(f"/submissions/{queued.id}")
+    how = {"against": rival.id, "once": field(form, "once")}
+    intake.submit(visit.service, visit.member, row.reference.title, [upload], options, hardware, private=True, **how)
+    return see(f"/compare?id={rival.id}&id={row.id}")

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from kernelgate.formats.source import REFERENCE_FILE, Source
-from kernelgate_app.store import jobs, leaderboards, listing, references, suites, workers
+from kernelgate_app.store import jobs, leaderboards, listing, privacy, references, suites, workers
 from kernelgate_app.store.listing import Filters
 from kernelgate_app.web.access import Reader
 from kernelgate_app.web.listings import listings
@@ -29,12 +29,12 @@ router = APIRouter()
 @router.get("/")
 def overview(visit: Reader, q: str = "") -> Response:
     with visit.service.reading() as session:
-        registered = references.latest_versions(session)
+        registered = references.defaults(session)
         matching = [row for row in registered if q.strip().lower() in row.name.lower()]
         all_suites = suites.latest_versions(session)
         if not q.strip():  # a suite's hundreds of problems would bury the other references
-            prefixes = tuple(f"{suite.name}." for suite in all_suites)
-            matching = [row for row in matching if not row.name.startswith(prefixes)]
+            theirs = suites.own_references(session)
+            matching = [row for row in matching if row.name not in theirs]
         shown = matching[:MOST_REFERENCES]
         running, queued, recent = (
             listing.page(session, visit.user, Filters.model_validate({"status": status}), limit=limit).submissions
@@ -52,6 +52,6 @@ def overview(visit: Reader, q: str = "") -> Response:
             fastest=leaderboards.fastest(session, shown),
             recent=recent,
             waiting=[*running, *queued][:MOST_WAITING],
-            queues=jobs.queues(session),
+            queues=jobs.queues(session, privacy.visible_to(visit.user)),
             workers=workers.live(session),
         )

@@ -4,25 +4,27 @@ from collections import Counter
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from kernelgate.formats.peers.outlines import outline_of
 from kernelgate.formats.source import REFERENCE_FILE
-from kernelgate.model.records import LeaderboardEntry
+from kernelgate.model.records import LeaderboardEntry, Selection
 from kernelgate.model.report import Report, Timing
-from kernelgate.render.text import pace
+from kernelgate.model.settings import validated
+from kernelgate.render.text import counted, pace
 from kernelgate_app.api.parameters import Version
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import leaderboards, references, sources, submissions, suites
+from kernelgate_app.store import leaderboards, references, rejudging, sources, submissions, suites
 from kernelgate_app.store.models import ReferenceVersion, now
 from kernelgate_app.web import phrases, rendering
-from kernelgate_app.web.access import Member, Reader
+from kernelgate_app.web.access import Actor, Member, Posted, Reader, field
 from kernelgate_app.web.charts import plots
 from kernelgate_app.web.charts.plots import Mark, Plot
 from kernelgate_app.web.charts.scales import Scale
 from kernelgate_app.web.listings import listings
-from kernelgate_app.web.responses import HEADERS, download, page
+from kernelgate_app.web.responses import HEADERS, download, page, see
 
 MOST_VERSIONS, MOST_RECORDS, ENTRIES_ON_ROOFLINE = 20, 200, 4
 _BADGE_CHAR_PX, _BADGE_PADDING_PX = 6.4, 14
@@ -38,7 +40,11 @@ def reference(
     hardware: str | None = None,
     every: bool = False,
     benchmark: Annotated[int, Query(ge=0)] = 0,
+    unchanged: bool = False,
+    queued: int | None = None,
 ) -> Response:
+    notice = "That file equals this version, so no new one was made." if unchanged else None
+    notice = notice if queued is None else f"{counted(queued, 'submission').capitalize()} queued to be judged again."
     with visit.service.reading() as session:
         row = references.resolve(session, name, version)
         board = leaderboards.leaderboard(session, row, hardware, every=every)
@@ -53,6 +59,8 @@ def reference(
             "reference.html",
             reference=references.record(row, anonymous=visit.user is None),
             title=row.title,
+            notice=notice,
+            default=references.resolve(session, row.name),
             versions=session.scalars(versions.limit(MOST_VERSIONS)).all(),
             board=board,
             every=every,
@@ -95,6 +103,27 @@ def _roofline(session: Session, entries: list[LeaderboardEntry], benchmark: int)
         if timing.point == leader.point
     ]
     return runs[0], plots.roofline_plot(roof, [*calls, Mark(reference_ms, "the reference")])
+
+
+class _Rejudge(BaseModel):
+    which: Selection = "all"
+
+
+@router.post("/rejudge")
+def rejudge(visit: Actor, form: Posted, name: str) -> Response:
+    which = validated(_Rejudge, which=field(form, "which") or None).which
+    with visit.service.database.begin() as session:  # the sweeper wakes the workers
+        done = rejudging.rejudge(session, visit.member, references.resolve(session, name), None, which)
+    return see(f"/references/{done.reference}?queued={done.queued}")
+
+
+@router.post("/withdraw")
+@router.post("/restore")
+def withdraw(visit: Actor, name: str) -> Response:
+    with visit.service.database.begin() as session:
+        row = references.latest_or_named(session, name)
+        references.withdraw(session, visit.member, row, undo=visit.request.url.path.endswith("/restore"))
+    return see(f"/references/{row.title}")
 
 
 @router.get("/starter.py")

@@ -1,6 +1,7 @@
 """The forms that upload a submission or a reference. A refused form comes back as it was filled in."""
 
 import contextlib
+import hashlib
 import io
 import re
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from kernelgate_app.web import access
 from kernelgate_app.web.access import Anyone, Member, Posted, Visit
 from kernelgate_app.web.responses import page, see
 
-_FIELDS = ("name", "reference", "code", "filename", "entry", "hardware", "benchmark", "compiled", "private")
+_FIELDS = ("name", "reference", "code", "filename", "entry", "hardware", "benchmark", "compiled", "private", "kept")
 _MOST_RETURNED_BYTES = 2**20
 _WHOLE_FORM = "form"
 
@@ -61,6 +62,8 @@ class Draft:
             self.refusal = error if isinstance(error, RefusedError) and is_of_form else self.refusal
 
     def upload(self, usual_name: str) -> UploadFile:
+        if self.file is not None and self.typed["kept"] == _digest(self.typed["code"]):
+            self.typed["code"] = ""  # that text was put there for them, and they have chosen a file again
         if (self.file is None) == (self.given("code") is None):
             raise RefusedError(422, "choose a file or paste code" + (", not both" if self.file else ""))
         pasted = io.BytesIO(self.typed["code"].encode(errors="replace"))
@@ -80,13 +83,19 @@ class Draft:
         if self.given("code") is None and 0 < len(data) <= _MOST_RETURNED_BYTES and b"\0" not in data:
             with contextlib.suppress(UnicodeDecodeError):
                 self.typed |= {"code": data.decode("utf-8-sig"), "filename": self.file.filename or ""}
+                self.typed["kept"] = _digest(self.typed["code"])
                 self.file_note = f"The text of {self.file.filename} is kept below."
+
+
+def _digest(code: str) -> str:
+    """A browser changes line endings."""
+    return hashlib.sha256(" ".join(code.split()).encode(errors="replace")).hexdigest()
 
 
 def _form_page(visit: Visit, template: str, draft: Draft) -> Response:
     draft.keep_file()
     with visit.service.reading() as session:
-        names = [row.name for row in references.latest_versions(session)] if visit.user else []
+        names = [row.name for row in references.defaults(session)] if visit.user else []
         hardware = workers.live_hardware(session) if visit.user else []
     status = draft.refusal.status if draft.refusal else 422 if draft.mistakes else 200
     response = page(visit, template, status, draft=draft, names=names, hardware=hardware)
@@ -115,7 +124,16 @@ def submit(visit: Anyone, form: Posted) -> Response:
         with draft.checking("file"):
             files, private = [draft.upload("kernel.py")], bool(draft.typed["private"])
             if not draft.mistakes:
-                (queued,) = intake.submit(visit.service, user, reference, files, options, hardware, private=private)
+                (queued,) = intake.submit(
+                    visit.service,
+                    user,
+                    reference,
+                    files,
+                    options,
+                    hardware,
+                    private=private,
+                    once=access.field(form, "once"),
+                )
                 return see(f"/submissions/{queued.id}")
     return _form_page(visit, "submit.html", draft)
 
@@ -137,5 +155,6 @@ def register(visit: Anyone, form: Posted) -> Response:
         with draft.checking("file"):
             file = draft.upload(REFERENCE_FILE)
             if not draft.mistakes:
-                return see(f"/references/{intake.register(visit.service, user, name, file)[0].title}")
+                row, is_new = intake.register(visit.service, user, name, file)
+                return see(f"/references/{row.title}" + ("" if is_new else "?unchanged=true"))
     return _form_page(visit, "register.html", draft)

@@ -64,7 +64,7 @@ function replaceMain(page) {
 
 // A page that can still change says how often to fetch it again.
 async function follow() {
-  const isInUse = () => !getSelection().isCollapsed || document.querySelector("main input:is(:focus, :checked)");
+  const isInUse = () => !getSelection().isCollapsed || document.querySelector("main :is(input:checked, input:focus, select:focus, .confirm[open])");
   let shown;
   for (let pause; (pause = document.querySelector("main").dataset.refresh); ) {
     await new Promise((resume) => setTimeout(resume, 1000 * pause));
@@ -88,7 +88,14 @@ document.addEventListener("input", (event) => {
   if (event.target.form?.dataset.maxMb) checkSize(event.target.form);
   enhance();
 });
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (Date.now() - form.dataset.sentAt < 3000) event.preventDefault(); // a double click
+  else form.dataset.sentAt = Date.now();
+});
 addEventListener("pageshow", enhance); // going back restores ticked boxes
+document.querySelector("main [role=alert]")?.scrollIntoView({ block: "center" });
 all("[data-cells]").forEach(readHeatMap);
 enhance();
 follow();

@@ -1,18 +1,16 @@
-"""What the host of a competition does: judging submissions again, and disqualifying entries."""
+"""Judging submissions again: against a new version, or because the service failed them."""
 
 from datetime import timedelta
 
 from sqlalchemy import exists, func, insert, select
 from sqlalchemy.orm import Session, aliased
 
-from kernelgate.model.records import Disqualification, Rejudging, Selection
-from kernelgate.model.report import printable
+from kernelgate.model.records import Rejudging, Selection
 from kernelgate_app.errors import RefusedError
-from kernelgate_app.store import references, runs, standings, submissions, users
+from kernelgate_app.store import references, standings, submissions, users
 from kernelgate_app.store.models import Best, ReferenceVersion, Submission, User, now
 
 MOST_REJUDGED = 10_000
-MAX_REASON_CHARS = 2000
 _KEPT = (
     *("user_id", "digest", "filename", "entry", "benchmark", "compiled_baseline", "equivalence", "timeout", "hardware"),
     *("required_uses", "try_uses"),
@@ -27,9 +25,8 @@ def rejudge(
     Those that already have a copy are left out, so the call can be repeated.
     """
     users.require_role(host, "maintainer", "judging submissions again")
-    from_version = from_version or target.version - 1
-    if from_version in (0, target.version):
-        raise RefusedError(409, f"register a new version first: {target.title} cannot take its own submissions again")
+    references.require_in_force(target)
+    from_version = from_version or (target.version if which == "errors" else max(1, target.version - 1))
     origin = references.resolve(session, target.name, from_version)
     standings.lock(session, origin.id)  # two calls at once would both copy
     copy = aliased(Submission)
@@ -42,7 +39,10 @@ def rejudge(
         ~Submission.private,
         ~has_copy,
     ]
-    wanted.append(Submission.status == "done" if which == "all" else Submission.verdict == "passed")
+    if which == "errors" or origin.id == target.id:
+        wanted += [Submission.verdict == "error", Submission.report["at_fault"].as_string() == "service"]
+    else:
+        wanted.append(Submission.status == "done" if which == "all" else Submission.verdict == "passed")
     if which == "best":
         wanted.append(Submission.id.in_(select(Best.submission_id).where(Best.reference_id == origin.id)))
     rows = select(Submission.id.label("rejudge_of"), *(getattr(Submission, name) for name in _KEPT)).where(*wanted)
@@ -55,30 +55,8 @@ def rejudge(
         )
     ]
     remaining = session.scalars(select(func.count()).where(*wanted)).one() - len(copies)
+    if not copies and origin.id == target.id and which != "errors":
+        raise RefusedError(409, f"register a new version first: {target.title} takes only the service's errors again")
     if copies:
         session.execute(insert(Submission).execution_options(render_nulls=True), copies)
     return Rejudging(reference=target.title, queued=len(copies), remaining=remaining)
-
-
-def disqualify(session: Session, host: User, submission: Submission, reason: str) -> None:
-    """Its source and report stay as they are."""
-    users.require_role(host, "maintainer", "disqualifying an entry")
-    if not 0 < len(reason.strip()) <= MAX_REASON_CHARS:
-        raise RefusedError(422, f"a disqualification needs a reason of at most {MAX_REASON_CHARS} characters")
-    if submission.verdict != "passed" or submission.private:
-        raise RefusedError(409, f"{submission.id} is private or has not passed, so it is on no leaderboard")
-    ruling = Disqualification(reason=str(printable(reason.strip())), by=host.name, at=now())
-    _rule(session, submission, ruling)
-
-
-def reinstate(session: Session, host: User, submission: Submission) -> None:
-    users.require_role(host, "maintainer", "reinstating an entry")
-    if submission.disqualification is not None:
-        _rule(session, submission, None)
-
-
-def _rule(session: Session, submission: Submission, ruling: Disqualification | None) -> None:
-    submission.disqualification = ruling.model_dump(mode="json") if ruling else None
-    if submission.hardware is not None:
-        standings.rebuild(session, submission.reference_id, submission.hardware, submission.user_id)
-    runs.forget_scores(session, submission)
