@@ -44,7 +44,8 @@ def submissions(
             return client.export(sys.stdout.buffer, export, **filters)
         rows = [
             [
-                *(row.id, f"{row.created_at:%Y-%m-%d %H:%M}", row.reference, row.filename, row.user),
+                *(row.id, f"{row.created_at:%Y-%m-%d %H:%M}", row.reference),
+                *(f"{row.filename} (private)" if row.private else row.filename, row.user),
                 "disqualified" if row.disqualification else row.verdict or row.status,
                 f"{row.speedup.value:.2f}x" if row.speedup else "",
             ]

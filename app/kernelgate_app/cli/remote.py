@@ -108,11 +108,13 @@ def submit(
                 print(f"{queued[-1].filename}: {client.url}/submissions/{queued[-1].id}", file=sys.stderr)
         for record in [] if no_wait else queued:
             with output.showing_progress(record.filename) as progress:
-                report = client.wait(record.id, progress=progress).report
-            if report is None:
+                judged = client.wait(record.id, progress=progress)
+            if (report := judged.report) is None:
                 print(f"{record.filename} was cancelled", file=sys.stderr)
                 raise typer.Exit(output.OTHERWISE)
             output.show_report(report, as_json)
+            if judged.disqualification:
+                print(f"{record.filename} is disqualified: {judged.disqualification.reason}", file=sys.stderr)
             reports.append(report)
     raise typer.Exit(output.exit_status(reports))
 

@@ -94,9 +94,11 @@ class SourceTree(Base):
     """In the database, so that servers and workers need share no disk."""
 
     __tablename__ = "source_trees"
+    __table_args__ = (Index("ix_source_trees_of_contents", "contents"),)
 
     digest: Mapped[str] = mapped_column(String(64), primary_key=True)
     archive: Mapped[bytes] = mapped_column(LargeBinary)
+    contents: Mapped[str | None] = mapped_column(String(64))  # a hash that leaves out the files' names
 
 
 class Job:
@@ -189,11 +191,11 @@ class Ruling(Base):
     """On one user's files, for every version of a reference. The latest holds."""
 
     __tablename__ = "rulings"
-    __table_args__ = (Index("ix_rulings_of_files", "digest"),)
+    __table_args__ = (Index("ix_rulings_of_files", "contents"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     reference_name: Mapped[str] = mapped_column(String(64))
-    digest: Mapped[str] = mapped_column(String(64))
+    contents: Mapped[str] = mapped_column(String(64))  # as in SourceTree
     owner_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     reason: Mapped[str | None] = mapped_column(Text)  # None reinstates
     by: Mapped[str] = mapped_column(String(64))

@@ -17,6 +17,13 @@ _KEPT = (
 )
 
 
+def previous(session: Session, target: ReferenceVersion) -> ReferenceVersion | None:
+    """The newest earlier version that screening did not find unusable."""
+    earlier = select(ReferenceVersion).filter_by(name=target.name).where(ReferenceVersion.version < target.version)
+    newest_first = session.scalars(earlier.order_by(ReferenceVersion.version.desc())).all()
+    return next((each for each in newest_first if not each.screening or each.screening["usable"]), None)
+
+
 def rejudge(
     session: Session, host: User, target: ReferenceVersion, from_version: int | None, which: Selection
 ) -> Rejudging:
@@ -26,8 +33,8 @@ def rejudge(
     """
     users.require_role(host, "maintainer", "judging submissions again")
     references.require_in_force(target)
-    from_version = from_version or (target.version if which == "errors" else max(1, target.version - 1))
-    origin = references.resolve(session, target.name, from_version)
+    origin = target if which == "errors" else previous(session, target) or target
+    origin = references.resolve(session, target.name, from_version) if from_version else origin
     standings.lock(session, origin.id)  # two calls at once would both copy
     copy = aliased(Submission)
     has_copy = exists().where(

@@ -1,13 +1,13 @@
 """Disqualifications. One holds for its files under every version of the reference, and all of them stay on record."""
 
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import ColumnElement, ScalarSelect, exists, select
 from sqlalchemy.orm import Session
 
 from kernelgate.model.records import Disqualification, RulingRecord
 from kernelgate.model.report import printable
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import runs, standings, users
-from kernelgate_app.store.models import Document, ReferenceVersion, Ruling, Submission, User, now
+from kernelgate_app.store.models import Document, ReferenceVersion, Ruling, SourceTree, Submission, User, now
 
 MAX_REASON_CHARS = 2000
 
@@ -46,14 +46,19 @@ def apply(session: Session, entry: Submission) -> None:
         entry.disqualification = _document(ruling)
 
 
+def _contents(submission: Submission) -> ScalarSelect[str | None]:
+    return select(SourceTree.contents).filter_by(digest=submission.digest).correlate(None).scalar_subquery()
+
+
 def _on_its_files(session: Session, submission: Submission) -> list[Ruling]:
-    rows = select(Ruling).filter_by(digest=submission.digest, reference_name=submission.reference.name)
+    rows = select(Ruling).filter_by(contents=_contents(submission), reference_name=submission.reference.name)
     return list(session.scalars(rows.order_by(Ruling.id)))
 
 
 def _same_files(submission: Submission) -> list[ColumnElement[bool]]:
     versions = select(ReferenceVersion.id).filter_by(name=submission.reference.name)
-    theirs = Submission.digest == submission.digest, Submission.user_id == submission.user_id
+    alike = select(SourceTree.digest).filter_by(contents=_contents(submission))
+    theirs = Submission.digest.in_(alike), Submission.user_id == submission.user_id
     return [*theirs, Submission.reference_id.in_(versions)]
 
 
@@ -73,7 +78,7 @@ def _rule(session: Session, host: User, submission: Submission, reason: str | No
         standings.lock(session, version)
     ruling = Ruling(
         reference_name=name,
-        digest=submission.digest,
+        contents=session.scalar(select(_contents(submission))),
         owner_id=submission.user_id,
         reason=reason,
         by=host.name,

@@ -1,5 +1,7 @@
 """Uploaded file trees, stored once each under their hash."""
 
+import hashlib
+
 from sqlalchemy.orm import Session
 
 from kernelgate.formats import archives
@@ -15,7 +17,14 @@ def save(session: Session, source: Source) -> str:
 
 def save_all(session: Session, trees: list[Source]) -> None:
     distinct = sorted({source.digest: source.files for source in trees}.items())
-    insert_new(session, SourceTree, [{"digest": digest, "archive": archives.pack(files)} for digest, files in distinct])
+    rows = [
+        {"digest": digest, "archive": archives.pack(files), "contents": _contents(files)} for digest, files in distinct
+    ]
+    insert_new(session, SourceTree, rows)
+
+
+def _contents(files: dict[str, bytes]) -> str:
+    return hashlib.sha256(b"".join(sorted(hashlib.sha256(data).digest() for data in files.values()))).hexdigest()
 
 
 def archive(session: Session, digest: str) -> bytes:

@@ -21,10 +21,8 @@ from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import assigned_names
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.submission import is_module_class
-from kernelgate.model.codes import Reason
 from kernelgate.model.report import Peer
 from kernelgate.protocol.calls import Mode
-from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Calling, LongPoint
 
 TOLERANCE = 1e-4
@@ -130,8 +128,9 @@ def _detached(value: Any) -> Any:
 
 def _reduced(problem: _Problem, sizes: reduction.Sizes, first: Probe | None, reading: Reading) -> reduction.Sizes:
     if first is None:
-        message = "smaller sizes cannot be found, since it does not run on meta tensors; choose some with --set"
-        raise FaultError(Reason.BAD_SETTING, message)
+        doing = "to find smaller sizes (or choose some with --set), running it on meta tensors"
+        with user_code(reading.root, doing), (prober := Prober()).active():
+            problem.probing(prober, sizes)
     free = [name for name in sizes if name not in reading.values]
     return reduction.reduce(sizes, free, lambda point: try_probe(problem.probing, point), reduced_weight())
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernelgate import ServiceError
+from kernelgate.formats.source import Source
 from kernelgate.model.report import Screening
 from kernelgate_app import serving
 from kernelgate_app.config import ServiceSettings
@@ -161,3 +162,25 @@ def test_a_replaced_admin_token_stays_dead(tmp_path):
     assert serving._stored_token(settings) == first
     create_app(settings, "another token, from the environment")
     assert serving._stored_token(settings) != first
+
+
+def test_renaming_a_file_does_not_escape_a_ruling(desk, ref):
+    def passed(name):
+        id = desk.admin.submit(ref, Source(name, {name: b"x = 7"})).id
+        desk.finish(desk.claim(), "passed", FAST)
+        return id
+
+    desk.judged(desk.admin, ref, "failed")
+    first, _ = passed("a.py"), passed("b.py")
+    desk.admin.disqualify(first, "it caches")
+    assert desk.admin.submission(passed("c.py")).disqualification.reason == "it caches"
+    assert ranked(desk, ref) == []
+
+
+def test_judging_again_looks_past_an_unusable_version(desk, ref):
+    desk.judged(desk.admin, ref, "passed", FAST)
+    desk.admin.register(ref, code("def ("))
+    with desk.service.database.begin() as session:
+        results.store_screening(session, jobs.claim(session, "cpu", 60), Screening(usable=False, reason="no"))
+    desk.admin.register(ref, code("x = 3"))
+    assert desk.admin.rejudge(ref).queued == 1

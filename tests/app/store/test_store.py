@@ -10,15 +10,16 @@ from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, text
 from sqlalchemy.orm import Session
 
+from kernelgate.formats import archives
 from kernelgate.formats.source import Source
 from kernelgate.judge.options import Options
 from kernelgate.model.errors import UsageError
 from kernelgate.model.report import Report, Screening
 from kernelgate_app.broker import Waker
 from kernelgate_app.config import ServiceSettings
-from kernelgate_app.store import jobs, references, results, rulings, submissions, users
+from kernelgate_app.store import jobs, references, results, rulings, sources, submissions, users
 from kernelgate_app.store.database import make_engine, migrate, open_database
-from kernelgate_app.store.models import Base, Submission, now
+from kernelgate_app.store.models import Base, SourceTree, Submission, now
 from kernelgate_app.sweeper import sweep
 from tests.support.snippets import ROOT
 
@@ -102,7 +103,7 @@ def test_a_disqualification_from_revision_0004_becomes_a_ruling(settings):
         entry = {"id": "a", "reference_id": 1, "sender_id": 1, "filename": "k.py", "benchmark": True}
         for name, row in {
             "users": {"id": 1, "name": "alice", "role": "submitter", "created_at": now()},
-            "source_trees": {"digest": "d", "archive": b""},
+            "source_trees": {"digest": "d", "archive": archives.pack({"k.py": b"x = 1"})},
             "reference_versions": job | {"id": 1, "name": "r", "version": 1},
             "submissions": job | entry | {"disqualification": {"reason": "it caches", "by": "host", "at": at}},
         }.items():
@@ -110,6 +111,8 @@ def test_a_disqualification_from_revision_0004_becomes_a_ruling(settings):
     migrate(engine)
     with Session(engine) as session:
         (ruling,) = rulings.history(session, session.get(Submission, "a"))
+        renamed = sources.save(session, Source("other.py", {"other.py": b"x = 1"}))
+        assert session.get(SourceTree, renamed).contents == session.get(SourceTree, "d").contents
     engine.dispose()
     assert ruling.model_dump(mode="json") == {"reason": "it caches", "by": "host", "at": at}
 

@@ -30,8 +30,8 @@ def test_a_leaderboard_shows_ties_records_and_one_hardware_at_a_time(site):
     client = site.client("stranger")
     page = client.get("/references/board")
     assert re.findall(r"(\S+) (\w+\.py) \w+, just now", words(page)) == [
-        ("=1", "fast.py"),
-        ("=1", "close.py"),
+        ("1=", "fast.py"),
+        ("1=", "close.py"),
         ("3", "slow.py"),
     ]
     assert "The record over time, now 3.05" in page.text and "memory-bound" in page.text

@@ -60,7 +60,7 @@ def test_a_host_manages_people_and_versions(site, page):
     assert "with the role maintainer" in site.client(token=token).get("/tokens").text
     page.get_by_label("Remove guest").click()
     page.get_by_role("button", name="Yes, remove").click()
-    expect(page.locator("#people tr", has_text="guest")).to_contain_text("no token")
+    expect(page.locator("#people tr", has_text="guest")).to_contain_text("no access")
 
     page.goto(f"{site.url}/references/hosted")
     page.get_by_role("button", name="Queue them").click()

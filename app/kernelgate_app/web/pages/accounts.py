@@ -25,6 +25,8 @@ from kernelgate_app.web.access import (
 )
 from kernelgate_app.web.responses import page, see
 
+_DONE = {"role": "The role is saved.", "removed": "Their tokens and sign-ins have ended. Their submissions stay."}
+
 router = APIRouter()
 
 
@@ -75,19 +77,19 @@ def sign_out(visit: Anyone, form: Posted) -> Response:
 
 
 @router.get("/tokens")
-def tokens(visit: Member) -> Response:
-    return _tokens_page(visit)
+def tokens(visit: Member, done: str = "") -> Response:
+    return _tokens_page(visit, done=_DONE.get(done, ""))
 
 
 def _tokens_page(
-    visit: Visit, made: NewToken | None = None, refusal: RefusedError | None = None, **typed: str
+    visit: Visit, made: NewToken | None = None, refusal: RefusedError | None = None, done: str = "", **typed: str
 ) -> Response:
     with visit.service.reading() as session:
         listed = users.list_tokens(session, visit.member)
         permanent = session.scalars(select(Token.id).where(Token.is_first)).all()
         people = users.everyone(session) if visit.has_role("admin") else []
     status = refusal.status if refusal else 201 if made else 200
-    outcome = {"made": made, "mistake": refusal and str(refusal), "typed": typed}
+    outcome = {"made": made, "mistake": refusal and str(refusal), "typed": typed, "done": done}
     return page(visit, "tokens.html", status, tokens=listed, permanent=permanent, people=people, **outcome)
 
 
@@ -123,11 +125,11 @@ def set_role(visit: Actor, form: Posted, name: str) -> Response:
     role = validated(_Choice, role=field(form, "role")).role
     with visit.service.database.begin() as session:
         users.set_role(session, visit.member, name, role or "submitter")
-    return see("/tokens#people")
+    return see("/tokens?done=role")
 
 
 @router.post("/users/{name}/remove")
 def remove_user(visit: Actor, name: str) -> Response:
     with visit.service.database.begin() as session:
         users.remove(session, visit.member, name)
-    return see("/tokens#people")
+    return see("/tokens?done=removed")

@@ -61,6 +61,7 @@ def reference(
             title=row.title,
             notice=notice,
             default=references.resolve(session, row.name),
+            previous=rejudging.previous(session, row),
             versions=session.scalars(versions.limit(MOST_VERSIONS)).all(),
             board=board,
             every=every,

@@ -357,3 +357,8 @@ def test_a_large_problem_meets_ties_and_lists_the_values_that_it_does_not_meet(v
     report = verify("class ModelNew(Model):\n    pass", ARGMAX)
     assert_passed(report)
     assert any("for lack of time" in gap and "zeros" in gap for gap in report.coverage.not_checked)
+
+
+def test_reducing_sizes_does_not_hide_a_typo_in_the_problem(verify):
+    report = verify(kernel("x.relu()"), problem("torch.reluu(x)"), reduce_sizes=True)
+    assert (report.verdict, report.at_fault) == ("error", "reference") and "reluu" in report.reason
