@@ -12,7 +12,7 @@ from kernelgate.formats.source import Source
 from kernelgate.judge.endings import NotJudged, Undecided
 from kernelgate.judge.pipeline import Judge
 from kernelgate.model.settings import JudgeSettings
-from kernelgate.protocol.machine import GPU_SHARE
+from kernelgate.protocol.machine import SIDE_SHARE
 
 
 def obstacle(judge: Judge, problem: Path) -> str | None:
@@ -29,7 +29,9 @@ def main() -> None:
     parser.add_argument("--card-mb", type=int, default=81559, help="the default is an H100's")
     args = parser.parse_args()
     # This machine's speed says nothing about the card's.
-    with Judge(JudgeSettings(device="cpu", memory_mb=int(GPU_SHARE * args.card_mb), reference_timeout=86_400)) as judge:
+    with Judge(
+        JudgeSettings(device="cpu", memory_mb=int(SIDE_SHARE * args.card_mb), reference_timeout=86_400)
+    ) as judge:
         for level in args.levels:
             problems, fitting, slowest = sorted(level.glob("*.py")), 0, (0.0, "")
             for problem in problems:

@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from kernelgate.model.report import printable
+from kernelgate.model.text import printable
 from kernelgate_app.config import ServiceSettings
 
 _FIELDS = "submission", "reference", "user", "hardware", "attempt", "verdict", "duration_s"

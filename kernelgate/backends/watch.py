@@ -8,8 +8,12 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
+from torch import Tensor
+
 from kernelgate.backends.base import Launch
+from kernelgate.backends.samples import Sample
 from kernelgate.model.codes import Reason
+from kernelgate.model.kernels import CompiledKernel, heaviest
 from kernelgate.protocol.faults import FaultError, FaultKind
 from kernelgate.protocol.replies import Launches
 
@@ -38,6 +42,10 @@ class Watch:
     narrow_offsets: dict[str, float] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
     specialised: set[str] = field(default_factory=set)
+    kernels: list[CompiledKernel] = field(default_factory=list)  # one for each launch on the emulator
+    in_triton: bool = False
+    may_sample: bool = False  # the blocks of a launch that is too long
+    sample: Sample | None = None
 
     def here(self) -> tuple[str | None, int | None]:
         """The innermost line of uploaded code on the stack."""
@@ -56,12 +64,24 @@ class Watch:
 
     def stop_if_over(self, work: float) -> None:
         if work > self.budget:
-            self.stop(self.fault_here(Reason.TOO_LARGE, f"{self.doing} is too large for Triton's interpreter"))
+            self.stop(self.fault_here(Reason.TOO_LARGE, f"{self.doing} is too large to run without a GPU"))
 
     def check_in(self) -> None:
         self.stop_if_over(self.work)
         self.checkpoint = self.work + CHECK_INTERVAL
         self.on_progress()
+
+    def skips_launch(self) -> bool:
+        """After a sample, it would read what was never computed."""
+        if self.sample is not None:
+            self.sample.is_spoilt = True
+        return self.sample is not None
+
+    def extent_of(self, tensor: Tensor) -> range:
+        """A view may rightly reach all of its storage, except for the guard bands around our inputs."""
+        storage = tensor.untyped_storage()
+        extent = self.extents.get(storage.data_ptr(), range(storage.nbytes()))
+        return range(storage.data_ptr() + extent.start, storage.data_ptr() + extent.stop)
 
     def note(self, launch: Launch) -> None:
         dtypes = [str(value.dtype) for value in launch.arguments.values() if hasattr(value, "data_ptr")]
@@ -79,11 +99,15 @@ class Watch:
             narrow_offsets=self.narrow_offsets,
             notes=sorted(self.notes),
             specialised=sorted(self.specialised),
+            kernels=heaviest(self.kernels),
+            has_built_kernels=has_built_kernels,
+            in_triton=self.in_triton,
         )
 
 
 # Outside a watched call, as in a reference that itself launches Triton, nothing is limited.
-current = Watch(Path("/nowhere"), sys.maxsize)
+current = UNWATCHED = Watch(Path("/nowhere"), sys.maxsize)
+has_built_kernels = False  # in this process, with nvcc
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from kernelgate.model.errors import ServiceError, UsageError
-from kernelgate.model.report import printable
+from kernelgate.model.text import printable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 REQUEST_TIMEOUT_S = 120.0

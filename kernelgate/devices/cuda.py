@@ -14,7 +14,7 @@ from kernelgate.devices.cuda_clocks import CuptiClock, EventClock, cupti_marker
 from kernelgate.devices.cuda_driver import Driver, DriverError
 from kernelgate.model.report import Rule
 from kernelgate.protocol.handles import Buffer, Handle, Values
-from kernelgate.protocol.machine import GPU_SHARE, Hardware
+from kernelgate.protocol.machine import SIDE_SHARE, Hardware
 
 LEAST_DEVICE_BYTES = 64 * 2**20  # smaller buffers lie on the host, where the judge can cache them
 _SPARE_BYTES = 512 * 2**20  # that a process may keep, since allocating again after every small case is slow
@@ -35,7 +35,7 @@ class Cuda(Device):
 
     def start(self, threads: int) -> None:
         super().start(threads)
-        torch.cuda.set_per_process_memory_fraction(GPU_SHARE)
+        torch.cuda.set_per_process_memory_fraction(SIDE_SHARE)
         self.synchronize()  # makes torch's context this thread's, which the driver's calls need
         # On its own thread, a backward pass would escape the tracing of branches, and add a hand-over to every time.
         torch.autograd.set_multithreading_enabled(False)

@@ -98,6 +98,13 @@ class Comparer:
             judgement.wrong = judgement.wrong or wrong
         return judgement
 
+    def complete(self, request: requests.Complete) -> list[tuple[Key, Values]]:
+        completed = {}
+        for key, values in request.known.items():
+            if (known := self._open(values).bool()).any():
+                completed[key] = torch.where(known, self._open(request.actual[key]), self._open(request.native[key]))
+        return list(self._device.share(completed).items())
+
     def copy(self, request: requests.Copy) -> Call:
         call = request.call
         copies = self._device.share({str(id(v)): self._open(v) for v in values_in(call)}, on_host=request.to_host)

@@ -22,7 +22,7 @@ from kernelgate.guest.footprint import Footprint
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Point
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.machine import GPU_SHARE
+from kernelgate.protocol.machine import SIDE_SHARE
 from kernelgate.protocol.replies import Plan, Workload
 from kernelgate.render.text import describe_point
 
@@ -176,7 +176,7 @@ class Domain:
 def describe_need(needed_bytes: int) -> str:
     needed_mb = needed_bytes // 2**20 + 1
     if devices.current().is_gpu:
-        return f"checking it needs {needed_mb} MiB for each side, on a GPU of {needed_mb / GPU_SHARE:.0f} MiB"
+        return f"checking it needs {needed_mb} MiB for each side, on a GPU of {needed_mb / SIDE_SHARE:.0f} MiB"
     return f"checking it needs KERNELGATE_MEMORY_MB={needed_mb}"
 
 

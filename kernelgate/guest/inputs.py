@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelgate import devices
 from kernelgate.aten import nesting
@@ -157,12 +158,23 @@ def _overlapping(given: dict[str, Tensor]) -> dict[str, tuple[str, int, int]]:
     return found
 
 
+class _HighestDraw(TorchDispatchMode):
+    """One element of each `randint` is the highest possible, so that a few indices reach a large table's end."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        drawn = func(*args, **kwargs or {})
+        if func.overloadpacket is torch.ops.aten.randint and drawn.numel():
+            drawn[(-1,) * drawn.dim()] = args[isinstance(args[1], int)] - 1
+        return drawn
+
+
 def _drawn(reference: Reference, case: Case, is_large: bool) -> Made:
     """Small inputs are drawn on the CPU, so that a seed means the same values on every machine."""
-    if is_large and (device := devices.current()).is_gpu:
-        with contextlib.suppress(FaultError), torch.device(device.name):  # its own generator may be the CPU's
-            return make_inputs(reference, case.point, case.seed)
-    made = make_inputs(reference, case.point, case.seed)
+    with _HighestDraw() if is_large else contextlib.nullcontext():
+        if is_large and (device := devices.current()).is_gpu:
+            with contextlib.suppress(FaultError), torch.device(device.name):  # its own generator may be the CPU's
+                return make_inputs(reference, case.point, case.seed)
+        made = make_inputs(reference, case.point, case.seed)
     if case.values != OTHER_NUMBERS:
         return made
     floats = enumerate(free_numbers(reference, made.leaves))

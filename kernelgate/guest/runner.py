@@ -26,7 +26,7 @@ from kernelgate.guest.invocation import Guard, Invocation, repeated, split_leave
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.placing import Placed
 from kernelgate.model import fusions
-from kernelgate.model.codes import FindingKind
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import ORDINARY, Rule
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
@@ -96,6 +96,7 @@ class RunnerGuest:
         poison_empty_tensors(request.poison)
         call, turn = request.call, request.turn
         watch, self._waiting = self._watch(request.budget, turn), self._waiting if request.continues else []
+        watch.may_sample = request.may_sample
         # Old buffers stay while new ones are made, so that the addresses differ. Large ones cannot.
         old = self._buffers[0] if self._buffers and (turn % 2 or not call.is_large) else None
         instance, self._buffers, self._instance = self._instance_for(request), [], None
@@ -110,13 +111,15 @@ class RunnerGuest:
                 self._device.synchronize()
                 call_s = perf_counter() - started
                 outcome, outputs = self._snapshot(leaves)
+                _mark_known(outcome, outputs, watch)
                 returned = _kept(outputs, invocation)
                 started = perf_counter()
-                gradients = {} if call.waits else invocation.backward(leaves)
+                gradients = {} if call.waits or watch.sample else invocation.backward(leaves)
                 self._device.synchronize()
                 outcome.call_s = call_s + perf_counter() - started
                 later, gradients = self._snapshot(gradients)
             outcome.tensors |= later.tensors
+            _mark_known(outcome, gradients | invocation.updates() if watch.sample else {}, watch)
             self._finish(invocation, guard, outcome)
         outcome.damage += _overwritten(self._returned, "the next call")
         if invocation.has_backward or not call.is_large:
@@ -227,7 +230,12 @@ class RunnerGuest:
         compiling = functools.partial(self._tell_progress, "compiling")
         launches = backends.observed(compiling) if self._device.is_gpu else contextlib.nullcontext()
         with watching(watch), user_code(self._root, f"`{self._target.name}`"), launches, self._compilations.counted():
-            yield
+            try:
+                yield
+            except Exception:
+                if watch.sample is None:
+                    raise
+                watch.stop(watch.fault_here(Reason.TOO_LARGE, "it cannot go on from a sample of a launch"))
 
     def _tell_progress(self, activity: Activity) -> None:
         if perf_counter() - self._last_progress.get(activity, 0.0) > PROGRESS_INTERVAL_S:
@@ -249,6 +257,15 @@ class RunnerGuest:
         ]
         if invocation.instance is not None:
             outcome.state = invocation.instance.shared
+
+
+def _mark_known(outcome: Outcome, results: dict[Key, Tensor], watch: Watch) -> None:
+    """A result that was taken before the sample is known whole, and gets no entry."""
+    if (sample := watch.sample) is not None:
+        outcome.unsampled = sample.description
+        known = {key: sample.known(tensor) for key, tensor in results.items()}
+        nothing = torch.zeros(0, dtype=torch.bool)
+        outcome.known |= devices.current().share({k: nothing if flags is None else flags for k, flags in known.items()})
 
 
 def _kept(results: dict[Key, Tensor], invocation: Invocation) -> Returned:

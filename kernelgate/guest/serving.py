@@ -11,6 +11,8 @@ from typing import Any
 import torch
 
 from kernelgate import devices
+from kernelgate.backends import builds
+from kernelgate.guest.builder import BuilderGuest
 from kernelgate.guest.capture import CaptureGuest
 from kernelgate.guest.ceilings import CeilingGuest
 from kernelgate.guest.comparer import Comparer
@@ -23,6 +25,7 @@ from kernelgate.guest.scaffolder import ScaffolderGuest
 from kernelgate.guest.sequences import SequenceGuest
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import is_out_of_memory
+from kernelgate.protocol.builds import Build, Built
 from kernelgate.protocol.faults import Fault, FaultError, FaultKind
 from kernelgate.protocol.handles import Buffer
 from kernelgate.protocol.message import Request
@@ -38,6 +41,7 @@ GUESTS: dict[str, type] = {
     "runner": RunnerGuest,
     "comparer": Comparer,
     "compiler": CompilerGuest,
+    "builder": BuilderGuest,
     "capture": CaptureGuest,
     "fusion references": FusionReferenceGuest,
     "fusion bodies": FusionRunnerGuest,
@@ -62,6 +66,7 @@ def start_device(name: str, threads: int, channel: Channel) -> None:
 
 
 def serve(name: str, root: Path, channel: Channel) -> None:
+    builds.request = functools.partial(_build, channel)
     guest, known = GUESTS[name](root, channel), handlers(GUESTS[name])
     try:
         while True:
@@ -76,6 +81,11 @@ def _allocate(channel: Channel, nbytes: int) -> Buffer:
     if buffer is None:
         raise MemoryError("its tensors are larger than the memory limit")
     return buffer
+
+
+def _build(channel: Channel, build: Build) -> Built:
+    channel.send({"build": build})
+    return Built.model_validate(channel.receive()["built"])
 
 
 def _answer(guest: object, known: Handlers, message: dict[str, Any]) -> dict[str, Any]:

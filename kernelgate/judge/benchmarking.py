@@ -54,7 +54,7 @@ class Benchmarking:
         self._rival = Rival(name=name, verdict="passed")
         self._candidates |= {"rival": rival} if rival else {}
         if rival is None or checked.ending or rival.tally.interpreted:
-            self._dismiss_rival(checked, "it ran in Triton's interpreter, which is never timed")
+            self._dismiss_rival(checked, "its kernels ran without a GPU, so it is never timed")
 
     def run(self) -> Result:
         """Only what the submission does can end the job."""

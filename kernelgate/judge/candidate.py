@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from kernelgate.formats.source import Source
+from kernelgate.judge.builds import Builds
 from kernelgate.judge.compilation import CompileCheck
 from kernelgate.judge.counts import count_cases
 from kernelgate.judge.endings import Failed, Skipped
@@ -17,6 +18,7 @@ from kernelgate.judge.runner import Runner
 from kernelgate.judge.tally import Tally
 from kernelgate.judge.trials import LARGE_BUDGET, Trials
 from kernelgate.model.codes import Unchecked
+from kernelgate.model.kernels import CompiledKernel, heaviest
 from kernelgate.model.report import Case, Environment, Gap, Progress, Rule
 from kernelgate.model.settings import JudgeSettings
 from kernelgate.protocol import requests
@@ -37,12 +39,14 @@ class Tools:
     def __init__(self, settings: JudgeSettings) -> None:
         self.settings, self.server = settings, ForkServer(settings)
         self.ceilings = Ceilings(self.server)
+        self.server.build = Builds(self.server, settings).get
         self._compile_server: ForkServer | None = None
         self._starting = threading.Lock()
 
     def compile_server(self) -> ForkServer:
         with self._starting:
             self._compile_server = self._compile_server or ForkServer(self.settings, "compile")
+            self._compile_server.build = self.server.build
             return self._compile_server
 
     def close(self) -> None:
@@ -83,11 +87,10 @@ class Candidate:
         self.plan = self.reference.plan(self.seed % PLANS)
         self.loading = Loading(entry=self.options.entry, calling=spec.calling)
         load = requests.LoadSubmission(loading=self.loading, rule=self.rule, budget=LARGE_BUDGET)
-        self.runner = Runner(tools.server, self.source, self.options.timeout, load)
+        self.runner = Runner(tools.server, self.source, self.options.timeout, load, tools.compile_server)
         self.trials = Trials(self.reference, self.runner, self.rule, step=False)
         self.tally = Tally(spec, tools.on_gpu)
-        target = tools.settings.triton_target
-        self.compile_check = CompileCheck(tools.compile_server, self.source, self.loading, target)
+        self.compile_check = CompileCheck(self.runner, tools.settings.triton_target)
         self.stand_in: str | None = None
 
     def load(self) -> Result:
@@ -103,7 +106,7 @@ class Candidate:
         if entry.probed:
             path = f"its path with {', '.join(entry.probed[:8])}: it asked for that, which is not installed here"
             gaps.append(Gap.of(Unchecked.OTHER_PATH, path))
-        return Result(load_s=self.runner.load_s, gaps=gaps)
+        return Result(load_s=self.runner.load_s + self.runner.building_s, gaps=gaps)
 
     def plain_calls(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Call]]:
         """One at each of the cases' points."""
@@ -111,6 +114,10 @@ class Candidate:
             plain = Case(point=case.point, seed=case.seed, turn=case.turn)
             with contextlib.suppress(Skipped):
                 yield plain, self.reference.call(plain, self.trials.style)
+
+    @property
+    def kernels(self) -> list[CompiledKernel]:
+        return heaviest([*self.compile_check.kernels, *self.tally.kernels])
 
     def summary(self, so_far: Result) -> Result:
         """What the instruments hold, however the checks ended."""
@@ -130,7 +137,7 @@ class Candidate:
             warnings=warnings,
             gaps=[*tally.gaps(), *self.plan.all_gaps, *spec.gaps, *compile_check.gaps],
             bits_differ=tally.bits_differ,
-            kernels=compile_check.kernels,
+            kernels=self.kernels,
             coverage=tally.coverage(count_cases(spec, self.trials.fates.values())),
             environment=environment,
             first_call_s=None if tally.interpreted else next(iter(tally.first_call_s.values()), None),

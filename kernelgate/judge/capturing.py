@@ -52,9 +52,9 @@ class Capturer(Runner):
     def capture(self, call: Call, step: bool, values: str = PLAIN) -> Capture:
         return self.ask(CaptureGraph(call=call, step=step, values=values))
 
-    def ask(self, request: Request[Reply]) -> Reply:
+    def ask(self, request: Request[Reply], own_s: float | None = None) -> Reply:
         try:
-            return super().ask(request)
+            return super().ask(request, own_s)
         except FaultError as error:
             raise self._ending(error.fault) from None
 

@@ -10,6 +10,7 @@ from kernelgate.protocol.expectations import Distance
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.handles import Values, buffers_in
 from kernelgate.protocol.message import Reply, Request
+from kernelgate.protocol.replies import Outcome
 from kernelgate.protocol.requests import Tensors
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
@@ -45,6 +46,13 @@ class Comparer:
         found = self.ask(requests.MeasureDistance(actual=given, native=alike, how_far=how_far))
         unlike = [key for key in native if key not in alike]
         return Distance(other_bits=unlike + found.other_bits, worst=math.inf) if unlike else found
+
+    def complete(self, outcome: Outcome, native: Tensors) -> Tensors:
+        """Those results of a sampled call that hold something to judge, with the reference's values elsewhere."""
+        keys = [key for key, due in native.items() if have_one_form(outcome.tensors.get(key), due)]
+        keys = [key for key in keys if key in outcome.known and outcome.known[key].shape == native[key].shape]
+        actual, known, due = ({key: side[key] for key in keys} for side in (outcome.tensors, outcome.known, native))
+        return dict(self.ask(requests.Complete(actual=actual, known=known, native=due)))
 
     def lend(self, call: Call, *, to_host: bool = False) -> Call:
         """A GPU's buffers cannot be sealed, so each process that runs a kernel gets copies of its own."""

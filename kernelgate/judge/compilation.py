@@ -1,32 +1,26 @@
 """Asking Triton's real compiler about kernels that so far ran only in the interpreter."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kernelgate.formats.source import Source
 from kernelgate.judge.endings import Failed
+from kernelgate.judge.runner import Runner
+from kernelgate.judge.tally import MOST_KERNELS
 from kernelgate.model.codes import FindingKind, Reason, Unchecked
-from kernelgate.model.report import Case, CompiledKernel, Finding, Gap
+from kernelgate.model.kernels import CompiledKernel, heaviest
+from kernelgate.model.report import Case, Finding, Gap
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.message import Request
-from kernelgate.protocol.replies import Compilation
-from kernelgate.protocol.spec import Loading
 from kernelgate.render.text import describe_point
-from kernelgate.sandbox.forkserver import ForkServer
-from kernelgate.sandbox.process import Sandbox
 
 MOST_SECONDS = 120.0
-MOST_KERNELS = 200
 
 
 @dataclass
 class CompileCheck:
-    server: Callable[[], ForkServer]
-    source: Source
-    loading: Loading
+    runner: Runner
     target: str
     kernels: list[CompiledKernel] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -44,29 +38,25 @@ class CompileCheck:
                 f"whether its Triton kernels compile for a GPU (KERNELGATE_TRITON_TARGET is {self.target})"
             )
             return
-        sandbox = self.server().spawn("compiler", self.source)
         deadline = time.monotonic() + MOST_SECONDS
-        try:
-            self._ask(sandbox, None, requests.LoadForCompiling(loading=self.loading), deadline)
+        with self.runner.compiled():
             for case, call in calls:
                 if not self.gaps:
-                    self._ask(sandbox, case, requests.Compile(call=call), deadline)
-        finally:
-            sandbox.close()
+                    self._ask(case, call, deadline)
         if self.sampled and not self.gaps:
             self._leave_open(f"whether every autotune config of {', '.join(self.sampled[:8])} compiles; a sample does")
 
-    def _ask(self, sandbox: Sandbox, case: Case | None, request: Request[Compilation], deadline: float) -> None:
+    def _ask(self, case: Case, call: Call, deadline: float) -> None:
         try:
-            compiled = sandbox.ask(request, deadline - time.monotonic())
-            self.kernels, self.sampled = [*self.kernels, *compiled.kernels][:MOST_KERNELS], compiled.sampled
+            compiled = self.runner.ask(requests.Compile(call=call), deadline - time.monotonic())
+            self.kernels, self.sampled = heaviest([*self.kernels, *compiled.kernels])[:MOST_KERNELS], compiled.sampled
         except FaultError as error:
             fault = error.fault
             if fault.kind == FindingKind.COMPILE_ERROR:
                 raise Failed(Finding(case=case, **fault.model_dump(exclude={"ended_process"}))) from None
             if fault.kind == Reason.COMPILER_CRASH:
-                where = f" at {describe_point(case.point)}" if case else ""
-                self.warnings.append(f"{fault}{where}; with this version it would not run on a GPU there")
+                where = describe_point(case.point)
+                self.warnings.append(f"{fault} at {where}; with this version it would not run on a GPU there")
             else:
                 subject = "the compiling process " if fault.ended_process else ""
                 self._leave_open(f"whether all of its Triton kernels compile for {self.target}: {subject}{fault}")

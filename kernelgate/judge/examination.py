@@ -15,13 +15,13 @@ from kernelgate.judge.tally import launch_of
 from kernelgate.judge.trials import LARGE_BUDGET, ORDINARY_BUDGET, Trial
 from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
-from kernelgate.model.report import Case, Progress
+from kernelgate.model.report import Case, Point, Progress
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
-from kernelgate.protocol.faults import FaultError
+from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.render.text import describe_case, describe_point
 
-MOST_COMPILED_CASES, MOST_SPECIALISING_CASES = 8, 3
+MOST_COMPILED_CASES, MOST_SPECIALISING_CASES, MOST_EMULATED_CASES = 8, 3, 4
 MOST_WORK_PER_ELEMENT = 100  # interpreted operations; even a scalar loop needs far fewer
 REPEATS = BRIEF_CASES = 3
 
@@ -46,13 +46,14 @@ def require_a_launch(candidate: Candidate, so_far: Result) -> Result:
         or (on_gpu and candidate.runner.has_compiled)
     ):
         return Result()  # what torch.compile launches on a GPU is not seen
-    fact = "it defines Triton kernels, and launched none in any case"
+    fact = "it defines kernels, and launched none in any case"
     raise Undecided(Reason.NO_LAUNCH, f"{fact}; they may run only on a GPU, or at other sizes")
 
 
 class _Examination:
     def __init__(self, candidate: Candidate) -> None:
         self.trials, self.plan, self.tally = candidate.trials, candidate.plan, candidate.tally
+        self._tools = candidate.tools
         self.compile_check, self.progress = candidate.compile_check, candidate.progress
         self._calls = candidate.plain_calls
         self._reference, self._spec = candidate.reference, candidate.reference.spec
@@ -61,6 +62,8 @@ class _Examination:
         self.warnings: list[str] = []
         self._done = self._total = 0
         self._last_skip: Skipped | None = None
+        self._compiled_points: list[Point] = []
+        self._unrun: dict[str, Fault] = {}  # the points that the emulator could not run either, and why
 
     def check(self) -> None:
         plan, tally = self.plan, self.tally
@@ -79,15 +82,14 @@ class _Examination:
             self._check(case, self._large_budget() if self._spec.listed else 2 * ORDINARY_BUDGET)
         self._repeat()
         for case in later:
-            if tally.interpreted and case.point in plan.beyond_interpreting:
-                tally.too_large.setdefault(repr(case.point), case)
-                continue
             if case in plan.benchmarks[::2]:
                 self._forget_compiled(case)
-            self._check(case, self._large_budget())
+            self._check(case, self._large_budget(), is_due=True)
         if tally.interpreted:
             self._require_termination()
+        if tally.in_triton:
             self._compile()
+            self._emulate()
         self._require_enough()
 
     def check_briefly(self) -> None:
@@ -96,7 +98,7 @@ class _Examination:
         for case in cases:
             self._check(case, LARGE_BUDGET)
         if not self.tally.informative:
-            why = "it is too large for Triton's interpreter" if self.tally.too_large else "no case could be checked"
+            why = "it is too large to run without a GPU" if self.tally.too_large else "no case could be checked"
             raise Undecided(Reason.TOO_FEW_CASES, why)
 
     def _large_budget(self) -> int:
@@ -105,24 +107,38 @@ class _Examination:
         is_late = self.tally.interpreted and submission.spent_s > submission.limit_s / 2
         return ORDINARY_BUDGET if is_late else LARGE_BUDGET
 
-    def _check(self, case: Case, budget: int, *, poison: bool = True) -> None:
+    def _check(self, case: Case, budget: int, *, poison: bool = True, is_due: bool = False) -> None:
+        """A case that `is_due` is worth compiling for. Others are made smaller."""
         self.progress(Progress(stage="checking", done=self._done, total=self._total))
         self._done += 1
-        if case.point in self.plan.in_slabs and repr(case.point) in self.tally.too_large:
+        point, tally, is_due = case.point, self.tally, is_due or bool(self._spec.listed)
+        if repr(point) in self._unrun:
             return
+        if is_due and tally.interpreted and point in (*self.plan.beyond_interpreting, *self._compiled_points):
+            case = case.but(compiled=True)
         while (fault := (trial := self._attempt(case, budget, poison=poison)).unrun) is not None:
-            if fault.kind == Reason.TOO_LARGE:
-                self.tally.too_large.setdefault(repr(case.point), case)
+            if fault.kind == Reason.TOO_LARGE and is_due and not case.compiled and case.point == point:
+                self._compiled_points.append(point)
+                case = case.but(compiled=True)
+            elif fault.kind == Reason.TOO_LARGE or (case.compiled and isinstance(fault.kind, Reason)):
+                tally.too_large.setdefault(repr(case.point), case)
+                self._unrun |= {repr(case.point): fault} if case.compiled else {}
                 smaller = sizes.halve(self._spec, case.point, case.turn // 2)
-                if smaller is None or case in self.plan.benchmarks:
+                if smaller is None or case.but(compiled=False) in self.plan.benchmarks:
                     return
-                case = case.but(point=smaller)
-            elif (case.layout, case.upstream) != (CONTIGUOUS, CONTIGUOUS):
-                self.tally.declined.append(trial)
-                case = case.but(layout=CONTIGUOUS, layout_of=None, upstream=CONTIGUOUS)  # its values still count
-            else:
+                case = case.but(point=smaller, compiled=False)
+            elif fault.kind == Reason.NOT_INTERPRETABLE and not self.trials.all_compiled:
                 self.compile_check.run(self._calls([case]))  # a kernel that does not compile is at fault itself
-                raise Undecided(Reason.NOT_INTERPRETABLE, f"{fault}, with {describe_case(case)}")
+                self.notes.append(f"its cases were compiled and emulated, since {fault}")
+                self.trials.all_compiled = True
+            elif (case.layout, case.upstream) == (CONTIGUOUS, CONTIGUOUS):
+                code = fault.kind if isinstance(fault.kind, Reason) else Reason.UNUSABLE_CASE
+                raise Undecided(code, f"{fault}, with {describe_case(case)}")
+            else:
+                tally.declined.append(trial)
+                case = case.but(layout=CONTIGUOUS, layout_of=None, upstream=CONTIGUOUS)  # its values still count
+        if case.compiled and trial.passed:
+            tally.too_large.pop(repr(case.point), None)
 
     def _attempt(self, case: Case, budget: int, *, poison: bool = True) -> Trial:
         trial = self.trials.attempt(case, budget, poison=poison)
@@ -131,8 +147,8 @@ class _Examination:
         if trial.finding is not None:
             self.progress(Progress(stage="shrinking the failure"))
             raise Failed(Explainer(self.trials, trial, self.plan.cases).explain())
-        if self.tally.interpreted and self.compile_check.has_target:
-            self.compile_check.server()  # warms up while the cases run
+        if self.tally.in_triton and self.compile_check.has_target:
+            self._tools.compile_server()  # warms up while the cases run
         return trial
 
     def _forget_compiled(self, case: Case) -> None:
@@ -155,7 +171,7 @@ class _Examination:
         # With the autotune config under which the larger case finished.
         trial = self._attempt(case.but(turn=larger[0].turn) if larger else case, LARGE_BUDGET)
         if trial.unrun is not None and trial.unrun.kind == Reason.TOO_LARGE:
-            why = f"a Triton kernel may never finish: it was still running with {describe_case(case)}"
+            why = f"a kernel may never finish: it was still running with {describe_case(case)}"
             raise Undecided(Reason.MAY_NOT_FINISH, why)
         if trial.passed:
             del tally.too_large[repr(case.point)]
@@ -172,10 +188,22 @@ class _Examination:
             where = describe_point(case.point)
             self.notes.append(f"{key} differs from run to run, within its allowance, at {where}")
 
+    def _telling_cases(self) -> list[Case]:
+        """The smallest case matters too: the compiler turns an argument that equals 1 into a constant."""
+        return [case for case in (*self.tally.passed[:1], *self.tally.variants.values()) if not case.compiled]
+
+    def _emulate(self) -> None:
+        """What happens between the warps of a program shows only in its compiled code."""
+        if not self.compile_check.has_target or self.trials.all_compiled:
+            return
+        self.progress(Progress(stage="emulating the compiled kernels"))
+        for case in list({repr(case.point): case for case in self._telling_cases()}.values())[:MOST_EMULATED_CASES]:
+            plain = Case(point=case.point, seed=case.seed, turn=case.turn, compiled=True)
+            self.tally.not_emulated = self._attempt(plain, ORDINARY_BUDGET).unrun or self.tally.not_emulated
+
     def _compile(self) -> None:
         self.progress(Progress(stage=f"compiling for {self.compile_check.target}"))
-        # The smallest case matters too: the compiler turns an argument that equals 1 into a constant.
-        cases = [*self.tally.passed[:1], *self.tally.variants.values()]
+        cases = self._telling_cases()
         cases += [case for case in self.plan.benchmarks if case.point not in self.plan.beyond_interpreting]
         calls = list(itertools.islice(self._calls(cases), MOST_COMPILED_CASES))
         self.compile_check.run(itertools.chain(calls, self._specialising([case for case, _ in calls])))
@@ -213,11 +241,11 @@ class _Examination:
             why = f"; in {drowned} more, the results are no larger than their rounding errors" if drowned else ""
             few = f"only {self.tally.informative} cases could be checked, and a pass needs {needed}"
             raise Undecided(Reason.TOO_FEW_CASES, few + why)
-        if self.tally.interpreted:
-            return
         if self.plan.unaffordable_benchmarks:
             raise Undecided(Reason.NEEDS_MEMORY, f"a benchmark is too large: {self.plan.unaffordable_benchmarks[0]}")
         for point in self._spec.benchmarks:
             if all(case.point != point for case in self.tally.passed):
+                if (fault := self._unrun.get(repr(point))) and isinstance(fault.kind, Reason):
+                    raise Undecided(fault.kind, f"the benchmark {describe_point(point)} did not run: {fault}")
                 code = Reason.NEEDS_MEMORY if isinstance(self._last_skip, OverLimit) else Reason.UNUSABLE_CASE
                 raise Undecided(code, f"the benchmark {describe_point(point)} cannot be judged: {self._last_skip}")

@@ -25,7 +25,7 @@ from kernelgate.judge.stages import check
 from kernelgate.judge.structure import capture_warnings
 from kernelgate.judge.uses import try_other_uses
 from kernelgate.model.errors import BadFileError, SandboxError, UsageError
-from kernelgate.model.report import Environment, OptionalUse, Progress, Report, Screening
+from kernelgate.model.report import Environment, OptionalUse, Progress, Report, Rival, Screening
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox.keeper import KILLED
@@ -212,6 +212,11 @@ class _Run:
 
     def _time(self) -> Result:
         submission, rival = self._candidates[0], self._options.rival
+        if rival is not None and submission.kernels:
+            checked = result_of(lambda: self._check(rival, is_rival=True))
+            kernels = [kernel for candidate in self._candidates[1:] for kernel in candidate.kernels]
+            why = "kernels that run without a GPU are never timed"
+            return Result(rival=Rival(name=rival.name, verdict=checked.verdict, reason=why, kernels=kernels))
         if not (self._options.benchmark and self._reference.spec.benchmarks) or submission.tally.interpreted:
             return Result(notes=[f"not compared with {rival.name}: nothing was timed"] if rival else [])
         benchmarking = Benchmarking(submission, self._progress)

@@ -166,7 +166,7 @@ def _is_optional(case: Case | None) -> bool:
 
 def as_expected(case: Case) -> Case:
     """Without what only changes how the submission is called."""
-    return case.alone().but(turn=0)
+    return case.alone().but(turn=0, compiled=False)
 
 
 def blame_reference(fault: Fault, where: str = "") -> NotJudged:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from kernelgate.judge.endings import Ended, Ending, Failed, NotJudged, Skipped, Undecided
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import SandboxError
+from kernelgate.model.kernels import CompiledKernel
 from kernelgate.model.report import (
-    CompiledKernel,
     Coverage,
     Environment,
     Equivalence,

@@ -1,13 +1,16 @@
 """The judge's handle on a process that runs a submission, or the reference as a baseline, within a budget of time."""
 
+import contextlib
 import math
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.endings import Skipped
 from kernelgate.judge.reference import blame_reference
+from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.report import Clock
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
@@ -41,8 +44,17 @@ class Runner:
 
     guest = "runner"
 
-    def __init__(self, server: ForkServer, source: Source, limit_s: float, load: Request[Any]) -> None:
-        self._server, self._source, self._load = server, source, load
+    def __init__(
+        self,
+        server: ForkServer,
+        source: Source,
+        limit_s: float,
+        load: Request[Any],
+        compile_server: Callable[[], ForkServer] | None = None,
+    ) -> None:
+        self._server, self._source, self._load, self._compile_server = server, source, load, compile_server
+        self._other: Sandbox | None = None  # of its two processes, the one that is not in use
+        self.is_compiled = False
         self.budget_s = self.limit_s = limit_s  # shrinking lowers the limit
         self.spent_s = 0.0
         self.load_s = 0.0
@@ -63,13 +75,40 @@ class Runner:
 
     def with_source(self, source: Source) -> "Runner":
         """Another process, not yet started, with the time that this one has left."""
-        return Runner(self._server, source, self.budget_s - self.spent_s, self._load)
+        return Runner(self._server, source, self.budget_s - self.spent_s, self._load, self._compile_server)
+
+    @contextlib.contextmanager
+    def compiled(self, wanted: bool = True) -> Iterator[None]:
+        """Meanwhile, requests go to a second process, in which Triton is compiled. It starts when it is needed."""
+        is_swapped = wanted and not self.is_compiled and self._compile_server is not None
+        if is_swapped:
+            self._swap()
+        try:
+            yield
+        finally:
+            if is_swapped:
+                self._swap()
+
+    def _swap(self) -> None:
+        self._sandbox, self._other, self.is_compiled = self._other, self._sandbox, not self.is_compiled
 
     def _spawn(self) -> None:
         self.close()
         self._first_log = self.log
         self._sandbox = self._server.spawn(self.guest, self._source)
         self.isolation = self._sandbox.isolation
+
+    def _start_compiled(self) -> None:
+        """The submission has loaded once already, so only a compiler can find fault with that."""
+        assert self._compile_server is not None
+        self._sandbox = self._compile_server().spawn("compiler", self._source)
+        try:
+            self.ask(self._load)
+        except FaultError as error:
+            self._sandbox.close()
+            if error.fault.kind == FindingKind.COMPILE_ERROR:
+                raise
+            raise FaultError(Reason.NOT_EMULATED, f"it does not load for compiling: {error.fault.sentence}") from None
 
     @property
     def alive(self) -> bool:
@@ -97,12 +136,27 @@ class Runner:
         return "compiling" if is_compiling else None
 
     @property
+    def building_s(self) -> float:
+        return self._sandbox.building_s if self._sandbox else 0.0
+
+    @property
     def has_compiled(self) -> bool:
         return self._sandbox is not None and "compiling" in self._sandbox.last_progress
 
-    def run(self, call: Call, turn: int, budget: int, *, poison: bool = True, continues: bool = False) -> Outcome:
+    def run(
+        self,
+        call: Call,
+        turn: int,
+        budget: int,
+        *,
+        poison: bool = True,
+        continues: bool = False,
+        may_sample: bool = False,
+    ) -> Outcome:
         before = self.spent_s
-        outcome = self.ask(requests.Run(call=call, turn=turn, budget=budget, poison=poison, continues=continues))
+        request = requests.Run(call=call, turn=turn, budget=budget, poison=poison, continues=continues)
+        request.may_sample = self.is_compiled and may_sample
+        outcome = self.ask(request)
         self.longest_call_s = max(self.longest_call_s, self.spent_s - before)
         return outcome
 
@@ -134,27 +188,32 @@ class Runner:
             self._is_paused = True
 
     def close(self) -> None:
-        if self._sandbox is not None:
-            self._sandbox.close()
+        for sandbox in filter(None, (self._sandbox, self._other)):
+            sandbox.close()
 
-    def ask(self, request: Request[Reply]) -> Reply:
-        assert self._sandbox is not None
-        if self._is_paused:
-            self._sandbox.resume()
+    def ask(self, request: Request[Reply], own_s: float | None = None) -> Reply:
+        """With `own_s`, the request has that much time, and takes none of the submission's."""
+        if self.is_compiled and not self.alive:
+            self._start_compiled()
+        sandbox = self._sandbox
+        assert sandbox is not None
+        if self._is_paused and not self.is_compiled:
+            sandbox.resume()
             self._is_paused = False
-        self._call_started = time.monotonic()
+        self._call_started, building_s = time.monotonic(), sandbox.building_s
         try:
-            return self._sandbox.ask(request, self.limit_s - self.spent_s)
+            return sandbox.ask(request, self.limit_s - self.spent_s if own_s is None else own_s)
         finally:
-            self.spent_s += time.monotonic() - self._call_started
+            if own_s is None:
+                self.spent_s += time.monotonic() - self._call_started - (sandbox.building_s - building_s)
 
 
 class Baseline(Runner):
     """The reference, run just as a submission is. What goes wrong here is never the submission's fault."""
 
-    def ask(self, request: Request[Reply]) -> Reply:
+    def ask(self, request: Request[Reply], own_s: float | None = None) -> Reply:
         try:
-            return super().ask(request)
+            return super().ask(request, own_s)
         except FaultError as error:
             if error.fault.is_a_limit:
                 raise Skipped(f"the reference {error.fault.message}") from None

@@ -11,8 +11,9 @@ from kernelgate.judge.pipeline import Judge, usual_plan
 from kernelgate.judge.shared import shared_judge
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import BadFileError, SandboxError, UsageError
-from kernelgate.model.report import Case, Progress, Report, printable
+from kernelgate.model.report import Case, Progress, Report
 from kernelgate.model.settings import MIB, JudgeSettings, validated
+from kernelgate.model.text import printable
 from kernelgate.protocol.calls import Style
 from kernelgate.protocol.draft import LIMIT, Draft, WriteDraft
 from kernelgate.protocol.faults import Fault, FaultError

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from kernelgate.cases import sizes
 from kernelgate.judge.trials import Trial
 from kernelgate.model.codes import FindingKind, Unchecked
-from kernelgate.model.regimes import AS_RANDOM, PLAIN
+from kernelgate.model.kernels import CompiledKernel, heaviest
+from kernelgate.model.regimes import AS_RANDOM, CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, CaseCount, Coverage, Gap
 from kernelgate.protocol.expectations import Lean
+from kernelgate.protocol.faults import Fault
 from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Instruction
 from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import counted, describe_case, describe_point
 
-MOST_NOTES, MOST_SPECIALISED = 20, 200
+MOST_NOTES, MOST_SPECIALISED, MOST_KERNELS = 20, 200, 200
 _COARSE = (
     "{} by the numeric rule at {}: it cannot be cut into slabs, or replayed whole on this worker, "
     "so every element was held to the coarse bound"
@@ -52,7 +54,11 @@ class Tally:
         self.coarse: dict[str, set[str]] = {}  # for each large point that passed, what only the coarse bound judged
         self.notes: set[str] = set()
         self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
-        # From Triton's launches.
+        # From launches.
+        self.in_triton = False
+        self.kernels: list[CompiledKernel] = []
+        self.sampled: dict[str, str] = {}  # what was left out, by point
+        self.not_emulated: Fault | None = None
         self.owes_a_launch = False
         self.variants_in_uses: dict[str, Case] = {}
         self.variants: dict[str, Case] = {}  # the largest case that launched each
@@ -81,11 +87,19 @@ class Tally:
         self.specialised[launch_of(case)] = set(launches.specialised[:MOST_SPECIALISED])
         self.block_sizes.update(launches.block_sizes[:MOST_NOTES])
         self.configs = max(self.configs, launches.configs)
+        self.in_triton |= launches.in_triton
+        self.owes_a_launch |= launches.has_built_kernels
         for variant in launches.variants[:MOST_NOTES]:
-            self.variants[variant] = max(self.variants.get(variant, case), case, key=self._volume)
+            if not (case.compiled and variant in self.variants):
+                self.variants[variant] = max(self.variants.get(variant, case), case, key=self._volume)
+        if (case.layout, case.upstream) == (CONTIGUOUS, CONTIGUOUS):
+            self.kernels = heaviest([*self.kernels, *launches.kernels])[:MOST_KERNELS]
         if trial.passed:
             self.passed.append(case)
-            if trial.is_large:
+            if trial.outcome.unsampled:
+                unjudged = f", and all of {', '.join(map(str, trial.unjudged[:8]))}" if trial.unjudged else ""
+                self.sampled[describe_point(case.point)] = trial.outcome.unsampled + unjudged
+            elif trial.is_large:
                 self.coarse.setdefault(describe_point(case.point), set()).update(map(str, trial.coarse))
             self.informative += trial.informative
             for key, power in trial.power.items():
@@ -129,13 +143,17 @@ class Tally:
         for first in self.declined[:1]:
             declined = f"{counted(len(self.declined), 'strided case')} that it declined"
             yield Gap.of(Unchecked.DECLINED_LAYOUTS, f"{declined}; with {describe_case(first.case)}, {first.unrun}")
-        points, why = [case.point for case in self.too_large.values()], "too large for Triton's interpreter"
+        points, why = [case.point for case in self.too_large.values()], "too large to run without a GPU"
         for point in (point for point in self._spec.benchmarks if point in points):
             yield Gap.of(Unchecked.TOO_LARGE_TO_INTERPRET, f"the benchmark {describe_point(point)}: {why}")
         if others := [point for point in points if point not in self._spec.benchmarks]:
             least = describe_point(min(others, key=lambda point: sizes.volume(self._spec, point)))
             text = f"{counted(len(others), 'point')} {why}, the smallest being {least}"
             yield Gap.of(Unchecked.TOO_LARGE_TO_INTERPRET, text)
+        for where, left_out in list(self.sampled.items())[:MOST_NOTES]:
+            yield Gap.of(Unchecked.SAMPLED_PROGRAMS, f"at {where}, {left_out}")
+        if self.not_emulated:
+            yield Gap.of(Unchecked.NOT_EMULATED, f"its compiled code, for races between warps: {self.not_emulated}")
         for where, keys in self.coarse.items():
             if keys:
                 yield Gap.of(Unchecked.COARSE_BOUND, _COARSE.format(", ".join(sorted(keys)[:8]), where))

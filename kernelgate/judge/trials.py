@@ -8,7 +8,7 @@ from kernelgate.judge.reference import ReferenceHandle, as_expected
 from kernelgate.judge.runner import Runner
 from kernelgate.judge.values import Comparison
 from kernelgate.model.codes import FindingKind, Reason
-from kernelgate.model.report import Case, Finding, Precision, Rule
+from kernelgate.model.report import ORDINARY, Case, Finding, Precision, Rule
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.expectations import Lean, Wrong
@@ -21,6 +21,7 @@ from kernelgate.render.text import describe_point
 
 # In interpreted operations, of which a core does about 40,000 a second.
 ORDINARY_BUDGET, LARGE_BUDGET = 30_000, 400_000
+_BEYOND_COMPILING = (Reason.NOT_EMULATED, Reason.COMPILER_CRASH, Reason.MISSING_PACKAGE)
 MASKED_ATTEMPTS = 3  # a kept element that happens to be zero makes a mask read wrongly, but not every time
 
 
@@ -39,6 +40,7 @@ class Trial:
     other_bits: list[Key] = field(default_factory=list)  # the tensors whose bits differ from the reference's
     is_large: bool = False
     coarse: list[Key] = field(default_factory=list)  # the tensors that only the coarse bound judged
+    unjudged: list[Key] = field(default_factory=list)  # the results of which a sample computed nothing
     power: dict[Key, float] = field(default_factory=dict)
     near: list[Key] = field(default_factory=list)
     leans: list[Lean] = field(default_factory=list)
@@ -63,13 +65,15 @@ class Trials:
         self.reference, self.submission, self.rule = reference, submission, rule
         self.style = Style(step=step)
         self.unmatched: list[str] = []  # the weights for whose sake none are moved
+        self.all_compiled = False  # since the interpreter cannot run it
         self.fates: dict[str, tuple[Case, Fate]] = {}  # under the rule itself, those of shrinking too
 
     def attempt(
         self, case: Case, budget: int = ORDINARY_BUDGET, *, precision: Precision | None = None, poison: bool = True
     ) -> Trial:
         for _ in range(MASKED_ATTEMPTS):
-            trial = self._attempt(case, budget, precision or self.rule.precision, poison)
+            with self.submission.compiled(case.compiled or self.all_compiled):
+                trial = self._attempt(case, budget, precision or self.rule.precision, poison)
             if not (trial.has_masks and trial.wrong):
                 break
         if precision is None and self.fates.get(key := repr(case), (case, None))[1] != "failed":
@@ -102,7 +106,9 @@ class Trials:
             if call.is_large and is_judged:  # first, so that the two sides never work at once on one device
                 self.reference.native(case, self.style, precision, is_large=True)
             try:
-                outcome = self.submission.run(call, case.turn, budget, poison=poison, continues=bool(case.earlier))
+                outcome = self.submission.run(
+                    call, case.turn, budget, poison=poison, continues=bool(case.earlier), may_sample=_may_sample(case)
+                )
             except FaultError as error:
                 return self._faulted(case, call, error.fault, precision)
             if outcome.state.must_stay and self.style.vary_state:
@@ -132,7 +138,10 @@ class Trials:
 
     def _faulted(self, case: Case, call: Call, fault: Fault, precision: Precision) -> Trial:
         is_declined = fault.kind == FindingKind.RAISED and (call.rearranged or call.may_decline)
-        if is_declined or fault.kind in (Reason.TOO_LARGE, Reason.NOT_INTERPRETABLE):
+        if self.submission.is_compiled and fault.kind == FindingKind.CRASHED and fault.ended_process:
+            fault = Fault(kind=Reason.NOT_EMULATED, message=f"the process that compiles and emulates it {fault}")
+        cannot_run = self.submission.is_compiled and fault.kind in _BEYOND_COMPILING
+        if is_declined or cannot_run or fault.kind in (Reason.TOO_LARGE, Reason.NOT_INTERPRETABLE):
             return Trial(case, unrun=fault, is_declined=is_declined and call.may_decline)
         finding = self.finding(fault, case, is_large=call.is_large)
         if not fault.ended_process:  # a kernel may refuse values on which the reference is not finite either
@@ -144,6 +153,14 @@ class Trials:
         trial = Trial(case, outcome=outcome, is_large=is_large)
         native = self.reference.native(case, self.style, precision, is_large=is_large)
         due = {key: values for key, values in native.tensors.items() if not outcome.excuses(key)}
+        if outcome.unsampled and _may_sample(case):
+            judged = self.reference.comparer.complete(outcome, due)
+            whole = {key: values for key, values in outcome.tensors.items() if key not in outcome.known}
+            if not (judged or whole) or random or self.reference.spec.has_check:
+                why = "it is too large to run whole, and a sample of its programs leaves no result to judge"
+                return Trial(case, unrun=Fault(kind=Reason.TOO_LARGE, message=why))
+            trial.unjudged = [key for key in due if key not in judged and key not in whole]
+            outcome.tensors = due | whole | judged
         if fault := wrong_attributes(outcome, due, native.constants):
             trial.finding = Finding(kind=fault[0], message=fault[1], case=case)
             return trial
@@ -183,11 +200,15 @@ class Trials:
             code = Reason.NEEDS_TIME if is_timeout else Reason.NEEDS_MEMORY
             raise Undecided(code, f"at {describe_point(case.point)}, it needs more than {limit}: {fault}")
         if is_timeout and (activity := self.submission.activity):
-            worker = "Triton's interpreter" if activity == "interpreting" else "a compiler"
+            worker = "the interpreter or the emulator" if activity == "interpreting" else "a compiler"
             raise Undecided(Reason.NEEDS_TIME, f"{worker} was still at work {after}; raise the timeout")
         subject = "its process " if fault.ended_process else ""
         message = f"it was still running {after}" if is_timeout else subject + fault.message
         return Finding(kind=fault.kind, message=message, case=case, file=fault.file, line=fault.line)
+
+
+def _may_sample(case: Case) -> bool:
+    return case.compiled and case.use == ORDINARY and not (case.earlier or case.later)
 
 
 def _damage(outcome: Outcome, case: Case) -> Finding | None:

@@ -1,22 +1,13 @@
 """The result of judging one submission: one typed object that the CLI, the API and the pages all render."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from kernelgate.model.codes import FindingKind, Reason, Unchecked
+from kernelgate.model.kernels import CompiledKernel
+from kernelgate.model.text import Text
 
-MAX_TEXT_CHARS = 20_000
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: object) -> object:
-    """Uploaded code writes many of a report's strings; none may steer a terminal or break a database."""
-    return _UNPRINTABLE.sub("\ufffd", text[:MAX_TEXT_CHARS]) if isinstance(text, str) else text
-
-
-Text = Annotated[str, BeforeValidator(printable)]
 Verdict = Literal["passed", "failed", "inconclusive", "error"]
 Party = Literal["submission", "reference", "service"]
 Level = Literal["numeric", "bitwise", "structural"]
@@ -46,6 +37,7 @@ class Case(BaseModel):
     upstream: str = "contiguous"
     turn: int = 0  # picks the autotune config, and whether the last call's buffers are used again
     reused: bool = False  # the module has been called before, with other inputs
+    compiled: bool = False  # without a GPU: Triton runs on the emulator, and a long launch may be sampled
     use: Text = ORDINARY
     use_of: list[Text] = []  # the inputs that the use concerns, and how
     module_seed: int | None = None  # in place of `seed`, so that the calls of a sequence share one module
@@ -228,6 +220,7 @@ class Rival(BaseModel):
     verdict: Verdict
     reason: Text | None = None  # why it was not timed
     speedup: Speedup | None = None  # its time over the submission's
+    kernels: list[CompiledKernel] = []
 
 
 class Rule(BaseModel):
@@ -302,24 +295,13 @@ class Coverage(BaseModel):
     counts: list[CaseCount] = []
 
 
-class CompiledKernel(BaseModel):
-    """One variant of a Triton kernel, compiled for a GPU and not run."""
-
-    name: Text
-    variant: Text
-    target: Text
-    registers: int
-    spilled_bytes: int
-    shared_bytes: int
-
-
 class Environment(BaseModel):
     device: Literal["cpu", "cuda"]
     hardware: str
     threads: int
     versions: dict[str, str]
     isolation: list[str]
-    triton_interpreted: bool = False
+    triton_interpreted: bool = False  # its kernels, Triton or CUDA, ran without a GPU
     stand_in: Text | None = None  # the card that the submission saw, where a CPU did the work
 
 

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from kernelgate.model.report import ORDINARY, Place, Text
+from kernelgate.model.report import ORDINARY, Place
+from kernelgate.model.text import Text
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.keys import STATE, Key, upstream_path
 from kernelgate.protocol.message import Message

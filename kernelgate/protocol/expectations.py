@@ -3,7 +3,8 @@
 import itertools
 from typing import Literal
 
-from kernelgate.model.report import Mismatch, Text
+from kernelgate.model.report import Mismatch
+from kernelgate.model.text import Text
 from kernelgate.protocol.calls import Window
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.keys import Key

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from kernelgate.model.codes import FindingKind, Reason
-from kernelgate.model.report import Text
 from kernelgate.model.settings import LIBRARY
+from kernelgate.model.text import Text
 from kernelgate.protocol.message import Message
 
 MAX_ERROR_CHARS = 1_500

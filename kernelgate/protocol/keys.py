@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from kernelgate.model.report import Text
+from kernelgate.model.text import Text
 
 STATE = "self."  # before the path of a module's parameter or buffer
 _WORDS = {"output": "", "gradient": "gradient of ", "update": "updated "}

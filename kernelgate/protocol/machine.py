@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 # Of a GPU's memory, for each side. Buffers that are shared count in it, and the rest is for CUDA's contexts.
-GPU_SHARE = 0.47
+SIDE_SHARE = 0.47  # of the device's memory
 
 
 class Hardware(BaseModel):

@@ -3,7 +3,9 @@
 from typing import Literal, NamedTuple
 
 from kernelgate.model.codes import FindingKind, Unchecked
-from kernelgate.model.report import Case, Clock, CompiledKernel, Gap, Place, Point, Text
+from kernelgate.model.kernels import CompiledKernel
+from kernelgate.model.report import Case, Clock, Gap, Place, Point
+from kernelgate.model.text import Text
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.keys import STATE, Key
 from kernelgate.protocol.message import Message, Seconds
@@ -20,7 +22,7 @@ class Entry(Message):
 
 
 class Launches(Message):
-    """What Triton's launches showed during one call."""
+    """What launches showed during one call."""
 
     variants: list[Text] = []  # one for each thing that a GPU would compile
     block_sizes: list[int] = []
@@ -28,6 +30,9 @@ class Launches(Message):
     narrow_offsets: dict[Text, float] = {}  # by line: the share of a tensor that 32-bit offsets span
     specialised: list[Text] = []  # arguments that a GPU's compiler treats specially, such as `softmax n=1`
     notes: list[Text] = []
+    kernels: list[CompiledKernel] = []  # that ran on the emulator
+    has_built_kernels: bool = False  # with nvcc
+    in_triton: bool = False
 
 
 class Damage(Message):
@@ -63,6 +68,8 @@ class Outcome(Message):
     launches: Launches = Launches()
     new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
     call_s: Seconds = 0.0
+    unsampled: Text | None = None  # the programs that were left out
+    known: dict[Key, Values] = {}  # then, which elements of each result were computed
 
     @property
     def outputs(self) -> dict[Key, Values]:

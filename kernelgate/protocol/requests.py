@@ -175,6 +175,7 @@ class Run(Request[Outcome]):
     budget: int
     poison: bool
     continues: bool = False  # a sequence, on the module of the call before
+    may_sample: bool = False
 
 
 class RunLateBackward(Request[Outcome]):
@@ -269,6 +270,14 @@ class CompareCoarsely(Request[Judgement]):
     rule: Rule
 
 
+class Complete(Request[list[tuple[Key, Values]]]):
+    """The reference's results, with the submission's elements where those are known. Only results that have any."""
+
+    actual: Tensors
+    known: Tensors
+    native: Tensors
+
+
 class Copy(Request[Call]):
     """The call in buffers of its own."""
 
@@ -277,10 +286,6 @@ class Copy(Request[Call]):
 
 
 # Of the tools.
-
-
-class LoadForCompiling(Request[Compilation]):
-    loading: Loading
 
 
 class Compile(Request[Compilation]):

@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kernelgate.model.report import Gap, Label, Peer, Point, Resized, Rule, Text
+from kernelgate.model.report import Gap, Label, Peer, Point, Resized, Rule
+from kernelgate.model.text import Text
 from kernelgate.protocol.calls import Mode
 
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from kernelgate.model.kernels import CompiledKernel
 from kernelgate.model.regimes import CONTIGUOUS, LAYOUTS, PLAIN, VALUES
 from kernelgate.model.report import (
     ORDINARY,
     Case,
-    CompiledKernel,
     Finding,
     Peer,
     Point,

@@ -7,15 +7,16 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
 from kernelgate.model.errors import SandboxError
 from kernelgate.model.settings import MIB, JudgeSettings
-from kernelgate.protocol.machine import GPU_SHARE, Machine
+from kernelgate.protocol.machine import SIDE_SHARE, Machine
 from kernelgate.sandbox import memory, toolchain
 from kernelgate.sandbox.policy import Policy
-from kernelgate.sandbox.process import Sandbox
+from kernelgate.sandbox.process import Builder, Sandbox
 
 START_TIMEOUT_S = 300
 DEFAULT_MEMORY_MB = 8192
@@ -38,6 +39,7 @@ class ForkServer:
         self._settings = settings
         self._purpose = purpose
         self.toolchain = toolchain.folders()
+        self.build: Builder | None = None
         self._starting = threading.Lock()
         self._start()
 
@@ -86,10 +88,11 @@ class ForkServer:
     @property
     def memory_mb(self) -> int:
         """What each side may use of the device's memory."""
-        card_mb = int(GPU_SHARE * self.machine.hardware.memory_mb)
+        card_mb = int(SIDE_SHARE * self.machine.hardware.memory_mb)
         if asked_mb := self._settings.memory_mb:
             return min(asked_mb, card_mb or asked_mb)
-        return card_mb or min(DEFAULT_MEMORY_MB, memory.available_bytes() // MIB)
+        host_mb = memory.available_bytes() // MIB
+        return card_mb or min(host_mb, max(DEFAULT_MEMORY_MB, int(SIDE_SHARE * host_mb)))
 
     @property
     def host_memory_mb(self) -> int:
@@ -99,7 +102,9 @@ class ForkServer:
         host_mb = memory.available_bytes() // MIB
         return self._settings.memory_mb or min(host_mb, max(DEFAULT_MEMORY_MB, host_mb // 3))
 
-    def spawn(self, guest: str, source: Files | None = None, *, tool: str | None = None) -> Sandbox:
+    def spawn(
+        self, guest: str, source: Files | None = None, *, tool: str | None = None, readable: Sequence[str] = ()
+    ) -> Sandbox:
         machine = self.machine
         namespaces = machine.namespaces and self._settings.sandbox_namespaces
         can_hide = namespaces and machine.private_root
@@ -111,7 +116,7 @@ class ForkServer:
             memory_bytes=self.host_memory_mb * MIB,
             disk_bytes=self._settings.disk_mb * MIB,
             extra_folders=self._settings.extra_folders,
-            toolchain=self.toolchain,
+            toolchain=[*self.toolchain, *readable],
             namespaces=namespaces,
             private_root=can_hide and (tool is not None or not machine.landlock_abi),
             device=machine.hardware.device,
@@ -123,7 +128,11 @@ class ForkServer:
         if source is not None:
             source.write_to(policy.source)
         request = json.dumps({"guest": guest, "policy": policy.model_dump()}).encode()
-        return Sandbox(policy, lambda fds: socket.send_fds(self._control, [request], fds))
+        return Sandbox(
+            policy,
+            lambda fds: socket.send_fds(self._control, [request], fds),
+            None if guest == "builder" else self.build,
+        )
 
     def close(self) -> None:
         self._control.close()

@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import SandboxError
+from kernelgate.protocol.builds import Build, Built
 from kernelgate.protocol.faults import Activity, Fault, FaultError
 from kernelgate.protocol.handles import Buffer
 from kernelgate.protocol.message import Bytes, Reply, Request, adapter
@@ -28,14 +29,18 @@ _KEEPER_TIMEOUT_S = 30.0
 _START_TIMEOUT_S = 120.0  # CUDA can be slow to start
 _LAST_WORDS_S = 2.0
 _HEARTBEAT_S = 1.0
+BUILDING_S = 900.0  # for all that one sandbox asks to have compiled
+
+Builder = Callable[[Build, float], Built]
 
 # Called now and then during a long request. It may raise, to end the job.
 heartbeat: ContextVar[Callable[[], None]] = ContextVar("heartbeat", default=lambda: None)
 
 
 class Sandbox:
-    def __init__(self, policy: Policy, request_fork: Callable[[list[int]], object]) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, request_fork: Callable[[list[int]], object], build: Builder | None) -> None:
+        self._policy, self._build = policy, build
+        self.building_s = 0.0  # which no request's timeout counts
         self._link, link = socket.socketpair()
         self._lifeline, lifeline = socket.socketpair()
         self._output, output = os.pipe()
@@ -88,7 +93,7 @@ class Sandbox:
         raise FaultError.of(fault.model_copy(update={"ended_process": True}))
 
     def _answer(self) -> dict[str, Any]:
-        """On the way there, it may say what takes the time, and ask for memory to share."""
+        """On the way there, it may say what takes the time, and ask for memory to share or code to be built."""
         room = self._policy.memory_bytes
         while True:
             message = self._channel.receive(sealed=True)
@@ -97,6 +102,12 @@ class Sandbox:
             elif "allocate" in message:
                 room -= (nbytes := adapter(Bytes).validate_python(message["allocate"]))
                 self._channel.send({"buffer": Buffer.create(nbytes) if room >= 0 else None})
+            elif "build" in message and self._build is not None:
+                started = time.monotonic()
+                built = self._build(adapter(Build).validate_python(message["build"]), BUILDING_S - self.building_s)
+                taken_s = min(time.monotonic() - started, BUILDING_S - self.building_s)
+                self.building_s, self._deadline = self.building_s + taken_s, self._deadline + taken_s
+                self._channel.send({"built": built})
             else:
                 return message
             if time.monotonic() > self._deadline:

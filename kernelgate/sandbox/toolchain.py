@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import site
 import sysconfig
 from pathlib import Path
 
@@ -23,6 +24,16 @@ def search_path() -> str:
     usual = [sysconfig.get_path("scripts"), *(f"{folder}/bin" for folder in (*cuda, "/usr/local", "/usr", ""))]
     named = (shutil.which(name) for name in (*_COMPILERS, *_named_programs()))
     return ":".join(dict.fromkeys([*usual, *(str(Path(path).absolute().parent) for path in named if path)]))
+
+
+def nvcc() -> Path | None:
+    """The one that is installed, or else that of the `cuda` extra."""
+    packaged = (path for folder in site.getsitepackages() for path in Path(folder).glob("nvidia/cu*/bin/nvcc"))
+    return Path(found) if (found := shutil.which("nvcc", path=search_path())) else max(packaged, default=None)
+
+
+def compilers() -> list[str]:
+    return [os.environ.get("CXX", "c++").split()[-1], str(nvcc())]
 
 
 def folders() -> list[str]:

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kernelgate.model.report import Place, Text
+from kernelgate.model.report import Place
+from kernelgate.model.text import Text
 from kernelgate.protocol.calls import Call, Site
 from kernelgate.protocol.message import Message, Request
 from kernelgate.protocol.replies import Instruction

@@ -4,8 +4,8 @@ import tempfile
 
 from kernelgate.judge.pipeline import Judge
 from kernelgate.model.errors import KernelgateError
-from kernelgate.model.report import printable
 from kernelgate.model.settings import MIB
+from kernelgate.model.text import printable
 
 _PROBE_BYTES = 16 * MIB  # as much as an upload may be by default
 _MOST_CHARS = 500

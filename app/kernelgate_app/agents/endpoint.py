@@ -13,8 +13,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from kernelgate.client.connection import retry_after_s
 from kernelgate.model.errors import ServiceError, UsageError
-from kernelgate.model.report import printable
 from kernelgate.model.settings import MIB, Timeout
+from kernelgate.model.text import printable
 from kernelgate_app.agents.wording import clip
 
 PAUSES_S = (2.0, 4.0, 8.0, 16.0, 32.0)  # together they outlast a limit on requests per minute

@@ -13,7 +13,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
 from kernelgate.model.errors import BadFileError, UsageError
-from kernelgate.model.report import Text
+from kernelgate.model.text import Text
 from kernelgate_app.errors import RefusedError
 
 MEDIA_TYPE = "application/problem+json"

@@ -11,7 +11,7 @@ import httpx
 
 from kernelgate.client.connection import retry_after_s
 from kernelgate.model.errors import KernelgateError
-from kernelgate.model.report import printable
+from kernelgate.model.text import printable
 
 REQUEST_TIMEOUT_S = 20.0
 RATE_LIMIT_PAUSE_S = 60.0  # when the reply names none

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from kernelgate.model.report import Report, printable
+from kernelgate.model.report import Report
+from kernelgate.model.text import printable
 from kernelgate.render.text import caveat_rows, describe_speedup
 from kernelgate_app.gate import wording
 from kernelgate_app.gate.results import WORST_FIRST, Result, Summary

@@ -6,7 +6,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from kernelgate.model.report import Report, Speedup, Text, Verdict
+from kernelgate.model.report import Report, Speedup, Verdict
+from kernelgate.model.text import Text
 from kernelgate.render.text import MARGIN, describe_reason, describe_speedup
 from kernelgate_app.gate.selection import Selection, Task
 from kernelgate_app.gate.trees import Change

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from kernelgate.model.report import Text
+from kernelgate.model.text import Text
 from kernelgate_app.gate import config
 from kernelgate_app.gate.code import Code
 from kernelgate_app.gate.config import CONFIG_FILE, MAX_CONFIG_BYTES, Check, ConfigError, matches, touches

@@ -8,7 +8,8 @@ from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session, undefer
 
 from kernelgate.model.records import Status, SubmissionList
-from kernelgate.model.report import Verdict, printable
+from kernelgate.model.report import Verdict
+from kernelgate.model.text import printable
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import privacy, references, submissions, users
 from kernelgate_app.store.models import ReferenceVersion, Submission, User

@@ -4,7 +4,7 @@ from sqlalchemy import ColumnElement, ScalarSelect, exists, select
 from sqlalchemy.orm import Session
 
 from kernelgate.model.records import Disqualification, RulingRecord
-from kernelgate.model.report import printable
+from kernelgate.model.text import printable
 from kernelgate_app.errors import RefusedError
 from kernelgate_app.store import runs, standings, users
 from kernelgate_app.store.models import Document, ReferenceVersion, Ruling, SourceTree, Submission, User, now

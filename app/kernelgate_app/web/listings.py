@@ -13,7 +13,7 @@ from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from kernelgate.formats.source import Source
-from kernelgate.model.report import printable
+from kernelgate.model.text import printable
 
 MOST_FILES = 40
 MOST_LINES = 5_000  # on one page, over all files

@@ -29,13 +29,13 @@ def candidates(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lis
     return list(tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs)
 
 
-def _run_in_turn(self: Any, trials: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_in_turn(self: Any, trials: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     now = watch.current
     configs = candidates(self, args, kwargs)
     now.configs = max(now.configs, len(configs))
     first = now.turn // 2 % len(configs)
     configs = configs[first:] + configs[:first]
-    if len(self.configs) > 1 and now.turn % 2 == 0 and self not in now.tuned:
+    if trials and len(self.configs) > 1 and now.turn % 2 == 0 and self not in now.tuned:
         now.tuned.add(self)
         self.do_bench = lambda call, quantiles: (call(), [0.0] * len(quantiles))[1]
         try:
@@ -53,4 +53,4 @@ def _run_in_turn(self: Any, trials: int, args: tuple[Any, ...], kwargs: dict[str
 
 
 def install(trials: int = MAX_TRIALS, patches: ExitStack | None = None) -> None:
-    launches.replace("Autotuner", lambda self, *args, **kwargs: _run_in_turn(self, trials, args, kwargs), patches)
+    launches.replace("Autotuner", lambda self, *args, **kwargs: run_in_turn(self, trials, args, kwargs), patches)

@@ -39,9 +39,10 @@ class _Utilities(_Partial):
 
 class Driver(_Partial):
     called, utils = "triton.runtime.driver.active", _Utilities()
+    other_arch = 0  # for which to compile; it is also the device's number, by which Triton keeps its kernels apart
 
     def get_current_target(self) -> Any:
-        return GPUTarget("cuda", sight.now.card.arch, sight.now.card.warp_size)
+        return GPUTarget("cuda", self.other_arch or sight.now.card.arch, sight.now.card.warp_size)
 
     def get_device_capability(self, device: object = None) -> tuple[int, int]:
         return sight.now.card.major, sight.now.card.minor
@@ -59,7 +60,7 @@ class Driver(_Partial):
         pass
 
     def get_current_device(self) -> int:
-        return 0
+        return self.other_arch
 
     def get_current_stream(self, device: object = None) -> int:
         return streams.order.current.cuda_stream

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import operator
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -16,16 +15,13 @@ import triton.language as tl
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle, interpreter_builder, interpreter_semantic
-from triton.runtime.jit import JITFunction, TensorWrapper, _normalize_ty
+from triton.runtime.jit import JITFunction, _normalize_ty
 
 from kernelgate.backends import watch
-from kernelgate.backends.base import Launch
 from kernelgate.backends.triton import arithmetic, autotune, driver, launches, libdevice, memoized, memory, syntax
-from kernelgate.devices.stand_in.tensors import place
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.protocol.faults import FaultError, source_line
 
-_GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
 _stock_argument = interpreter._implicit_cvt
 _self_test_failure: str | None = None
 
@@ -45,24 +41,6 @@ def _argument(value: Any, annotation: str | None) -> Any:
     if isinstance(value, int) and annotation == "i64":
         return interpreter_semantic.scalar_constant(value, tl.int64)
     return _stock_argument(value)
-
-
-def _tensors(name: str, value: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, tuple):
-        for index, item in enumerate(value):
-            yield from _tensors(f"{name}[{index}]", item)
-    elif isinstance(value, torch.Tensor):
-        yield name, value
-    elif isinstance(value, TensorWrapper) or isinstance(getattr(value, "base", None), torch.Tensor):
-        yield name, value.base
-
-
-def _grid(grid: Any, arguments: dict[str, Any], kernel: str) -> tuple[int, ...]:
-    sizes = tuple(map(operator.index, grid(arguments) if callable(grid) else grid))
-    if not 1 <= len(sizes) <= 3 or any(not 0 <= size <= most for size, most in zip(sizes, _GRID_LIMITS, strict=False)):
-        message = f"the grid of {kernel} is {sizes}; CUDA allows up to {_GRID_LIMITS}"
-        watch.current.stop(watch.current.fault_here(FindingKind.BAD_LAUNCH, message))
-    return sizes
 
 
 def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> driver.Loaded:
@@ -93,13 +71,7 @@ def _run(self: Any, given: dict[str, Any], grid: Any) -> None:
         now.stop(FaultError(Reason.NOT_INTERPRETABLE, message))
     annotations = {name: _normalize_ty(annotation) for name, annotation in self.fn.__annotations__.items()}
     constants = {name: value for name, value in given.items() if annotations.get(name) == "constexpr"}
-    tensors = dict(pair for name, value in given.items() for pair in _tensors(name, value))
-    sizes = _grid(grid, given, kernel)
-    for name in (name for name, tensor in tensors.items() if place(tensor) == "host" and tensor.numel()):
-        message = f"{name} of {kernel} is on the CPU, where a GPU cannot read it; make it with device=..."
-        now.stop(now.fault_here(FindingKind.BAD_LAUNCH, message))
-
-    now.note(Launch(kernel, sizes, given | tensors, constants))
+    sizes, tensors = launches.admitted(kernel, grid, given, constants), launches.tensors(given)
     memory.checker = checker = memory.Checker(now, kernel, tensors, sizes)
     with _faults_inside(kernel), np.errstate(all="ignore"):
         arguments = {

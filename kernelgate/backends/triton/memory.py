@@ -56,10 +56,8 @@ class Checker:
         self.program, self.last_program = 0, math.prod(grid)
         self._regions: dict[int, _Region] = {}
         for name, tensor in tensors.items():
-            # A view may rightly reach all of its storage, except for the guard bands around our inputs.
-            base = tensor.untyped_storage().data_ptr()
-            extent = watch.extents.get(base, range(tensor.untyped_storage().nbytes()))
-            self._regions.setdefault(base, _Region(name, base + extent.start, base + extent.stop))
+            extent = watch.extent_of(tensor)
+            self._regions.setdefault(extent.start, _Region(name, extent.start, extent.stop))
         self.makes_pointers = False
         self.synchronises = False
         self._conflict: FaultError | None = None

@@ -35,6 +35,10 @@ class Card:
         return self.shared_memory_per_block_optin + 1024
 
     @property
+    def max_blocks_per_multi_processor(self) -> int:
+        return {86: 16, 89: 24, 120: 24}.get(self.arch, 32)
+
+    @property
     def gcnArchName(self) -> str:
         return self.name
 

@@ -4,6 +4,7 @@ A tensor is on the card unless outside code made it for the host, or moved it th
 tensor is taken to be on the card again, since operators are not watched.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ CARD = torch.device("cuda", 0)
 _PLACE = "_kernelgate_place"  # on a storage, so that views agree: "host" or "pinned"
 _LIKE = "empty zeros ones full rand randn randint".split()  # noqa: SIM905
 _METHODS = ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros", "new_tensor")
+_hosts = weakref.WeakValueDictionary[int, torch.UntypedStorage]()
 _true_device, _stock_to = torch._C.TensorBase.device.__get__, Tensor.to
 
 
@@ -45,7 +47,13 @@ def place(tensor: Tensor) -> str | None:
 def _put(tensor: Tensor, where: str) -> Tensor:
     if _has_a_place(tensor):
         setattr(tensor.untyped_storage(), _PLACE, where)
+        if where == "host" and not tensor.is_meta:
+            _hosts[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
     return tensor
+
+
+def is_host_storage(address: int) -> bool:
+    return address in _hosts
 
 
 def _on_card(tensor: Tensor) -> Tensor:

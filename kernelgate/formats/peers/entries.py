@@ -152,8 +152,6 @@ def build(root: Path, solution: Solution, calling: Calling) -> ModuleType:
     from torch.utils import cpp_extension
 
     sources = [str(root / source.path) for source in solution.sources if source.path.endswith(_COMPILED)]
-    if not devices.current().is_gpu and any(source.endswith(".cu") for source in sources):
-        raise FaultError(Reason.NEEDS_GPU, "it needs a GPU, and this check ran on a CPU: it is CUDA code")
     if solution.spec.binding not in (None, "torch"):
         message = f"it uses the binding {solution.spec.binding[:40]}, and kernelgate builds only torch's"
         raise FaultError(Reason.MISSING_PACKAGE, message)

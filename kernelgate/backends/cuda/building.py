@@ -1,0 +1,179 @@
+"""Running the compilers on an extension's sources. Nothing that is built here is run here."""
+
+import re
+import shutil
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from torch.utils import cpp_extension
+
+from kernelgate.backends import builds
+from kernelgate.backends.builds import CompilerError, run
+from kernelgate.backends.cuda import preludes
+from kernelgate.model.codes import FindingKind, Reason
+from kernelgate.model.kernels import CompiledKernel
+from kernelgate.protocol.builds import BuildExtension
+from kernelgate.protocol.faults import MAX_ERROR_CHARS, FaultError
+from kernelgate.sandbox import toolchain
+
+_RUNTIME = Path(__file__).with_name("native") / "runtime.cpp"
+# The card is ours to choose, and the host's code is never timed.
+_DROPPED = re.compile(
+    r"-O\w*|-[gG]|-m(arch|tune)=.*|(--?(gencode|generate-code|arch|gpu-architecture|code|default-stream))(=.*)?"
+)
+_THEIR_LIBRARIES = re.compile(r"-l(cu|nv|nccl|torch_cuda|c10_cuda)\w*")
+_THEIR_SYMBOLS = re.compile(
+    r"(__)?(cuda|cublas|cudnn|curand|cusparse|cusolver|cufft|cu|nvrtc|nccl)[A-Z]\w*|_ZNK?(2at|3c10)4cuda\w*"
+)
+_ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:fatal |catastrophic )?error\b.*", re.MULTILINE)
+_ABSENT = re.compile(r"((?:cutlass/|cute/|cub/|thrust/|cu[a-z]{3,}|nccl|nv[a-z]+)[\w/.]*): No such file")
+_USAGE = re.compile(
+    r"Compiling entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers([^\n]*)", re.DOTALL
+)
+_OF_THE_STAND_IN = r"kernelgate[_/]|cublas|CUBLAS|\bk?CPU\b|is_xla"
+_CANARY = "#include <cuda_runtime.h>\n#include <Python.h>\n__global__ void canary() {}\n"
+
+
+def _kept(flags: list[str]) -> list[str]:
+    kept, words = [], iter(flags)
+    for word in words:
+        if word in ("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options"):
+            kept += [word, next(words, "").strip("'\"")]
+        elif not (found := _DROPPED.fullmatch(word)):
+            kept.append(word)
+        elif found[2] and not found[4]:
+            next(words, None)
+    return kept
+
+
+def _torch_flags() -> list[str]:
+    folders = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
+    return [
+        "-DTORCH_API_INCLUDE_EXTENSION_H",
+        "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE",
+        *(f"-isystem={f}" for f in folders),
+    ]
+
+
+def _host_command(*flags: str) -> list[str]:
+    common = [flag.replace("-isystem=", "-isystem") for flag in _torch_flags()]
+    return [*builds.compiler(), builds.torch_standard(), "-fPIC", f"-I{preludes.INCLUDE}", *flags, *common]
+
+
+def precompile(folder: Path) -> Path:
+    run(
+        _host_command("-x", "c++-header", str(preludes.INCLUDE / "kernelgate/bindings.h"), "-o", "bindings.gch"), folder
+    )
+    return folder / "bindings.gch"
+
+
+class Building:
+    """`precompiled` is a header that has bindings.h compiled beside it."""
+
+    def __init__(self, request: BuildExtension, folder: Path, precompiled: str | None) -> None:
+        self._request, self._folder, self._precompiled = request, folder, precompiled
+        if (nvcc := toolchain.nvcc()) is None:
+            raise FaultError(
+                Reason.MISSING_PACKAGE, "it builds CUDA code, and nvcc is not installed; see the `cuda` extra"
+            )
+        self._nvcc = str(nvcc)
+        self._headers = [text for name, text in request.files.items() if name not in request.sources]
+
+    def library(self) -> tuple[Path, dict[str, CompiledKernel]]:
+        request, folder = self._request, self._folder
+        if any(re.match(r"--?(rdc|dc|dlink|relocatable-device-code)\b", flag) for flag in request.cuda_flags):
+            raise FaultError(Reason.NOT_EMULATED, "it links device code from several files, which is not modelled")
+        for name, text in request.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+        for lean in (True, False):
+            preludes.write_overlay(folder / f"overlay-{lean}", lean=lean)
+        try:
+            home = re.search(r"_HERE_=(.*)", run([self._nvcc, "--dryrun", "-E", "-x", "cu", "/dev/null"], folder))
+            self._cuda_headers = [f"-isystem{home and home[1]}/../include{part}" for part in ("", "/cccl")]
+            with ThreadPoolExecutor(2) as pool:
+                output = "".join(pool.map(self._compile, range(len(request.sources))))
+            self._link([f"{at}.o" for at in range(len(request.sources))])
+        except CompilerError as error:
+            raise self._blamed(str(error)) from None
+        return folder / "extension.so", dict(map(self._described, _USAGE.findall(output)))
+
+    def _compile(self, at: int) -> str:
+        text = "\n".join([self._request.files[self._request.sources[at]], *self._headers])
+        try:
+            return self._compile_with(at, text, lean=preludes.may_be_lean(text))
+        except CompilerError:
+            if not preludes.may_be_lean(text):
+                raise
+            return self._compile_with(at, text, lean=False)
+
+    def _compile_with(self, at: int, text: str, *, lean: bool) -> str:
+        request, source = self._request, self._request.sources[at]
+        (self._folder / f"{at}.h").write_text(preludes.prelude(text, Path(cpp_extension.include_paths()[0]), lean=lean))
+        common = [f"-DTORCH_EXTENSION_NAME={request.name}", f"-Ioverlay-{lean}", "-include", f"{at}.h"]
+        common += ["-c", source, "-o", f"{at}.o"]
+        if not source.endswith((".cu", ".cuh")):
+            first = ["-include", self._precompiled] if self._precompiled and preludes.uses_python(text) else []
+            return run(_host_command(*first, *common, *_kept(request.flags), *self._cuda_headers), self._folder)
+        flags = _kept(request.cuda_flags)
+        flags += [] if any(re.match("--?std", flag) for flag in flags) else [builds.torch_standard()]
+        arch = f"{request.arch}{'a' * any(f'{request.arch}a' in flag for flag in request.cuda_flags)}"
+        flags += ["-gencode", f"arch=compute_{arch},code=[sm_{arch},compute_{arch}]", "-Xfatbin", "-compress=false"]
+        flags += ["-lineinfo", "-Xptxas", "-v", "-Xcompiler", "-fPIC", f"-I{preludes.INCLUDE}", "-x", "cu"]
+        return run([self._nvcc, *cpp_extension.COMMON_NVCC_FLAGS, *flags, *common, *_torch_flags()], self._folder)
+
+    def _link(self, objects: list[str]) -> None:
+        """A function of NVIDIA's that the runtime lacks becomes one that says so when it is called."""
+        run(_host_command("-c", str(_RUNTIME), "-o", "runtime.o", *self._cuda_headers), self._folder)
+        symbols = [line.split() for line in run(["nm", "-Pg", *objects, "runtime.o"], self._folder).splitlines()]
+        needed, present = ({each[0] for each in symbols if each[1:] and (each[1] == "U") == u} for u in (True, False))
+        lacking = filter(_THEIR_SYMBOLS.fullmatch, sorted(needed - present))
+        stubs = [f'extern "C" int {name}() {{ return kernelgate_ask("refuse", "{name}"); }}' for name in lacking]
+        (self._folder / "lacking.cpp").write_text("\n".join(["#include <kernelgate/host.h>", *stubs]))
+        flags = [flag for flag in self._request.link_flags if not _THEIR_LIBRARIES.fullmatch(flag)]
+        flags += [*builds.torch_libraries("c10", "torch_cpu", "torch", "torch_python"), "-Wl,-Bsymbolic"]
+        run(_host_command("-shared", *objects, "runtime.o", "lacking.cpp", "-o", "extension.so") + flags, self._folder)
+
+    def _described(self, usage: tuple[str, ...]) -> tuple[str, CompiledKernel]:
+        symbol, spilled, registers, rest = usage
+        variant = (
+            builds.demangled(symbol).replace("(anonymous namespace)::", "").removeprefix("void ").partition("(")[0]
+        )
+        shared = re.search(r"(\d+) bytes smem", rest)
+        return symbol, CompiledKernel(
+            name=variant.partition("<")[0],
+            variant=variant,
+            target=f"sm_{self._request.arch}",
+            registers=int(registers),
+            spilled_bytes=int(spilled),
+            shared_bytes=int(shared[1]) if shared else 0,
+        )
+
+    def _blamed(self, output: str) -> FaultError:
+        output = re.sub(r"(?m)^ptxas info.*\n|^ +\d+ bytes stack frame.*\n", "", output).replace(f"{self._folder}/", "")
+        if absent := _ABSENT.search(output):
+            return FaultError(Reason.MISSING_PACKAGE, f"it builds with {absent[1]}, which is not installed here")
+        if lack := builds.lack_of_room(output) or self._canary():
+            return FaultError(Reason.MISSING_PACKAGE, lack)
+        first = _ERROR.search(output)
+        excerpt = "\n".join(output[first.start() if first else 0 :].strip().splitlines()[: 3 if first else 8])
+        excerpt = excerpt[:MAX_ERROR_CHARS]
+        files = "|".join(map(re.escape, self._request.files))
+        own = re.search(rf"({files})[(:](\d+)", excerpt) or re.search(rf"({files})[(:](\d+)", output)
+        place = (own[1], int(own[2])) if own else (None, None)
+        if first and first[1] in self._request.files:
+            excerpt = excerpt[excerpt.index("error") :]
+        has_replaced = any(name in text for name in preludes.REPLACED for text in self._request.files.values())
+        if re.search(_OF_THE_STAND_IN + r"|cuda::|CUDA[A-Z]" * has_replaced, excerpt):
+            why = f"it does not compile with the stand-in's headers, which lack parts of torch and cuBLAS: {excerpt}"
+            return FaultError(Reason.NOT_EMULATED, why, *place)
+        return FaultError(FindingKind.COMPILE_ERROR, f"{self._request.name} does not compile: {excerpt}", *place)
+
+    def _canary(self) -> str | None:
+        (self._folder / "canary.cu").write_text(_CANARY)
+        try:
+            run([self._nvcc, f"-arch=sm_{self._request.arch}", "-c", "canary.cu", *_torch_flags()], self._folder)
+        except CompilerError as error:
+            return f"it builds CUDA code, and nvcc here builds nothing: {str(error).strip()[:300]}"
+        return None if shutil.which("nm") else "it builds CUDA code, and binutils are not installed here"

@@ -1,0 +1,97 @@
+"""`torch.utils.cpp_extension` on the stand-in: what has CUDA sources is built elsewhere, and loaded here."""
+
+import inspect
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torch.utils import cpp_extension
+
+from kernelgate.backends import builds, watch
+from kernelgate.backends.cuda import runtime
+from kernelgate.backends.cuda.lines import Lines
+from kernelgate.devices.stand_in import sight
+from kernelgate.model.codes import Reason
+from kernelgate.protocol.builds import MOST_SOURCE_BYTES, BuildExtension
+from kernelgate.protocol.faults import FaultError
+from kernelgate.sandbox import toolchain
+
+_HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inl", ".inc", ".tpp", ".cu", ".cc", ".cpp")
+_loaded: dict[str, Any] = {}
+
+
+def _files(folders: dict[str, Path], sources: list[Path], near: list[Path]) -> Iterator[tuple[str, Path]]:
+    """The sources, and what they may include that is not installed."""
+    texts, found = [path.read_bytes() for path in sources], dict.fromkeys(sources)
+    candidates = [path for folder in near for path in sorted(folder.rglob("*")) if path.suffix in _HEADERS]
+    for text in texts:
+        for path in (path for path in candidates if path not in found and path.name.encode() in text):
+            found[path] = None
+            texts.append(path.read_bytes())
+    for path in found:
+        name, folder = next(pair for pair in folders.items() if path.is_relative_to(pair[1]))
+        yield f"{name}/{path.relative_to(folder)}", path
+
+
+def _request(given: dict[str, Any]) -> BuildExtension:
+    """It names no folder of this process, so the same code makes the same request in every job."""
+    folders = {"inline": Path(given["build_directory"]).absolute(), "source": watch.current.root}
+    folders |= {"scratch": Path.cwd(), "machine": Path("/")}
+    sources = [Path(os.path.abspath(source)) for source in given["sources"]]  # noqa: PTH100 (it drops the dots)
+    included = [f"-I{Path(folder).absolute()}" for folder in given["extra_include_paths"] or []]
+    own = [folder for name, folder in folders.items() if name != "machine"]
+    near = [*(path.parent for path in sources), *(Path(flag[2:]) for flag in included), watch.current.root]
+    near = [folder for folder in near if any(map(folder.is_relative_to, own)) or folder in near[: len(sources)]]
+    files = dict(_files(folders, sources, near))
+    if sum(path.stat().st_size for path in files.values()) > MOST_SOURCE_BYTES:
+        why = f"the sources of its extension exceed {MOST_SOURCE_BYTES // 2**20} MiB"
+        watch.current.stop(watch.current.fault_here(Reason.TOO_LARGE, why))
+
+    def portable(flags: list[str] | None) -> list[str]:
+        words = [word for flag in flags or [] for word in (flag.split() if flag.strip().startswith("-") else [flag])]
+        for name, folder in list(folders.items())[:-1]:
+            words = [re.sub(rf"{re.escape(str(folder))}(?=/|$)", name, word) for word in words]
+        return words
+
+    return BuildExtension(
+        name=given["name"],
+        files={name: path.read_text(errors="replace") for name, path in files.items()},
+        sources=list(files)[: len(sources)],
+        flags=portable([*(given["extra_cflags"] or []), *included]),
+        cuda_flags=portable([*(given["extra_cuda_cflags"] or []), *included]),
+        link_flags=portable(given["extra_ldflags"]),
+        arch=sight.now.card.arch,
+    )
+
+
+def _load(given: dict[str, Any]) -> Any:
+    request, now = _request(given), watch.current
+    if (key := request.model_dump_json()) not in _loaded:
+        built, lines = builds.request(request), Lines(now.root, request.files)
+        if (fault := built.fault) is not None:
+            place = lines.of(fault.file, fault.line) if fault.file and fault.line else now.here()
+            now.stop(FaultError(fault.kind, fault.message, *place))
+        library = builds.saved(built, request.name)
+        runtime.started().expect(built.kernels, lines)
+        watch.has_built_kernels |= bool(built.kernels)
+        _loaded[key] = cpp_extension._import_module_from_library(
+            request.name, library.parent, given["is_python_module"]
+        )
+    return _loaded[key]
+
+
+def install() -> None:
+    stock = cpp_extension._jit_compile
+
+    def build(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(stock).bind(*args, **kwargs).arguments
+        has_cuda = given["with_cuda"] or any(str(source).endswith((".cu", ".cuh")) for source in given["sources"])
+        return (
+            _load(given) if has_cuda and sight.now.is_shown and not given["is_standalone"] else stock(*args, **kwargs)
+        )
+
+    cpp_extension._jit_compile = build
+    if cpp_extension.CUDA_HOME is None and (nvcc := toolchain.nvcc()):
+        cpp_extension.CUDA_HOME = str(nvcc.parents[1])
