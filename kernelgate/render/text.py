@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from kernelgate.model.kernels import CompiledKernel
 from kernelgate.model.regimes import CONTIGUOUS, LAYOUTS, PLAIN, VALUES
 from kernelgate.model.report import (
     ORDINARY,
@@ -21,6 +20,8 @@ from kernelgate.model.report import (
     Timing,
     TriedUse,
 )
+from kernelgate.render import kernels
+from kernelgate.render.kernels import describe_bytes
 
 MARGIN = 1.05  # two runs of the same code differ by less
 _DTYPE_PREFIXES = ("float", "bfloat", "int", "uint", "complex")
@@ -59,6 +60,7 @@ def describe_case(case: Case) -> str:
     upstream = "" if case.upstream == CONTIGUOUS else f", upstream gradient {case.upstream}"
     use = "" if case.use == ORDINARY else f", use {describe_use(case)}"
     use += ", after other calls of the same module" if case.reused else ", after other calls" if case.earlier else ""
+    use += ", compiled" if case.compiled else ""
     return f"{describe_point(case.point)}, {describe_values(case)}, {describe_layout(case)}{upstream}{use}"
 
 
@@ -74,12 +76,6 @@ def describe_speedup(speedup: Speedup) -> str:
 def describe_time(ms: float) -> str:
     value, unit = (ms / 1000, "s") if ms >= 999.5 else (ms, "ms") if ms >= 0.1 else (1000 * ms, "µs")
     return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
-
-
-def describe_bytes(size: int) -> str:
-    power = min(3, max(0, size.bit_length() - 1) // 10)
-    value = size / 1024**power
-    return f"{value:.{0 if value >= 10 or not power else 1}f} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
 
 
 def describe_roofline(roofline: Roofline) -> str:
@@ -150,11 +146,11 @@ def summary_rows(report: Report) -> list[Row]:
     rows += use_rows(report.uses)
     rows += claim_rows(report.structure) if report.structure else []
     rows += _timing_rows(report)
-    rows += _kernel_rows(report.kernels)
+    rows += _kernel_rows(report)
     rows += [("note", note) for note in report.notes]
     rows += [("not run again", "it passed earlier, and nothing that it depends on has changed")] * report.reused
     if environment and coverage.cases_checked and not report.findings:
-        how = ", in Triton's interpreter (never timed)" if environment.triton_interpreted else ""
+        how = ", interpreted or emulated (never timed)" if environment.triton_interpreted else ""
         seen = f", standing in for an {environment.stand_in}" if environment.stand_in else ""
         rows.append(("ran on", f"{environment.hardware}{seen}{how}"))
         rows.append(("isolation", ", ".join(environment.isolation) or "none"))
@@ -233,18 +229,12 @@ def claim_rows(structure: Structure) -> list[Row]:
     return rows + [("assumes", assumption) for assumption in structure.assumptions]
 
 
-def _kernel_rows(kernels: list[CompiledKernel]) -> list[Row]:
-    by_name = defaultdict(list)
-    for kernel in kernels:
-        by_name[kernel.name].append(kernel)
-    return [
-        (
-            f"compiled for {variants[0].target}",
-            f"{name}: at most {max(v.registers for v in variants)} registers, "
-            f"{max(v.spilled_bytes for v in variants)} bytes spilled, {max(v.shared_bytes for v in variants)} shared",
-        )
-        for name, variants in by_name.items()
-    ]
+def _kernel_rows(report: Report) -> list[Row]:
+    rows = [(f"compiled for {report.kernels[0].target}", line) for line in kernels.described(report.kernels)]
+    if report.rival and report.rival.kernels:
+        changes = kernels.changes(report.kernels, report.rival.kernels) or ["nothing"]
+        rows += [("changed", f"from {report.rival.name}, {line}") for line in changes]
+    return rows
 
 
 def describe_reason(report: Report) -> str:

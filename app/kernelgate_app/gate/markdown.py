@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from kernelgate.model.report import Report
 from kernelgate.model.text import printable
+from kernelgate.render import kernels
 from kernelgate.render.text import caveat_rows, describe_speedup
 from kernelgate_app.gate import wording
 from kernelgate_app.gate.results import WORST_FIRST, Result, Summary
@@ -79,8 +80,16 @@ def _row(result: Result) -> str:
         return f"| {_name(result)} | {verdict} | | | | |"
     verdict += " (speed)" if report.verdict != state else ""
     verdict += " (on other hardware)" if wording.elsewhere(result) else ""
-    cells = _name(result), verdict, _equivalence(report), _against_reference(report), wording.against_base(result)
+    cells = _name(result), verdict, _equivalence(report), _against_reference(report), _against_base(result, report)
     return f"| {' | '.join([*cells, _not_covered(report)])} |"
+
+
+def _against_base(result: Result, report: Report) -> str:
+    if not (report.rival and report.rival.kernels):
+        return wording.against_base(result)
+    changes = kernels.changes(report.kernels, report.rival.kernels)
+    lines = [code(line.replace("|", "\N{BROKEN BAR}")[:_CAVEAT_CHARS]) for line in changes[:_MOST_CAVEATS]]
+    return "<br>".join([wording.against_base(result), *(lines or ["same registers, shared memory and traffic"])])
 
 
 def _not_covered(report: Report) -> str:

@@ -83,7 +83,7 @@ class Result(BaseModel):
 
 def _why_untimed(report: Report) -> str:
     if report.environment and report.environment.triton_interpreted:
-        return "it ran in Triton's interpreter, which is never timed; run the check on a GPU, or drop the limit"
+        return "its kernels ran without a GPU, so it is never timed; run the check on a GPU, or drop the limit"
     if report.rival and report.rival.reason:
         return report.rival.reason
     return "nothing was timed; the reference has no BENCHMARKS, or a note below says why"

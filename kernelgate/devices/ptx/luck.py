@@ -42,7 +42,7 @@ class Inquiry:
                 if reverse != luck.reverse:
                     self._again(Luck(reverse, True, luck.garbage, EVERYWHERE))
                 suspicions, fault = self._run.suspicions, self._run.tally.fault
-                form = launch.name, launch.grid, launch.block, reverse, *sorted((e.kind, e.site) for e in suspicions)
+                form = launch.program, launch.grid, launch.block, reverse, *sorted((e.kind, e.site) for e in suspicions)
                 if suspicions and (fault.kind or form not in cleared):
                     if found := self._among(suspicions, reverse):
                         return found
@@ -58,6 +58,7 @@ class Inquiry:
         garbage = GARBAGE if any(each.kind != Kind.RACE for each in suspicions) else GARBAGE[:1]
         for byte in garbage:
             if self._again(Luck(reverse, True, byte, EVERYWHERE)) != usual:
+                suspicions = sorted(suspicions, key=lambda each: each.kind != Kind.RACE)  # which says more
                 alone = (each for each in suspicions if self._again(Luck(reverse, True, byte, each.site)) != usual)
                 return next(alone, suspicions[0]) if suspicions[1:] else suspicions[0]
         return None

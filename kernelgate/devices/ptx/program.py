@@ -23,7 +23,7 @@ def aligned_zeros(size: int) -> np.ndarray:
     return padded[-padded.ctypes.data % ALIGNMENT :][:size]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     machine: Machine
     function: syntax.Function

@@ -75,6 +75,7 @@ def _arithmetic(c: Context, i: Instruction) -> Value:
     values, rounding = sources(c, i), ROUNDINGS[i.take(*ROUNDINGS) or "rn"]
     kind, parts = _parts(c, i, [c.slot(number("1", i.kind)), *values] if i.opcode == "rcp" else values)
     code, finish = {"mad": "fma", "rcp": "div"}.get(i.opcode, i.opcode), finished(c, i, kind)
+    code = "narrow_fma" if code == "fma" and "f16" in i.kind else code
     return _whole(c, i, [finish(c.do(f"{code}.{kind}", *part, rounding=rounding)) for part in parts], rounding)
 
 

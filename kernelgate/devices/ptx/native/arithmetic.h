@@ -129,6 +129,13 @@ inline double blurred(double exact, double bound) {
 // The spacing of float32 at the value.
 inline double ulp(double value) { return as<double>(as<u64>(value) & 0x7ffull << 52) * 0x1p-23; }
 
+// For a product that is exact. An inexact sum is made odd, so that rounding it again does as rounding once would.
+inline double odd_sum(double product, double added) {
+  double sum = product + added, part = sum - product, error = (product - (sum - part)) + (added - part);
+  u64 bits = as<u64>(sum), towards_zero = bits - ((bits ^ as<u64>(error)) >> 63);
+  return (error < 0) | (error > 0) ? as<double>(towards_zero | 1) : sum;
+}
+
 COMPUTE(move, a)
 COMPUTE(add, a + b)
 COMPUTE(sub, a - b)
@@ -165,6 +172,7 @@ COMPUTE(high, T(Twice<T>(a) * Twice<T>(b) >> BITS<T>))
 COMPUTE(compare, u32(((a < b) & x) | ((a == b) & x >> 1) | ((a > b) & x >> 2) | (((a != a) | (b != b)) & x >> 3)))
 
 COMPUTE(fused, std::fma(a, b, c))
+COMPUTE(narrow_fused, odd_sum(a * b, c))
 COMPUTE(divide, a / b)
 COMPUTE(root, std::sqrt(a))
 COMPUTE(float_least, extreme<false>(a, b, x))
@@ -217,7 +225,7 @@ const Named COMPUTED[] = {
     {"single.s64", to_single<s64>}, {"single.u64", to_single<u64>}, {"double.s64", to_double<s64>}, {"double.u64", to_double<u64>},
     FLOATS("add", add), FLOATS("sub", sub), FLOATS("mul", mul), FLOATS("fma", fused), FLOATS("div", divide),
     FLOATS("sqrt", root), FLOATS("min", float_least), FLOATS("max", float_most), FLOATS("compare", compare),
-    FLOATS("unit", unit), {"mov.f32.ftz", move<float, true>},
+    FLOATS("unit", unit), {"mov.f32.ftz", move<float, true>}, {"narrow_fma.f64", narrow_fused<double>},
     {"widen.f32", to_double<float>}, {"widen.f32.ftz", to_double<float, true>},
     {"narrow.f32", to_single<double>}, {"narrow.f32.ftz", to_single<double, true>},
     FORMATS("widen", widen), FORMATS("narrow", narrow),

@@ -95,13 +95,24 @@ struct Touch {
     return block.launch.luck.stale && is_unlucky(block, step);
   }
 
+  // What was read as unwritten may only have been written too late.
+  __attribute__((noinline)) void report_early_read(Cell read) const {
+    read.block = block.number, read.in_flight = 0;
+    if (!races_with(read)) return;
+    Event race = seen(RACE);
+    race.other_site = step.site, race.other_block = race.block, race.other_thread = thread;
+    race.site = read.site, race.thread = read.thread, race.access = LOAD;
+    suspect(block.tally, race);
+  }
+
   void read(u8* out, bool is_volatile) const {
     copy(out, memory, size);
     if (!shadow) return;
     u32 piece = std::min(size, 1u << shadow->grain);
     for (u32 at = 0; at < size; at += piece) {
-      const Cell& cell = shadow->cells[(offset + at) >> shadow->grain];
+      Cell& cell = shadow->cells[(offset + at) >> shadow->grain];
       if (is_unwritten(cell)) {
+        cell.block = ~block.number, cell.time = block.clock, cell.thread = thread, cell.site = step.site;
         suspect(block.tally, seen(UNWRITTEN));
         std::memset(out + at, garbage(block, step), piece);
       } else if (!is_volatile && !cell.unchanged && !cell.swapped && races_with(cell) && report_race(cell)) {
@@ -121,6 +132,7 @@ struct Touch {
       bool is_new = is_unwritten(cell), unchanged = !is_new && same(now, value + at, piece);
       bool both_atomic = access == ATOMIC && (cell.added || cell.swapped);
       if (is_new) {
+        if (cell.block == ~block.number) report_early_read(cell);
         std::memset(before, garbage(block, step), piece);
       } else if (!unchanged && !both_atomic && races_with(cell) && report_race(cell)) {
         copy(before, value + at, piece);  // it is overwritten by the write that is late

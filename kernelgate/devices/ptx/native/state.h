@@ -69,7 +69,7 @@ struct Tally {
 
 // The last write to one grain of memory.
 struct Cell {
-  u32 block;  // from 1
+  u32 block;  // from 1; inverted if shared memory has only been read
   u32 time;
   u16 thread : 10, unchanged : 1, added : 1, swapped : 1, in_flight : 1;
   u16 site;
