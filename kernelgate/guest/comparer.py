@@ -21,6 +21,7 @@ from kernelgate.protocol.calls import Call
 from kernelgate.protocol.expectations import Distance, Expected, Judgement, Lean, Screen, Screened, Wrong
 from kernelgate.protocol.handles import Values, values_in, with_values
 from kernelgate.protocol.keys import Key
+from kernelgate.protocol.replies import Outcome
 from kernelgate.sandbox.channel import Channel
 
 # Beyond the coarse bound, rounding may still be the cause: deep models amplify it, and a jump moves single elements.
@@ -98,12 +99,12 @@ class Comparer:
             judgement.wrong = judgement.wrong or wrong
         return judgement
 
-    def complete(self, request: requests.Complete) -> list[tuple[Key, Values]]:
+    def complete(self, request: requests.Complete) -> Outcome:
         completed = {}
         for key, values in request.known.items():
             if (known := self._open(values).bool()).any():
                 completed[key] = torch.where(known, self._open(request.actual[key]), self._open(request.native[key]))
-        return list(self._device.share(completed).items())
+        return Outcome(tensors=self._device.share(completed), constants={})
 
     def copy(self, request: requests.Copy) -> Call:
         call = request.call

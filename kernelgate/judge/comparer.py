@@ -52,7 +52,7 @@ class Comparer:
         keys = [key for key, due in native.items() if have_one_form(outcome.tensors.get(key), due)]
         keys = [key for key in keys if key in outcome.known and outcome.known[key].shape == native[key].shape]
         actual, known, due = ({key: side[key] for key in keys} for side in (outcome.tensors, outcome.known, native))
-        return dict(self.ask(requests.Complete(actual=actual, known=known, native=due)))
+        return self.ask(requests.Complete(actual=actual, known=known, native=due)).tensors
 
     def lend(self, call: Call, *, to_host: bool = False) -> Call:
         """A GPU's buffers cannot be sealed, so each process that runs a kernel gets copies of its own."""

@@ -270,7 +270,7 @@ class CompareCoarsely(Request[Judgement]):
     rule: Rule
 
 
-class Complete(Request[list[tuple[Key, Values]]]):
+class Complete(Request[Outcome]):
     """The reference's results, with the submission's elements where those are known. Only results that have any."""
 
     actual: Tensors

@@ -3,7 +3,6 @@
 import re
 import shutil
 import sysconfig
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torch.utils import cpp_extension
@@ -92,8 +91,9 @@ class Building:
         try:
             home = re.search(r"_HERE_=(.*)", run([self._nvcc, "--dryrun", "-E", "-x", "cu", "/dev/null"], folder))
             self._cuda_headers = [f"-isystem{home and home[1]}/../include{part}" for part in ("", "/cccl")]
-            with ThreadPoolExecutor(2) as pool:
-                output = "".join(pool.map(self._compile, range(len(request.sources))))
+            # The C++ comes first, since it fails far sooner.
+            places = sorted(range(len(request.sources)), key=lambda at: request.sources[at].endswith(".cu"))
+            output = "".join(map(self._compile, places))
             self._link([f"{at}.o" for at in range(len(request.sources))])
         except CompilerError as error:
             raise self._blamed(str(error)) from None

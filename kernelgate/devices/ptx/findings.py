@@ -76,7 +76,7 @@ def _where(launch: Launch, event: Event) -> str:
         return max(region.start - event.address, event.address - region.start - region.size + 1)
 
     near = min(regions, key=distance, default=None)
-    if near is None or distance(near) > 2**36:
+    if near is None or (launch.program.is_cuda and distance(near) > max(2**16, 4 * near.size)):
         return f"the address {event.address % 2**64:#x}, which is in no tensor on the card"
     offset, unit = event.address - near.start, near.element_bytes
     if unit:

@@ -111,8 +111,9 @@ def test_submit_says_when_no_worker_has_the_hardware(service, write, monkeypatch
     monkeypatch.setattr(tools, "WORKER_WAIT_S", 0.1)
     for name in ("KERNELGATE_URL", "KERNELGATE_TOKEN"):
         monkeypatch.setenv(name, service.environment[name])
+    kernel = write("right.py", RIGHT)
+    monkeypatch.setenv("KERNELGATE_MCP_FOLDERS", str(kernel.parent))
     with connected(build_server()) as agent:
-        kernel = write("right.py", RIGHT)
         text = agent.text("submit", is_error=True, reference="double", submission=kernel, hardware="for-no-agent")
     (waiting,) = service.client.submissions(hardware="for-no-agent")
     service.client.cancel(waiting.id)
@@ -133,7 +134,7 @@ def test_a_registered_reference_can_be_read(agent, service):
         ("verify", {"reference": "a.py", "submission": "b.py", "references": "nowhere"}, "nowhere is neither a folder"),
         ("references", {"reference": "nothing-like-it"}, "no reference is named"),
         ("scaffold", {"reference": "missing.py"}, "cannot read missing.py"),
-        ("submit", {"reference": "double", "submission": "missing.py"}, "cannot read missing.py"),
+        ("submit", {"reference": "double", "submission": "missing.py"}, "outside the folders that may be uploaded"),
         ("leaderboard", {"reference": "nothing-like-it"}, "no reference is named"),
     ],
 )

@@ -106,7 +106,7 @@ def test_the_commands_of_hosts_and_operators(service, write):
     assert f"{first.id} was not cancelled" in cancelled.stderr
     assert service.cli("disqualify", first.id, "--reason", "late").returncode == 0
     rows = service.cli("submissions", "--reference", "hosted").stdout.splitlines()[1:]
-    assert [row.split()[6] for row in rows] == ["cancelled", "passed", "disqualified"]
+    assert [row.split()[6] for row in rows] == ["cancelled", "disqualified", "disqualified"]  # the same bytes
     assert service.cli("submissions", "--reference", "hosted", "--export", "csv").stdout.endswith('"late"\n')
     assert service.cli("reinstate", first.id).returncode == 0
     service.client.register("hosted", write("reference.py", DOUBLE.replace("* 2", "* 3")))

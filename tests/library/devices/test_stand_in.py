@@ -148,11 +148,8 @@ def test_a_gpu_named_in_another_file_decides_the_path(write, tmp_path):
     assert the_finding(report).kind == "wrong_value"
 
 
-BUILD = "torch.utils.cpp_extension.load_inline('fast', '', cuda_sources='__global__ void f() {}')"
-
-
 def test_a_fallback_for_lack_of_a_gpu_does_not_pass(verify):
-    report = verify(f"import torch.utils.cpp_extension\ntry:\n    {BUILD}\nexcept Exception:\n    pass\n{RIGHT}")
+    report = verify(f"try:\n    raise OSError('libcudnn.so: no such file')\nexcept Exception:\n    pass\n{RIGHT}")
     assert report.verdict == "inconclusive" and "only its fallback could be checked" in report.reason
 
 
