@@ -30,6 +30,8 @@ _ABSENT = re.compile(r"((?:cutlass/|cute/|cub/|thrust/|cu[a-z]{3,}|nccl|nv[a-z]+
 _USAGE = re.compile(
     r"Compiling entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers([^\n]*)", re.DOTALL
 )
+# A second module, or one that binds an undeclared function. Generated code is full of both.
+_NO_HEADER_MENDS = re.compile(r"redefinition of .*PyInit_|was not declared in this scope.*\n.*wrap_pybind_function")
 _OF_THE_STAND_IN = r"kernelgate[_/]|cublas|CUBLAS|\bk?CPU\b|is_xla"
 _CANARY = "#include <cuda_runtime.h>\n#include <Python.h>\n__global__ void canary() {}\n"
 
@@ -103,8 +105,8 @@ class Building:
         text = "\n".join([self._request.files[self._request.sources[at]], *self._headers])
         try:
             return self._compile_with(at, text, lean=preludes.may_be_lean(text))
-        except CompilerError:
-            if not preludes.may_be_lean(text):
+        except CompilerError as error:
+            if not preludes.may_be_lean(text) or _NO_HEADER_MENDS.search(str(error)):
                 raise
             return self._compile_with(at, text, lean=False)
 

@@ -44,7 +44,7 @@ def test_a_suite_says_how_many_problems_have_other_sizes(site, peers):
 
 @pytest.mark.parametrize(
     ("name", "entry", "shown"),
-    [("bench", "ModelNew", "batch_size=2"), ("mode", "custom_kernel", "size=31 seed=1"), ("sol", "run", "float32 [n]")],
+    [("bench", "ModelNew", "batch_size=2"), ("mode", "custom_kernel", "size=7 seed=1"), ("sol", "run", "float32 [n]")],
 )
 def test_a_peers_problem_has_its_sizes_and_a_starter_in_its_own_format(site, peers, name, entry, shown):
     import torch

@@ -52,11 +52,13 @@ def _warps():
 
 
 def _control():
-    loop = "mov.u32 r3, 0; mov.u32 r4, t;\nAGAIN: add.u32 r3, r3, r4; sub.u32 r4, r4, 1; setp.gt.s32 p0, r4, 0; @p0 bra AGAIN;"
+    loop = "mov.u32 r3, 0; mov.u32 r4, t;\nL: add.u32 r3, r3, r4; sub.u32 r4, r4, 1;"
+    loop += "setp.gt.s32 p0, r4, 0; @p0 bra L;"
     yield each("bra", loop, lambda lane: lane * (lane + 1) // 2)
     yield each("exit", "setp.lt.u32 p0, t, 9; mov.u32 r3, r2; @p0 exit;", lambda lane: VALUES[lane] * (lane >= 9))
     yield each("trap", "setp.gt.u32 p0, t, 99; @p0 trap; mov.u32 r3, 1;", lambda lane: 1)
-    jump = "and.b32 r4, t, 1; mov.u32 r3, 5;\nTABLE: .branchtargets EVEN, ODD; brx.idx r4, TABLE;\nEVEN: mov.u32 r3, 7;\nODD: "
+    jump = "and.b32 r4, t, 1; mov.u32 r3, 5;\nTABLE: .branchtargets EVEN, ODD; brx.idx r4, TABLE;"
+    jump += "EVEN: mov.u32 r3, 7;\nODD: "
     yield each("brx", jump, lambda lane: 5 if lane % 2 else 7)
     twice = """.func (.param .b32 y) twice(.param .b32 v) {
         .reg .b32 a; ld.param.b32 a, [v]; add.u32 a, a, a; st.param.b32 [y], a; ret; }"""
@@ -102,7 +104,8 @@ def _memory():
         body = f"st.global.u32 [out], r2; atom.global.{form}; ld.global.u32 r3, [out]; sub.u32 r3, r3, r4;"
         yield each(f"atom.{form}", body, lambda lane, new=new: new(VALUES[lane]) - VALUES[lane])
     for kind, one in {"f32": "0f3f800000", "noftz.f16x2": "r4"}.items():
-        body = f"mov.u32 r4, 0x3c003c00; red.global.add.{kind} [all_out+8], {one}; bar.sync 0; ld.global.u32 r3, [all_out+8];"
+        body = f"mov.u32 r4, 0x3c003c00; red.global.add.{kind} [all_out+8], {one};"
+        body += "bar.sync 0; ld.global.u32 r3, [all_out+8];"
         yield each(f"red.{kind}", body, lambda lane, k=kind: word_of(32, "f32") if k == "f32" else 0x50005000)
 
 

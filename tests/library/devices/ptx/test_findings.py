@@ -68,7 +68,7 @@ FAULTS = {
     ),
     "threads that go round a barrier": (
         *("divergent_barrier", 2),
-        "setp.lt.u32 p0, t, 40; @p0 bra PAST;\nbar.sync 0;\nPAST: setp.ne.u32 p1, t, 0; @p1 bra END; mov.u32 r3, 1;\nEND:",
+        "setp.lt.u32 p0, t, 40; @p0 bra PAST;\nbar.sync 0;\nPAST: setp.ne.u32 p1, t, 0; @p1 bra END; exit;\nEND:",
         ("bra PAST", "bra END"),
     ),
     "a shuffle that waits for lanes at a barrier": (
@@ -111,7 +111,7 @@ def test_a_race_whose_value_is_thrown_away_is_no_fault():
 
 def test_triton_may_rely_on_the_order_within_a_warp_but_not_between_warps():
     emulate(module(f"{FILL}\n{read(1)}\n{OUT}"), GIVEN, is_cuda=False)
-    with pytest.raises(FaultError, match="warp . of program 0"):
+    with pytest.raises(FaultError, match=r"warp . of program 0"):
         emulate(module(f"{FILL}\n{read(32)}\n{OUT}"), GIVEN, is_cuda=False)
 
 
