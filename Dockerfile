@@ -9,7 +9,7 @@ COPY app app
 COPY worker worker
 COPY migrations migrations
 # As constraints, the pins bring none of the tests' packages.
-RUN /opt/kernelgate/bin/pip install --no-cache-dir --constraint requirements.txt .
+RUN /opt/kernelgate/bin/pip install --no-cache-dir --constraint requirements.txt '.[cuda]'
 
 FROM python:3.11-slim-bookworm AS base
 # Submissions build C++ extensions, and Triton builds its launchers.

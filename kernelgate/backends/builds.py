@@ -11,24 +11,41 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from kernelgate.backends import watch
 from kernelgate.devices.ptx import machine as native
 from kernelgate.model.codes import Reason
-from kernelgate.protocol.builds import Build, BuildLibrary, Built
-from kernelgate.protocol.faults import FaultError
+from kernelgate.model.kernels import CompiledKernel
+from kernelgate.protocol.builds import FOLDER, Build, BuildExtension, BuildLibrary, Built, PrecompileHeaders
+from kernelgate.protocol.faults import Fault, FaultError
 
 
 class CompilerError(Exception):
     pass
 
 
-def _without_a_judge(build: Build) -> Built:
-    raise RuntimeError("CUDA code is emulated only in a check, such as `kernelgate verify` or `assert_equivalent`")
+def here(build: Build | PrecompileHeaders) -> Built:
+    """In this process."""
+    from kernelgate.backends.cuda.building import Building, precompile
+
+    kernels: dict[str, CompiledKernel] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, FOLDER)).mkdir()
+        try:
+            if isinstance(build, BuildExtension):
+                path, kernels = Building(build, folder).library()
+            else:
+                path = build_library(build, folder) if isinstance(build, BuildLibrary) else precompile(folder)
+        except FaultError as error:
+            return Built(fault=error.fault)
+        except CompilerError as error:
+            return Built(fault=Fault(kind=Reason.MISSING_PACKAGE, message=str(error)))
+        return Built(library=np.fromfile(path, np.uint8), kernels=kernels)
 
 
-request: Callable[[Build], Built] = _without_a_judge
+request: Callable[[Build], Built] = here  # a sandbox asks the judge instead
 
 
 def saved(built: Built, name: str) -> Path:

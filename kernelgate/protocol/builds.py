@@ -35,7 +35,7 @@ class BuildExtension(Request[Built]):
     cuda_flags: list[str]
     link_flags: list[str]
     arch: int
-    precompiled: str | None = None  # the judge's to set
+    precompiled: str | None = None  # set by the judge: a header that has bindings.h compiled beside it
 
 
 class PrecompileHeaders(Request[Built]):

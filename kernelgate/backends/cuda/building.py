@@ -70,10 +70,8 @@ def precompile(folder: Path) -> Path:
 
 
 class Building:
-    """`precompiled` is a header that has bindings.h compiled beside it."""
-
-    def __init__(self, request: BuildExtension, folder: Path, precompiled: str | None) -> None:
-        self._request, self._folder, self._precompiled = request, folder, precompiled
+    def __init__(self, request: BuildExtension, folder: Path) -> None:
+        self._request, self._folder = request, folder
         if (nvcc := toolchain.nvcc()) is None:
             raise FaultError(
                 Reason.MISSING_PACKAGE, "it builds CUDA code, and nvcc is not installed; see the `cuda` extra"
@@ -116,7 +114,7 @@ class Building:
         common = [f"-DTORCH_EXTENSION_NAME={request.name}", f"-Ioverlay-{lean}", "-include", f"{at}.h"]
         common += ["-c", source, "-o", f"{at}.o"]
         if not source.endswith((".cu", ".cuh")):
-            first = ["-include", self._precompiled] if self._precompiled and preludes.uses_python(text) else []
+            first = ["-include", request.precompiled] if request.precompiled and preludes.uses_python(text) else []
             return run(_host_command(*first, *common, *_kept(request.flags), *self._cuda_headers), self._folder)
         flags = _kept(request.cuda_flags)
         flags += [] if any(re.match("--?std", flag) for flag in flags) else [builds.torch_standard()]
