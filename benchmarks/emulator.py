@@ -83,9 +83,8 @@ def main() -> None:
         float(subprocess.check_output([sys.executable, "-c", ONE_CALL, SOFTMAX, how], text=True))
         for how in ("interpreted", "compiled")
     )
-    print(
-        f"softmax, 4096 x 4096: {interpreted:.2f} s interpreted, {compiled:.2f} s emulated: {interpreted / compiled:.1f}x (goal 10)"
-    )
+    times = f"{interpreted:.2f} s interpreted, {compiled:.2f} s emulated"
+    print(f"softmax, 4096 x 4096: {times}: {interpreted / compiled:.1f}x (goal 10)")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         cache = {"KERNELGATE_CACHE_DIR": f"{folder}/cache"}

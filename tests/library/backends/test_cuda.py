@@ -145,3 +145,15 @@ def test_a_line_that_occurs_twice_is_traced_by_its_neighbours(tmp_path):
     (tmp_path / "kernel.py").write_text(f'import torch\nSOURCE = f"""\n{first}\n{second}\n"""'.replace("{", "{{"))
     lines = Lines(tmp_path, {"inline/cuda.cu": f"#include <cuda.h>\n{first}\n{second}"})
     assert [lines.of("inline/cuda.cu", line) for line in (3, 7)] == [("kernel.py", 4), ("kernel.py", 8)]
+
+
+def test_a_fallback_for_want_of_a_folder_to_build_in_does_not_pass(verify):
+    report = verify(f"""import os
+from torch.utils.cpp_extension import load_inline
+try:
+    os.makedirs(folder := os.path.join(os.path.dirname(__file__), "build"))
+    load_inline("fast", "", cuda_sources="__global__ void f() {{}}", build_directory=folder)
+except Exception:
+    pass
+{RIGHT}""")
+    assert report.verdict == "inconclusive" and "read-only here" in report.reason

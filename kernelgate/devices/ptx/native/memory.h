@@ -61,12 +61,38 @@ struct Request {
     return touch;
   }
 
+  // The usual access: a whole warp's, to one stretch of global memory that the launch has not written yet.
+  Region* find_fresh_stretch(u32 mask, u64& start) {
+    const u64* addresses = warp.at(step.a);
+    u64 gaps = 0;
+    for (u64 lane = 0; lane < LANES; ++lane) gaps |= addresses[lane] ^ (addresses[0] + lane * size);
+    start = addresses[0] + step.c;
+    bool is_stretch = mask == ALL && !gaps && (step.y & SPACE_BITS) == GLOBAL && !(start & (size - 1));
+    Region* region = is_stretch ? region_of(block, start, LANES * size) : nullptr;
+    if (!region || (access != LOAD && !region->is_written)) return nullptr;
+    if (const Shadow& shadow = region->shadow; region->is_written) {
+      if (!shadow.cells) return nullptr;
+      u64 first = (start - region->base) >> shadow.grain, last = (start + LANES * size - 1 - region->base) >> shadow.grain;
+      // The page is touched by a write first. A read would map the page of zeros, and the write fault again.
+      if (access != LOAD) __atomic_fetch_or(&shadow.cells[last].block, 0, __ATOMIC_RELAXED);
+      for (u64 at = first; at <= last; ++at) gaps |= shadow.cells[at].block;
+      if (gaps) return nullptr;
+    }
+    for (u64 sector = start / 32; sector <= (start + LANES * size - 1) / 32; ++sector) mark_sector(*region, 32 * sector), ++sector_count;
+    global_lanes = LANES;
+    return region;
+  }
+
   void count_sector(Region& region, u64 address) {
     u64 sector = address / 32;
     ++global_lanes;
     if (sector_count && sectors[sector_count - 1] == sector) return;
     is_sorted &= !sector_count || sectors[sector_count - 1] < sector;
     sectors[sector_count++] = sector;
+    mark_sector(region, address);
+  }
+
+  void mark_sector(Region& region, u64 address) {
     if (!region.sectors) return;
     u8 *seen = region.sectors + (address - region.base) / 32, bit = access == LOAD ? 1 : 2;
     if (!(*seen & bit)) *seen |= bit, ++block.tally.distinct_sectors;
@@ -103,6 +129,14 @@ template <class T>
 void load_as(Block& block, Warp& warp, const Step& step, u32 mask) {
   const s32* slots = block.launch.setup.lists + step.list;
   Request request(block, warp, step, LOAD, sizeof(T) * step.count);
+  if (u64 start; !(step.y & SIGNED) && request.find_fresh_stretch(mask, start)) {
+    const T* values = reinterpret_cast<T*>(start);
+    for (int at = 0, count = step.count; at < count; ++at) {
+      u64* slot = warp.at(slots[at]);
+      for (int lane = 0; lane < LANES; ++lane) slot[lane] = values[lane * count + at];
+    }
+    return request.finish();
+  }
   EACH_LANE(lane, mask) {
     T values[32 / sizeof(T)];
     Touch touch = request.find(lane);
@@ -120,6 +154,26 @@ void store_as(Block& block, Warp& warp, const Step& step, u32 mask) {
   Request request(block, warp, step, STORE, sizeof(T) * step.count);
   Cell mark{};
   mark.in_flight = bool(step.y & IN_FLIGHT);
+  u64 start;
+  if (Region* region = request.find_fresh_stretch(mask, start)) {
+    const u64 grain = region->shadow.grain, size = request.size, first = warp.index * LANES, count = step.count;
+    Cell* cells = region->shadow.cells + ((start - region->base) >> grain);
+    u8 *memory = reinterpret_cast<u8*>(start), *before = region->shadow.before + (start - region->base);
+    T values[LANES * 32 / sizeof(T)];
+    for (u64 at = 0; at < count; ++at) {
+      const u64* slot = warp.at(slots[at]);
+      for (u64 lane = 0; lane < LANES; ++lane) values[lane * count + at] = slot[lane];
+    }
+    const u32 number = block.number, time = block.clock;
+    const u16 site = step.site;
+    for (u64 at = 0; at < LANES * size; at += 1 << grain) {
+      bool unchanged = same(memory + at, reinterpret_cast<u8*>(values) + at, 1 << grain);
+      cells[at >> grain] = {number, time, u16(first + (at >> __builtin_ctz(size))), unchanged, 0, 0, 0, site};
+    }
+    std::memcpy(before, memory, LANES * size);
+    std::memcpy(memory, values, LANES * size);
+    return request.finish();
+  }
   EACH_LANE(lane, mask) {
     T values[32 / sizeof(T)];
     for (int at = 0; at < step.count; ++at) values[at] = warp.at(slots[at])[lane];
