@@ -119,6 +119,7 @@ class Tally:
         """One call of a sequence."""
         if trial.passed and trial.outcome is not None:
             self._passed_uses += 1
+            self.in_triton |= trial.outcome.launches.in_triton
             self.first_call_s.setdefault(repr(trial.case.point), trial.outcome.call_s)
             for variant in trial.outcome.launches.variants[:MOST_NOTES]:
                 self.variants_in_uses.setdefault(variant, trial.case.alone())

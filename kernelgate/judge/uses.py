@@ -71,7 +71,7 @@ def _compile_other_paths(candidate: Candidate) -> None:
     """Kernels that only some use launches, such as those for inference."""
     tally, style = candidate.tally, candidate.trials.style
     cases = [case for variant, case in tally.variants_in_uses.items() if variant not in tally.variants][:MOST_ALIKE]
-    if cases and not candidate.tools.on_gpu:
+    if cases and tally.in_triton:
         candidate.compile_check.run((case, candidate.reference.call(case, style)) for case in cases)
 
 
