@@ -1,6 +1,7 @@
 """Turning what uploaded code raises into a fault with a source line."""
 
 import contextlib
+import os
 import re
 import sys
 import traceback
@@ -49,6 +50,9 @@ def describe_error(error: BaseException, root: Path, doing: str, *, is_caught: b
         kind, raised = Reason.MISSING_PACKAGE, f"without {', '.join(optional_imports.absent)}, {raised}"
     elif lack := machine_fault(error):
         kind, raised = Reason.MISSING_PACKAGE, lack
+    elif _wanted_ranks(error):
+        advice = "set RANKS to a list of numbers in its file, such as RANKS = [2, 4]"
+        kind, raised = Reason.NEEDS_RANKS, f"it uses torch.distributed, so {advice}; {raised}"
     elif _wanted_a_gpu(error, root):
         kind, raised = Reason.NEEDS_GPU, f"it needs a GPU, and this check ran on a CPU: {raised}"
     elif is_out_of_memory(error):
@@ -66,6 +70,12 @@ def _missing_package(error: BaseException, root: Path) -> str | None:
     return (
         None if package in sys.modules or any(path.stem == package for path in root.rglob(f"{package}*")) else package
     )
+
+
+def _wanted_ranks(error: BaseException) -> bool:
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_variable = isinstance(error, KeyError) and error.args[:1] in (("RANK",), ("LOCAL_RANK",), ("WORLD_SIZE",))
+    return (is_variable or any("/torch/distributed/" in file for file in files)) and "WORLD_SIZE" not in os.environ
 
 
 def _wanted_a_gpu(error: BaseException, root: Path) -> bool:

@@ -15,6 +15,7 @@ from kernelgate.formats.submission import Target
 from kernelgate.guest import inputs
 from kernelgate.guest.declarations import POSITIONAL, WHICH, Declarations
 from kernelgate.guest.invocation import Invocation
+from kernelgate.guest.ranks import functional, link, parts
 from kernelgate.model.report import Place
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Site
@@ -38,7 +39,10 @@ class TracedInvocation(Invocation):
         traced: dict[int, Tensor] = {}  # tied parameters stay one
         for name, tensor in self.inputs.items():
             if id(tensor) not in traced:
-                traced[id(tensor)] = recorder.adopt(name, tensor, fixed=name in seeds)
+                traced[id(tensor)] = recorder.adopt(name, parts.whole(tensor), fixed=name in seeds)
+                if parts.local(tensor) is not tensor:
+                    with recorder:
+                        traced[id(tensor)] = parts.sharded_like(traced[id(tensor)], tensor)
         self.inputs = {name: traced[id(tensor)] for name, tensor in self.inputs.items()}
         self._args, self._kwargs = nesting.decode(call.arguments, self.inputs)
         for part in self._module.modules() if self._module is not None else ():
@@ -74,13 +78,17 @@ class CaptureGuest:
         poison_empty_tensors(True)
         recorder, self._sites = self._recorder, []
         recorder.begin()
+        if rank := link.current:
+            rank.record(recorder)
+            recorder.collective = functional.perform
         with watch.watching(watch.Watch(self._root, 0)), user_code(self._root, f"`{self._target.name}`"):
             invocation = TracedInvocation(self._target, call, recorder, step)
             with guarded(self._paths), recorder:
                 leaves = invocation.forward()
                 leaves |= invocation.backward(leaves)
-            # Every input counts as a result, so that a write which changes only rare values shows too.
-            leaves |= {Key("update", name): t for name, t in invocation.current().items() if name not in call.scratch}
+                # Every input counts as a result, so that a write which changes only rare values shows too.
+                kept = {name: tensor for name, tensor in invocation.current().items() if name not in call.scratch}
+                leaves |= {Key("update", name): parts.whole(tensor) for name, tensor in kept.items()}
             nodes.Node.here = None
             outputs = {
                 str(key): recorder.read(leaf) if isinstance(leaf, Tensor) else nodes.node(leaf)
@@ -88,7 +96,7 @@ class CaptureGuest:
                 if isinstance(leaf, Tensor | int | float)
             }
         has_float64 = any(tensor.dtype.to_real() == torch.float64 for tensor in invocation.inputs.values())
-        graph = nodes.export(outputs, has_float64=has_float64)
+        graph = nodes.export(outputs | (rank.sent if rank else {}), has_float64=has_float64)
         return Capture.model_construct(graph=graph, sites=self._sites, new_instructions=self._paths.news())
 
     def _call_fusion(self, index: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -19,6 +19,7 @@ from kernelgate.devices.fingerprint import Fingerprint
 from kernelgate.formats.submission import STEP, Target
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.placing import GUARD_ELEMENTS, Placed
+from kernelgate.guest.ranks import link, parts
 from kernelgate.model.codes import FindingKind
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import FaultError
@@ -77,6 +78,11 @@ class Invocation:
 
     def forward(self) -> dict[Key, Any]:
         """The leaves of the result. A step's gradients are among them."""
+        with parts.calling():
+            leaves = self._forward()
+        return {key: parts.whole(leaf) for key, leaf in leaves.items()}
+
+    def _forward(self) -> dict[Key, Any]:
         if not self._target.step:
             with contextlib.ExitStack() as modes:
                 if self.call.draws:
@@ -119,12 +125,14 @@ class Invocation:
                     f"{name} does not require grad, but the reference's does; wrap kernels in an autograd.Function"
                 )
                 raise FaultError(FindingKind.NOT_DIFFERENTIABLE, message)
-        gradients = self._use.backward(
-            [outputs[Key("output", name)] for name in self.call.upstream],
-            [self.inputs[name] for name in self._differentiated],
-            [self.inputs[upstream_path(name)] for name in self.call.upstream],
-        )
-        return self._keyed(dict(zip(self._differentiated, gradients, strict=True)))
+        with parts.calling():
+            gradients = (parts.accumulated if link.current and self.instance else self._use.backward)(
+                [outputs[Key("output", name)] for name in self.call.upstream],
+                [self.inputs[name] for name in self._differentiated],
+                [self.inputs[upstream_path(name)] for name in self.call.upstream],
+            )
+        keyed = self._keyed(dict(zip(self._differentiated, gradients, strict=True)))
+        return {key: parts.whole(gradient) for key, gradient in keyed.items()}
 
     def _keyed(self, gradients: dict[str, Any]) -> dict[Key, Tensor]:
         def dense(name: str, gradient: Any) -> Any:
@@ -137,11 +145,11 @@ class Invocation:
     def updates(self) -> dict[Key, Tensor]:
         now = self.current()
         wanted = [name for name in self.call.written if name in now and name not in self.call.scratch]
-        return {Key("update", name): now[name] for name in wanted}
+        return {Key("update", name): parts.whole(now[name]) for name in wanted}
 
     def views(self, results: dict[Key, Tensor]) -> list[Key]:
         """Those that lie in the memory of an input."""
-        inputs = {tensor.untyped_storage().data_ptr() for tensor in self.inputs.values()}
+        inputs = {parts.local(tensor).untyped_storage().data_ptr() for tensor in self.inputs.values()}
         return [key for key, each in results.items() if each.numel() and each.untyped_storage().data_ptr() in inputs]
 
     def results(self) -> tuple[dict[Key, Tensor], dict[Key, str]]:
@@ -155,10 +163,10 @@ class Guard:
 
     def __init__(self, invocation: Invocation) -> None:
         self._invocation = invocation
-        self._before = {name: Fingerprint(tensor) for name, tensor in invocation.inputs.items()}
+        self._before = {name: Fingerprint(parts.local(tensor)) for name, tensor in invocation.inputs.items()}
 
     def changed(self, but: Collection[str] = ()) -> list[str]:
-        now = self._invocation.current()
+        now = {name: parts.local(tensor) for name, tensor in self._invocation.current().items()}
         return [name for name, tensor in now.items() if name not in but and not self._before[name].matches(tensor)]
 
     def damage(self) -> list[Damage]:

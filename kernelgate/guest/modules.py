@@ -1,6 +1,7 @@
 """Building a module, and giving it the reference's state."""
 
 import contextlib
+import re
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -12,11 +13,13 @@ from kernelgate.aten import nesting
 from kernelgate.devices import tensors
 from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.submission import Target
+from kernelgate.guest.ranks import link, parts
 from kernelgate.protocol.calls import Call, ModuleSetup
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.keys import STATE
 from kernelgate.protocol.replies import SharedState
 
+_WRAPPERS = re.compile(r"\bmodule\.")  # what DDP puts into names
 _WITH_DROPOUT = torch.nn.modules.dropout._DropoutNd, torch.nn.RNNBase, torch.nn.MultiheadAttention
 
 
@@ -45,9 +48,12 @@ class Instance:
         self.built_as = setup.arguments, setup.seed
         self.is_held = False  # a backward pass has yet to read its weights
         own, as_built = self.module.state_dict(keep_vars=True), setup.state | setup.initial
-        named = {n: n for n, values in as_built.items() if not setup.mode and n in own and own[n].shape == values.shape}
+        spelt = {_WRAPPERS.sub("", name): name for name in own} | {name: name for name in own}
+        named = {
+            n: spelt[n] for n, v in as_built.items() if not setup.mode and n in spelt and own[spelt[n]].shape == v.shape
+        }
         others = _opened({name: values for name, values in as_built.items() if name not in named})
-        alike = _built_alike({name: own[name] for name in own if name not in named}, others)
+        alike = _built_alike({name: own[name] for name in own if name not in named.values()}, others)
         self._own_names = named | alike
         guessed = {} if setup.mode else _in_order(self._spare(own), {n: others[n] for n in others if n not in alike})
         self._own_names |= guessed
@@ -103,7 +109,9 @@ class Instance:
         is_inference = any(buffer.is_inference() for buffer in self.module.buffers())
         if shared:
             with torch.inference_mode() if is_inference else contextlib.nullcontext():
-                self.module.load_state_dict(_opened(shared), strict=False)
+                own = self.module.state_dict(keep_vars=True) if link.current else {}
+                due = {name: parts.sharded_like(value, own.get(name)) for name, value in _opened(shared).items()}
+                self.module.load_state_dict(due, strict=False)
 
 
 def _opened(state: dict[str, Values]) -> dict[str, Tensor]:

@@ -15,7 +15,9 @@ from importlib import metadata
 from pathlib import Path
 
 from kernelgate.devices import probe, stand_in
+from kernelgate.formats import ranks
 from kernelgate.guest import serving, warmup
+from kernelgate.guest.ranks import joining
 from kernelgate.protocol.machine import Machine
 from kernelgate.sandbox import keeper, landlock, linux
 from kernelgate.sandbox.channel import Channel
@@ -54,6 +56,8 @@ def main() -> None:
             os._exit(0)
         request = json.loads(message)
         policy = Policy.model_validate(request["policy"])
+        if policy.rank is not None:
+            joining.warm_up()
         keeper.fork(partial(_start_keeper, control, policy, request["guest"], *fds))
         for fd in fds:
             os.close(fd)
@@ -82,8 +86,16 @@ def _run_job(policy: Policy, guest: str, link: int, log: int) -> None:
     channel = Channel(socket.socket(fileno=link), policy.memory_bytes)
     layers = confine(policy)
     serving.start_device(policy.device, policy.threads, channel)
+    if rank := policy.rank or _as_if_a_rank(guest, policy.source):
+        joining.join(*rank, channel)
     channel.send({"result": layers})
     serving.serve(guest, policy.source, channel)
+
+
+def _as_if_a_rank(guest: str, root: Path) -> tuple[int, int] | None:
+    """Fusions are tested alone, but importing their file may need a process group."""
+    files = {str(path): path.read_bytes() for path in root.rglob("*.py")} if guest.startswith("fusion") else {}
+    return next(((0, count) for count in ranks.declared(files)), None)
 
 
 def _works(step: Callable[[Path], None]) -> bool:

@@ -53,8 +53,10 @@ class Benchmarking:
     def admit(self, name: str, checked: Result, rival: Candidate | None = None) -> None:
         self._rival = Rival(name=name, verdict="passed")
         self._candidates |= {"rival": rival} if rival else {}
-        if rival is None or checked.ending or rival.tally.interpreted:
-            self._dismiss_rival(checked, "its kernels ran without a GPU, so it is never timed")
+        if rival is None or checked.ending or not rival.can_be_timed:
+            self._dismiss_rival(
+                checked, "it ran on simulated ranks, or its kernels without a GPU, so it is never timed"
+            )
 
     def run(self) -> Result:
         """Only what the submission does can end the job."""

@@ -81,13 +81,14 @@ class Candidate:
     options: Options
     tools: Tools
     progress: Callable[[Progress], None]
+    ranks: int = 0
 
     def __post_init__(self) -> None:
         spec, tools = self.reference.spec, self.tools
         self.plan = self.reference.plan(self.seed % PLANS)
         self.loading = Loading(entry=self.options.entry, calling=spec.calling)
         load = requests.LoadSubmission(loading=self.loading, rule=self.rule, budget=LARGE_BUDGET)
-        self.runner = Runner(tools.server, self.source, self.options.timeout, load, tools.compile_server)
+        self.runner = Runner(tools.server, self.source, self.options.timeout, load, tools.compile_server, self.ranks)
         self.trials = Trials(self.reference, self.runner, self.rule, step=False)
         self.tally = Tally(spec, tools.on_gpu)
         self.compile_check = CompileCheck(self.runner, tools.settings.triton_target)
@@ -116,6 +117,10 @@ class Candidate:
                 yield plain, self.reference.call(plain, self.trials.style)
 
     @property
+    def can_be_timed(self) -> bool:
+        return not (self.tally.interpreted or self.ranks)
+
+    @property
     def kernels(self) -> list[CompiledKernel]:
         return heaviest([*self.compile_check.kernels, *self.tally.kernels])
 
@@ -140,6 +145,6 @@ class Candidate:
             kernels=self.kernels,
             coverage=tally.coverage(count_cases(spec, self.trials.fates.values())),
             environment=environment,
-            first_call_s=None if tally.interpreted else next(iter(tally.first_call_s.values()), None),
+            first_call_s=next(iter(tally.first_call_s.values()), None) if self.can_be_timed else None,
             log=self.runner.log,
         )

@@ -18,6 +18,7 @@ from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.replies import Declaration
 from kernelgate.structural.graph import Capture, CaptureGraph, TooLargeError
+from kernelgate.structural.joining import joined
 
 MOST_NAMED = 64
 
@@ -50,7 +51,14 @@ class Capturer(Runner):
         ], named
 
     def capture(self, call: Call, step: bool, values: str = PLAIN) -> Capture:
-        return self.ask(CaptureGraph(call=call, step=step, values=values))
+        capture = self.ask(CaptureGraph(call=call, step=step, values=values))
+        if not (captures := self.replies):
+            return capture
+        return Capture.model_construct(
+            graph=joined([each.graph for each in captures]),
+            sites=[site for each in captures for site in each.sites],
+            new_instructions=[instruction for each in captures for instruction in each.new_instructions],
+        )
 
     def ask(self, request: Request[Reply], own_s: float | None = None) -> Reply:
         try:

@@ -18,6 +18,7 @@ from kernelgate.structural.constants import MOST_CONSTANTS
 from kernelgate.structural.divergence import Parting, differing_casts, find_parting
 from kernelgate.structural.graph import MAX_ELEMENTS, MAX_NODES, BadGraphError, Graph, TooLargeError
 from kernelgate.structural.identity import Identity, compare_graphs
+from kernelgate.structural.joining import on_every_rank
 
 # Counted and not timed, so that a seed replays. Once either is spent, the remaining proof cases are left out.
 NODE_BUDGET, ELEMENT_BUDGET = 150_000, 2 * MAX_ELEMENTS
@@ -108,6 +109,7 @@ class GraphCheck:
         try:
             theirs = self._reference_graph(case.but(layout=CONTIGUOUS, layout_of=None))
             capture = self.ours.capture(trials.reference.call(case, trials.style), trials.style.step, case.values)
+            theirs = on_every_rank(theirs, self.ours.ranks) if self.ours.ranks else theirs
             identity = compare_graphs(theirs, capture.graph, self.rng)
         except TooLargeError:
             raise Skipped(

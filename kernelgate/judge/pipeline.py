@@ -8,16 +8,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, get_args
 
+from kernelgate.formats import ranks
 from kernelgate.formats.source import Source
 from kernelgate.judge.benchmarking import Benchmarking
 from kernelgate.judge.cache import Cache
 from kernelgate.judge.candidate import PLANS, Candidate, Tools
 from kernelgate.judge.comparer import Comparer
 from kernelgate.judge.disk import Disk
-from kernelgate.judge.endings import NotJudged, Undecided
+from kernelgate.judge.endings import Failed, NotJudged, Undecided
 from kernelgate.judge.evidence import save_inputs
 from kernelgate.judge.options import Options
 from kernelgate.judge.peers import describe_sizes
+from kernelgate.judge.ranks import check_each_count
 from kernelgate.judge.reference import ReferenceHandle, Workshop
 from kernelgate.judge.results import Job, Result, bad_file, build_report, result_of
 from kernelgate.judge.screening import described, screen
@@ -25,7 +27,7 @@ from kernelgate.judge.stages import check
 from kernelgate.judge.structure import capture_warnings
 from kernelgate.judge.uses import try_other_uses
 from kernelgate.model.errors import BadFileError, SandboxError, UsageError
-from kernelgate.model.report import Environment, OptionalUse, Progress, Report, Rival, Screening
+from kernelgate.model.report import Environment, Finding, OptionalUse, Progress, Report, Rival, Screening
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox.keeper import KILLED
@@ -203,21 +205,31 @@ class _Run:
             options = options.model_copy(update={"entry": options.rival_entry})
         try:
             source = source.as_submission() if self._reference.spec.calling.outputs and not options.entry else source
+            counts = ranks.declared(source.files, options.entry)
         except BadFileError as error:
             raise bad_file(error) from None
-        candidate = Candidate(self._reference, source, rule, self._seed, options, self._tools, self._between_trials)
-        self._candidates.append(candidate)
-        self._cleanup.callback(candidate.runner.close)
-        return check(candidate)
+        except FaultError as error:
+            raise Failed(Finding(**error.fault.model_dump(exclude={"ended_process"}))) from None
+
+        def on(count: int) -> tuple[Candidate, Result]:
+            candidate = Candidate(
+                self._reference, source, rule, self._seed, options, self._tools, self._between_trials, count
+            )
+            self._candidates[is_rival:] = [candidate]
+            self._cleanup.callback(candidate.runner.close)
+            return candidate, check(candidate)
+
+        return check_each_count(counts, on) if counts else on(0)[1]
 
     def _time(self) -> Result:
         submission, rival = self._candidates[0], self._options.rival
-        if rival is not None and submission.kernels:
+        if rival is not None and (submission.kernels or submission.ranks):
             checked = result_of(lambda: self._check(rival, is_rival=True))
             kernels = [kernel for candidate in self._candidates[1:] for kernel in candidate.kernels]
-            why = "kernels that run without a GPU are never timed"
-            return Result(rival=Rival(name=rival.name, verdict=checked.verdict, reason=why, kernels=kernels))
-        if not (self._options.benchmark and self._reference.spec.benchmarks) or submission.tally.interpreted:
+            why = f"{'simulated ranks' if submission.ranks else 'kernels that run without a GPU'} are never timed"
+            counted = {"kernels": kernels, "communication": checked.communication}
+            return Result(rival=Rival(name=rival.name, verdict=checked.verdict, reason=why).model_copy(update=counted))
+        if not (self._options.benchmark and self._reference.spec.benchmarks) or not submission.can_be_timed:
             return Result(notes=[f"not compared with {rival.name}: nothing was timed"] if rival else [])
         benchmarking = Benchmarking(submission, self._progress)
         if rival is not None:
@@ -232,7 +244,11 @@ class _Run:
         return timed.then(save_inputs(submission, timed))
 
     def _try_uses(self) -> Result:
-        return try_other_uses(self._candidates[0]) if self._options.try_uses else Result()
+        return (
+            try_other_uses(self._candidates[0])
+            if self._options.try_uses and not self._candidates[0].ranks
+            else Result()
+        )
 
     def _while_waiting(self) -> None:
         for candidate in self._candidates:

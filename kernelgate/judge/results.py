@@ -7,6 +7,7 @@ from kernelgate.judge.endings import Ended, Ending, Failed, NotJudged, Skipped, 
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import SandboxError
 from kernelgate.model.kernels import CompiledKernel
+from kernelgate.model.ranks import Communication
 from kernelgate.model.report import (
     Coverage,
     Environment,
@@ -54,6 +55,7 @@ class Result:
     uses: list[TriedUse] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
     kernels: list[CompiledKernel] = field(default_factory=list)
+    communication: list[Communication] = field(default_factory=list)
     coverage: Coverage | None = None
     environment: Environment | None = None
     load_s: float | None = None
@@ -114,6 +116,7 @@ def build_report(job: Job, result: Result, duration_s: float = 0.0) -> Report:
         peer=peer,
         coverage=(result.coverage or Coverage()).model_copy(update=gaps),
         kernels=result.kernels,
+        communication=result.communication,
         notes=list(dict.fromkeys(notes)),
         warnings=warnings,
         environment=result.environment,

@@ -19,6 +19,7 @@ from kernelgate.protocol.message import Reply, Request
 from kernelgate.protocol.replies import Entry, Outcome
 from kernelgate.sandbox.forkserver import ForkServer
 from kernelgate.sandbox.process import Sandbox
+from kernelgate.sandbox.ranks import Ranks
 
 STALLED_S, LONGEST_COMPILATION_S = 5.0, 60.0
 _GO = requests.Go()  # made once, since making it would be timed
@@ -51,16 +52,18 @@ class Runner:
         limit_s: float,
         load: Request[Any],
         compile_server: Callable[[], ForkServer] | None = None,
+        ranks: int = 0,
     ) -> None:
         self._server, self._source, self._load, self._compile_server = server, source, load, compile_server
-        self._other: Sandbox | None = None  # of its two processes, the one that is not in use
+        self.ranks = ranks  # 0 for a submission that is not sharded
+        self._other: Sandbox | Ranks | None = None  # of its two processes, the one that is not in use
         self.is_compiled = False
         self.budget_s = self.limit_s = limit_s  # shrinking lowers the limit
         self.spent_s = 0.0
         self.load_s = 0.0
         self.longest_call_s = 0.0
         self.isolation: list[str] = []
-        self._sandbox: Sandbox | None = None
+        self._sandbox: Sandbox | Ranks | None = None
         self._first_log = ""
         self._call_started = 0.0
         self._is_paused = False
@@ -75,7 +78,7 @@ class Runner:
 
     def with_source(self, source: Source) -> "Runner":
         """Another process, not yet started, with the time that this one has left."""
-        return Runner(self._server, source, self.budget_s - self.spent_s, self._load, self._compile_server)
+        return Runner(self._server, source, self.budget_s - self.spent_s, self._load, self._compile_server, self.ranks)
 
     @contextlib.contextmanager
     def compiled(self, wanted: bool = True) -> Iterator[None]:
@@ -95,13 +98,21 @@ class Runner:
     def _spawn(self) -> None:
         self.close()
         self._first_log = self.log
-        self._sandbox = self._server.spawn(self.guest, self._source)
+        self._sandbox = self._spawned(self._server, self.guest)
         self.isolation = self._sandbox.isolation
+
+    def _spawned(self, server: ForkServer, guest: str) -> Sandbox | Ranks:
+        return server.spawn_ranks(guest, self._source, self.ranks) if self.ranks else server.spawn(guest, self._source)
+
+    @property
+    def replies(self) -> list[Any]:
+        """Each rank's, to the last request."""
+        return self._sandbox.replies if isinstance(self._sandbox, Ranks) else []
 
     def _start_compiled(self) -> None:
         """The submission has loaded once already, so only a compiler can find fault with that."""
         assert self._compile_server is not None
-        self._sandbox = self._compile_server().spawn("compiler", self._source)
+        self._sandbox = self._spawned(self._compile_server(), "compiler")
         try:
             self.ask(self._load)
         except FaultError as error:
@@ -202,10 +213,15 @@ class Runner:
             self._is_paused = False
         self._call_started, building_s = time.monotonic(), sandbox.building_s
         try:
-            return sandbox.ask(request, self.limit_s - self.spent_s if own_s is None else own_s)
+            reply = sandbox.ask(request, self.limit_s - self.spent_s if own_s is None else own_s)
         finally:
             if own_s is None:
                 self.spent_s += time.monotonic() - self._call_started - (sandbox.building_s - building_s)
+        if isinstance(reply, Outcome):
+            ranks = sandbox.exchange if isinstance(sandbox, Ranks) else None
+            reply.others, reply.communication = self.replies[1:], ranks.communication if ranks else None
+            reply.rounds_to_half = ranks is not None and ranks.rounds_to_half
+        return reply
 
 
 class Baseline(Runner):

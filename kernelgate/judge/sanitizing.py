@@ -33,6 +33,8 @@ def sanitize(candidate: Candidate, so_far: Result) -> Result:
     tools, source = candidate.tools, candidate.source
     if (program := find_sanitizer(tools.settings, tools.on_gpu)) is None:
         return _unseen("which need compute-sanitizer") if tools.on_gpu else Result()
+    if candidate.ranks:
+        return _unseen("since compute-sanitizer is not run on ranks")
     candidate.progress(Progress(stage="running compute-sanitizer"))
     calls = list(candidate.plain_calls(_sample(candidate)))
     try:

@@ -35,6 +35,7 @@ ASSUMPTIONS = (
     "in production the code takes no branch that it did not take here",
 )
 _UNMADE = {REPEATED: "integer inputs repeat a value", OTHER_NUMBERS: "Python float arguments take other values"}
+_OF_VALUES = (FindingKind.WRONG_VALUE, FindingKind.REPLICAS_DISAGREE)
 DIAGNOSIS_S = 30.0
 MOST_LITERALS = 50
 _COMPARED_NUMBER = re.compile(rb"(?:[<>%]|[<>=!]=|^[A-Z_]+ =)\s*(\d{1,9})\b(?!\.)|\b(\d{1,9})\s*(?:[<>]|[=!]=)", re.M)
@@ -59,7 +60,7 @@ def compare_graphs(candidate: Candidate, so_far: Result) -> Result:
     if so_far.ending is None:
         result = result_of(check.decide)
         result = result.then(Result(numeric_holds=result.verdict == "inconclusive"))
-    elif finding and finding.kind == FindingKind.WRONG_VALUE and finding.case and finding.case.use == ORDINARY:
+    elif finding and finding.kind in _OF_VALUES and finding.case and finding.case.use == ORDINARY:
         result = Result(patterns=check.diagnose(finding))
     return result.then(Result(structure=check.structure, warnings=check.warnings, gaps=check.gaps))
 
@@ -129,7 +130,7 @@ class _StructureCheck:
     @contextlib.contextmanager
     def _capturing(self, limit_s: float) -> Iterator[GraphCheck]:
         theirs, load = ReferenceCapturer(self._reference), requests.LoadForCapture(loading=self._candidate.loading)
-        ours = Capturer(self._candidate.tools.server, self.source, limit_s, load)
+        ours = Capturer(self._candidate.tools.server, self.source, limit_s, load, ranks=self._candidate.ranks)
         with contextlib.closing(theirs), contextlib.closing(ours):
             self.structure.fusions, self._named = ours.bind(ours.open(), self._candidate.options.resolve)
             yield GraphCheck(self.trials, theirs, ours, self.structure, self._rng)

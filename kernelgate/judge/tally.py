@@ -7,6 +7,7 @@ from kernelgate.cases import sizes
 from kernelgate.judge.trials import Trial
 from kernelgate.model.codes import FindingKind, Unchecked
 from kernelgate.model.kernels import CompiledKernel, heaviest
+from kernelgate.model.ranks import Communication
 from kernelgate.model.regimes import AS_RANDOM, CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, CaseCount, Coverage, Gap
 from kernelgate.protocol.expectations import Lean
@@ -17,6 +18,7 @@ from kernelgate.protocol.spec import Spec
 from kernelgate.render.text import counted, describe_case, describe_point
 
 MOST_NOTES, MOST_SPECIALISED, MOST_KERNELS = 20, 200, 200
+_HALF_SUMS = 'cases in which ranks add up half-precision tensors were judged with PRECISION = "input"'
 _COARSE = (
     "{} by the numeric rule at {}: it cannot be cut into slabs, or replayed whole on this worker, "
     "so every element was held to the coarse bound"
@@ -54,6 +56,7 @@ class Tally:
         self.coarse: dict[str, set[str]] = {}  # for each large point that passed, what only the coarse bound judged
         self.notes: set[str] = set()
         self.instructions: dict[Instruction, Case] = {}  # the first case that ran each
+        self.communication: Communication | None = None  # at the largest point
         # From launches.
         self.in_triton = False
         self.kernels: list[CompiledKernel] = []
@@ -82,7 +85,11 @@ class Tally:
         self.unshared.update((state := trial.outcome.state).unshared[:MOST_NOTES])
         self.unmatched.update(state.unmatched[:MOST_NOTES])
         self.is_guessed |= bool(state.guessed or state.has_spare)
-        self.instructions |= dict.fromkeys(trial.outcome.new_instructions, case)
+        ranks = [trial.outcome, *trial.outcome.others]
+        self.instructions |= {instruction: case for each in ranks for instruction in each.new_instructions}
+        self.notes.update([_HALF_SUMS] * trial.outcome.rounds_to_half)
+        if other := next((each.launches for each in ranks if each.launches.variants), None):
+            launches = other  # the stages of a pipeline launch different kernels
         self.notes.update(launches.notes[: max(0, MOST_NOTES - len(self.notes))])
         self.specialised[launch_of(case)] = set(launches.specialised[:MOST_SPECIALISED])
         self.block_sizes.update(launches.block_sizes[:MOST_NOTES])
@@ -114,6 +121,8 @@ class Tally:
             self.worst_ratio = max(self.worst_ratio, trial.ratio)
             if self.largest is None or self._volume(case) > self._volume(self.largest):
                 self.largest, self.narrow_offsets = case, launches.narrow_offsets
+                sent = trial.outcome.communication
+                self.communication = sent and sent.model_copy(update={"point": describe_point(case.point)})
 
     def add_use(self, trial: Trial) -> None:
         """One call of a sequence."""

@@ -121,7 +121,7 @@ class Trials:
             if call.waits or not is_judged:
                 return Trial(case, _damage(outcome, case), outcome=outcome if call.waits else None, waits=call.waits)
             call = call.without_values()  # on a GPU they are a copy, which need not be held any longer
-            return self.assess(case, outcome, precision, call)
+            return self._assess_ranks(case, outcome, precision, call)
         except Skipped as reason:
             return Trial(case, skipped=type(reason)(*reason.args))  # without the traceback, which holds tensors
 
@@ -129,10 +129,13 @@ class Trials:
         try:
             call = self.reference.call(case, self.style)
             try:
-                outcome.tensors |= self.submission.ask(requests.RunLateBackward(budget=budget)).tensors
+                late = self.submission.ask(requests.RunLateBackward(budget=budget))
             except FaultError as error:
                 return self._faulted(case, call, error.fault, precision)
-            return self.assess(case, outcome, precision, call)
+            for early, gradients in zip([outcome, *outcome.others], [late, *late.others], strict=True):
+                early.tensors |= gradients.tensors
+            outcome.rounds_to_half |= late.rounds_to_half
+            return self._assess_ranks(case, outcome, precision, call)
         except Skipped as reason:
             return Trial(case, skipped=type(reason)(*reason.args))
 
@@ -147,6 +150,29 @@ class Trials:
         if not fault.ended_process:  # a kernel may refuse values on which the reference is not finite either
             self.reference.native(case, self.style, precision, is_large=call.is_large)
         return Trial(case, finding)
+
+    def _assess_ranks(self, case: Case, outcome: Outcome, precision: Precision, call: Call) -> Trial:
+        """Ranks whose results have the first rank's bits need no judging of their own."""
+        precision = "input" if outcome.rounds_to_half else precision
+        firsts = dict(outcome.tensors)
+        trial = self.assess(case, outcome, precision, call)
+        for rank, other in enumerate(outcome.others, 1):
+            differing = self.reference.comparer.distance(other.tensors, firsts).other_bits
+            wrong_rank = 0
+            if trial.passed and (differing or other.damage or other.constants != outcome.constants):
+                theirs = self.assess(case, other, precision, call)
+                trial, wrong_rank = (trial, 0) if theirs.passed else (theirs, rank)
+                trial.other_bits += differing
+            if trial.finding and trial.wrong and trial.wrong.key in differing:
+                message = f"ranks 0 and {rank} differ; on rank {wrong_rank}, {trial.finding.message}"
+                trial.finding = trial.finding.model_copy(
+                    update={"kind": FindingKind.REPLICAS_DISAGREE, "message": message}
+                )
+                break
+            if trial.finding and wrong_rank:
+                trial.finding.message += f", on rank {rank}"
+                break
+        return trial
 
     def assess(self, case: Case, outcome: Outcome, precision: Precision, call: Call) -> Trial:
         is_large, random, has_masks = call.is_large, call.random, call.has_masks

@@ -29,6 +29,10 @@ BRIEF_S = 10.0  # for a use that is not required
 def open_with_inference(candidate: Candidate, so_far: Result) -> Result:
     """Before any other call, since it is what a kernel makes first that it keeps. A failure is told last if it can
     wait: one in an ordinary case is easier to act on."""
+    if _is_a_sharded_module(candidate):
+        return Result(
+            gaps=[Gap.of(Unchecked.USES, "other calls of a sharded module than one forward and backward pass")]
+        )
     plan = _plan(
         candidate, [case for case in candidate.plan.cases if case.point not in candidate.plan.in_slabs], OPENING_SHARE
     )
@@ -43,7 +47,14 @@ def open_with_inference(candidate: Candidate, so_far: Result) -> Result:
     return Result()
 
 
+def _is_a_sharded_module(candidate: Candidate) -> bool:
+    """DDP and FSDP allow few other uses."""
+    return bool(candidate.ranks) and candidate.reference.spec.is_module and not candidate.trials.style.step
+
+
 def check_sequences(candidate: Candidate, so_far: Result) -> Result:
+    if _is_a_sharded_module(candidate):
+        return Result()
     if (trial := candidate.tally.failed_opening) is not None:
         raise Failed(_explained(candidate, trial))
     plan, gaps = _plan(candidate, candidate.tally.passed), list[Gap]()

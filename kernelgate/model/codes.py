@@ -36,6 +36,7 @@ class FindingKind(Code):
     CHECK_FAILED = "check_failed", "gives outputs that the reference's check refuses", True
     BIASED = "biased", "rounds with errors that all lean one way", True
     WRONG_DISTRIBUTION = "wrong_distribution", "draws from another distribution than the reference", True
+    REPLICAS_DISAGREE = "replicas_disagree", "gives different results on different ranks", True
     WRONG_BITS = "wrong_bits", "gives other bits than the reference"
     BAD_OUTPUT = "bad_output", "returns the wrong kind of thing"
     NOT_DIFFERENTIABLE = "not_differentiable", "returns a result that has no gradient"
@@ -49,6 +50,8 @@ class FindingKind(Code):
     RACE = "race", "has a race between threads, warps or programs"
     UNINITIALISED = "uninitialised", "uses shared memory or a lane's value that was never set"
     DIVERGENT_BARRIER = "divergent_barrier", "has a barrier that not all threads reach"
+    COLLECTIVE_MISMATCH = "collective_mismatch", "has ranks whose collectives do not match"
+    USED_BEFORE_WAIT = "used_before_wait", "uses the tensor of an asynchronous collective before waiting for it"
     BAD_LAUNCH = "bad_launch", "makes a launch that a GPU would refuse"
     COMPILE_ERROR = "compile_error", "does not compile"
     BELOW_FLOOR = "below_floor", "does its work outside the timed call"
@@ -66,8 +69,9 @@ class Reason(Code):
 
     MISSING_PACKAGE = "missing_package", "A package or a compiler that it needs is not installed."
     NEEDS_GPU = "needs_gpu", "It needs a GPU, and the check ran on a CPU."
+    NEEDS_RANKS = "needs_ranks", "It uses torch.distributed, and does not set RANKS."
     NOT_INTERPRETABLE = "not_interpretable", "Triton's interpreter cannot run something that it does."
-    NOT_EMULATED = "not_emulated", "The emulator does not model an instruction or a call that it uses."
+    NOT_EMULATED = "not_emulated", "It uses an instruction or a call that is not modelled."
     TOO_LARGE = "too_large", "The work is too large to run without a GPU."
     MAY_NOT_FINISH = "may_not_finish", "A kernel was still running on a small case."
     COMPILER_CRASH = "compiler_crash", "Triton's compiler crashed."

@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from kernelgate.model.codes import FindingKind, Reason, Unchecked
 from kernelgate.model.kernels import CompiledKernel
+from kernelgate.model.ranks import Communication
 from kernelgate.model.text import Text
 
 Verdict = Literal["passed", "failed", "inconclusive", "error"]
@@ -221,6 +222,7 @@ class Rival(BaseModel):
     reason: Text | None = None  # why it was not timed
     speedup: Speedup | None = None  # its time over the submission's
     kernels: list[CompiledKernel] = []
+    communication: list[Communication] = []
 
 
 class Rule(BaseModel):
@@ -338,6 +340,7 @@ class Report(BaseModel):
     peer: Peer | None = None
     coverage: Coverage = Coverage()
     kernels: list[CompiledKernel] = []
+    communication: list[Communication] = []  # for each number of ranks
     notes: list[Text] = []
     warnings: list[Text] = []
     environment: Environment | None = None

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from kernelgate.model.codes import FindingKind, Unchecked
 from kernelgate.model.kernels import CompiledKernel
+from kernelgate.model.ranks import Communication
 from kernelgate.model.report import Case, Clock, Gap, Place, Point
 from kernelgate.model.text import Text
 from kernelgate.protocol.handles import Values
@@ -68,6 +69,11 @@ class Outcome(Message):
     launches: Launches = Launches()
     new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
     call_s: Seconds = 0.0
+    # Set by the judge, on the first rank's.
+    others: list["Outcome"] = []
+    communication: Communication | None = None
+    rounds_to_half: bool = False  # in a sum over ranks
+    # Of a launch that was sampled.
     unsampled: Text | None = None  # the programs that were left out
     known: dict[Key, Values] = {}  # then, which elements of each result were computed
 

@@ -20,7 +20,7 @@ from kernelgate.model.report import (
     Timing,
     TriedUse,
 )
-from kernelgate.render import kernels
+from kernelgate.render import kernels, ranks
 from kernelgate.render.kernels import describe_bytes
 
 MARGIN = 1.05  # two runs of the same code differ by less
@@ -147,6 +147,8 @@ def summary_rows(report: Report) -> list[Row]:
     rows += claim_rows(report.structure) if report.structure else []
     rows += _timing_rows(report)
     rows += _kernel_rows(report)
+    rows += [(f"on {counted(each.ranks, 'rank')}", ranks.described(each)) for each in report.communication]
+    rows += [("changed", f"from {report.rival.name}, {line}") for line in changes(report)] if report.rival else []
     rows += [("note", note) for note in report.notes]
     rows += [("not run again", "it passed earlier, and nothing that it depends on has changed")] * report.reused
     if environment and coverage.cases_checked and not report.findings:
@@ -230,11 +232,15 @@ def claim_rows(structure: Structure) -> list[Row]:
 
 
 def _kernel_rows(report: Report) -> list[Row]:
-    rows = [(f"compiled for {report.kernels[0].target}", line) for line in kernels.described(report.kernels)]
-    if report.rival and report.rival.kernels:
-        changes = kernels.changes(report.kernels, report.rival.kernels) or ["nothing"]
-        rows += [("changed", f"from {report.rival.name}, {line}") for line in changes]
-    return rows
+    return [(f"compiled for {report.kernels[0].target}", line) for line in kernels.described(report.kernels)]
+
+
+def changes(report: Report) -> list[str]:
+    """From the rival, in what is counted where nothing can be timed."""
+    if (rival := report.rival) is None or not (rival.kernels or rival.communication):
+        return []
+    lines = kernels.changes(report.kernels, rival.kernels) + ranks.changes(report.communication, rival.communication)
+    return lines or ["nothing that is counted"]
 
 
 def describe_reason(report: Report) -> str:

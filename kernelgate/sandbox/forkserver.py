@@ -17,6 +17,7 @@ from kernelgate.protocol.machine import SIDE_SHARE, Machine
 from kernelgate.sandbox import memory, toolchain
 from kernelgate.sandbox.policy import Policy
 from kernelgate.sandbox.process import Builder, Sandbox
+from kernelgate.sandbox.ranks import Ranks
 
 START_TIMEOUT_S = 300
 DEFAULT_MEMORY_MB = 8192
@@ -103,7 +104,13 @@ class ForkServer:
         return self._settings.memory_mb or min(host_mb, max(DEFAULT_MEMORY_MB, host_mb // 3))
 
     def spawn(
-        self, guest: str, source: Files | None = None, *, tool: str | None = None, readable: Sequence[str] = ()
+        self,
+        guest: str,
+        source: Files | None = None,
+        *,
+        tool: str | None = None,
+        readable: Sequence[str] = (),
+        rank: tuple[int, int] | None = None,
     ) -> Sandbox:
         machine = self.machine
         namespaces = machine.namespaces and self._settings.sandbox_namespaces
@@ -122,6 +129,7 @@ class ForkServer:
             device=machine.hardware.device,
             threads=self._settings.threads,
             tool=tool,
+            rank=rank,
         )
         policy.source.mkdir()
         policy.scratch.mkdir()
@@ -133,6 +141,9 @@ class ForkServer:
             lambda fds: socket.send_fds(self._control, [request], fds),
             None if guest == "builder" else self.build,
         )
+
+    def spawn_ranks(self, guest: str, source: Files, size: int) -> Ranks:
+        return Ranks(size, self.host_memory_mb * MIB, lambda rank: self.spawn(guest, source, rank=(rank, size)))
 
     def close(self) -> None:
         self._control.close()

@@ -41,6 +41,7 @@ class Policy(BaseModel):
     private_root: bool = False  # it needs `namespaces`
     device: str = "cpu"
     threads: int = 1
+    rank: tuple[int, int] | None = None  # its own, and the number of ranks
     tool: str | None = None  # a program whose processes talk over local sockets; it needs `private_root`
 
     @property

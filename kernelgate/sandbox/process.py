@@ -9,7 +9,7 @@ import shutil
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import SandboxError
 from kernelgate.protocol.builds import Build, Built
+from kernelgate.protocol.collectives import Post
 from kernelgate.protocol.faults import Activity, Fault, FaultError
 from kernelgate.protocol.handles import Buffer
 from kernelgate.protocol.message import Bytes, Reply, Request, adapter
@@ -71,10 +72,26 @@ class Sandbox:
 
     def ask(self, request: Request[Reply], timeout_s: float) -> Reply:
         """Whatever goes wrong in there is a `FaultError`."""
+        talk = self.converse(request, timeout_s)
+        try:
+            said = next(talk)
+            while True:
+                said = talk.send({"posts": []} if isinstance(said, int) else None)  # no other rank will come
+        except StopIteration as finished:
+            reply: Reply = finished.value
+            return reply
+
+    def converse(self, request: Request[Reply], timeout_s: float) -> Generator[Post | int | None, Any, Reply]:
+        """It yields None once the request is sent. A rank then yields its posts, and the numbers that it waits for."""
         self._deadline, self._next_beat = time.monotonic() + timeout_s, time.monotonic() + _HEARTBEAT_S
         try:
             self._channel.send({"request": type(request).__name__, "fields": request})
-            message = self._answer()
+            yield None
+            while "post" in (message := self._answer()) or "wait" in message:
+                if "post" in message:
+                    yield Post.model_validate(message["post"])
+                else:
+                    self._channel.send((yield adapter(int).validate_python(message["wait"])))
             if "fault" in message:
                 fault = Fault.model_validate(message["fault"])
                 if fault.ended_process:

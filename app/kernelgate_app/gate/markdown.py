@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from kernelgate.model.report import Report
 from kernelgate.model.text import printable
-from kernelgate.render import kernels
-from kernelgate.render.text import caveat_rows, describe_speedup
+from kernelgate.render.text import caveat_rows, changes, describe_speedup
 from kernelgate_app.gate import wording
 from kernelgate_app.gate.results import WORST_FIRST, Result, Summary
 
@@ -85,11 +84,8 @@ def _row(result: Result) -> str:
 
 
 def _against_base(result: Result, report: Report) -> str:
-    if not (report.rival and report.rival.kernels):
-        return wording.against_base(result)
-    changes = kernels.changes(report.kernels, report.rival.kernels)
-    lines = [code(line.replace("|", "\N{BROKEN BAR}")[:_CAVEAT_CHARS]) for line in changes[:_MOST_CAVEATS]]
-    return "<br>".join([wording.against_base(result), *(lines or ["same registers, shared memory and traffic"])])
+    lines = [line.replace("|", "\N{BROKEN BAR}")[:_CAVEAT_CHARS] for line in changes(report)[:_MOST_CAVEATS]]
+    return "<br>".join([wording.against_base(result), *map(code, lines)])
 
 
 def _not_covered(report: Report) -> str:

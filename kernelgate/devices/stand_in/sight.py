@@ -21,6 +21,7 @@ _IN_THE_KNOW = ("torch.", "kernelgate.", "functorch.")
 class Sight:
     card: Card = USUAL
     is_shown: bool = False
+    cards: int = 1  # each rank may name one of its own
     refused: tuple[str, traceback.StackSummary] | None = None
 
 

@@ -29,7 +29,7 @@ def names_the_card(device: object) -> bool:
         device = torch.device(device)
     if isinstance(device, torch.device):
         device = (device.index or 0) if device.type == "cuda" else None
-    if type(device) is int and device > 0:
+    if type(device) is int and device >= sight.now.cards:
         sight.refuse("second GPU")
     return type(device) is int
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -52,6 +52,7 @@ class Recorder(TorchDispatchMode):
         self._forward: dict[int, Place] = {}  # by the number of the autograd node
         self._decomposing: list[Any] = []
         self._operations = self._elements = 0
+        self.collective: Callable[[str, Any], Any] | None = None  # performs a functional one, on a rank
         Traced.dispatch = self._dispatch
 
     @classmethod
@@ -99,6 +100,15 @@ class Recorder(TorchDispatchMode):
         return traced
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.collective is not None:
+            if torch._guards.active_fake_mode():  # in which DTensor works out shapes
+                return func(*args, **kwargs or {})
+            if any(kind.__name__ in ("DTensor", "AsyncCollectiveTensor") for kind in types):
+                return NotImplemented  # it comes back as operators on the rank's own tensors
+            if func.namespace.startswith("_c10d_functional"):
+                with self:
+                    if (result := self.collective(func.overloadpacket.__name__, args)) is not NotImplemented:
+                        return result
         return self._dispatch(func, args, kwargs or {})
 
     @contextlib.contextmanager
