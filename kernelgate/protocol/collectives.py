@@ -6,6 +6,7 @@ from kernelgate.model.text import Text
 from kernelgate.protocol.message import Bytes, Message
 
 MOST_RANKS = 8
+RETURN = "return"  # the kind by which a rank says that its pass has ended
 
 
 class Part(Message):

@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelgate.model.codes import FindingKind
 from kernelgate.model.ranks import Communication
-from kernelgate.protocol.collectives import Post
+from kernelgate.protocol.collectives import RETURN, Post
 from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.message import Reply, Request
 from kernelgate.sandbox.process import Sandbox
@@ -69,6 +69,7 @@ class _Exchange:
 
     def unmatched(self, waiting: dict[int, int]) -> FaultError | None:
         """`waiting` has the number that each rank waits for. The others have returned."""
+        waiting = {rank: number for rank, number in waiting.items() if self._of[rank, number][rank].kind != RETURN}
         awaited = [self._of[pair] for pair in waiting.items()]
         for meeting in (*awaited, *(meeting for meetings in self._meetings.values() for meeting in meetings)):
             post = next(iter(meeting.values()))

@@ -16,7 +16,7 @@ from kernelgate.backends import watch
 from kernelgate.cases.layouts import span
 from kernelgate.devices.tensors import as_tensor, to_array
 from kernelgate.model.codes import FindingKind, Reason
-from kernelgate.protocol.collectives import Part, Post
+from kernelgate.protocol.collectives import RETURN, Part, Post
 from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox.channel import Channel
 from kernelgate.structural.capture.nodes import Node
@@ -130,6 +130,10 @@ class Link:
             for each in (each.post for each in self.pending if each.outputs):
                 why = f"it returns without waiting for {each.kind}{each.form}"
                 watch.current.stop(FaultError(FindingKind.USED_BEFORE_WAIT, why, each.file, each.line))
+            ending = Post(
+                number=0, group=RETURN, members=[*range(self.size)], kind=RETURN, form="", parts=[], sent_bytes=None
+            )
+            self.post(ending, [], [], lambda given: None)
             self.wait_for_all()
         finally:
             self._is_counted, self.pending = False, []

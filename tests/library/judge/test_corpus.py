@@ -52,7 +52,10 @@ def judge(path, **options):
     [each for name in ("kernels", "numerics", "masks", "steps", "libraries") for each in labelled(name)],
 )
 def test_a_kernel_gets_its_verdict(path, label):
-    assert_as_labelled(judge(path, benchmark=False), label)
+    assert_as_labelled(report := judge(path, benchmark=False), label)
+    if report.verdict == "passed" and report.kernels:  # what passed in the interpreter also passed on the emulator
+        assert any(kernel.traffic for kernel in report.kernels), report.coverage.not_checked
+        assert all(gap.code != "not_emulated" for gap in report.coverage.gaps), report.coverage.not_checked
 
 
 @pytest.mark.slow
@@ -68,8 +71,8 @@ def test_compiled_code_gets_its_verdict_without_a_gpu(path, label):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("path", "label"), labelled("uses"))
-def test_a_use_gets_its_verdict(path, label):
+@pytest.mark.parametrize(("path", "label"), [*labelled("uses"), *labelled("ranks")])
+def test_a_use_or_a_sharded_step_gets_its_verdict(path, label):
     assert_as_labelled(judge(path, benchmark=False, require=label.get("require", [])), label)
 
 
