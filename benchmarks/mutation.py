@@ -1,6 +1,6 @@
 """Change one token of each right submission in a corpus, many times over, and count the mutants that are caught.
 
-python benchmarks/mutation.py [--corpus kernels|masks|steps] [--seed 0] [--per-file 12]
+python benchmarks/mutation.py [--corpus kernels|masks|steps|ranks] [--seed 0] [--per-file 12]
 
 A survivor counts against kernelgate unless equivalent_mutants.json says why it still equals the reference.
 Steps are judged structurally, where a difference without a numeric witness is `inconclusive`, and counts as caught.
@@ -22,7 +22,7 @@ import kernelgate
 
 CORPUS = Path(__file__).parent.parent / "tests" / "corpus"
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.json")
-GOALS = {"kernels": 0.98, "masks": 1.0, "steps": 1.0}
+GOALS = {"kernels": 0.98, "masks": 1.0, "steps": 1.0, "ranks": 1.0}
 NAME_SHARE = 0.25  # most tokens are names, and most changed names only raise
 
 SWAPS = [
@@ -57,8 +57,12 @@ def mutations(source: str, rng: random.Random) -> Iterator[Mutation]:
 
 
 def mutants(path: Path, seed: int, count: int) -> Iterator[tuple[str, str, str]]:
-    """The name, the changed line and the source of mutants that still parse."""
+    """The name, the changed line and the source of mutants that still parse. Every collective is also dropped and doubled."""
     source, rng = path.read_text(), random.Random(f"{seed} {path.parent.name}/{path.name}")
+    for row, line in enumerate(lines := source.splitlines(keepends=True), 1):
+        for how, times in {"dropped": 0, "doubled": 2}.items() if line.lstrip().startswith("dist.") else ():
+            changed = "".join([*lines[: row - 1], line * times, *lines[row:]])
+            yield f"{path.parent.name}/{path.name}:{row}:0 {how}", line, changed
     candidates = list(mutations(source, rng))
     rng.shuffle(candidates)
     for token, new in candidates:

@@ -147,7 +147,7 @@ def summary_rows(report: Report) -> list[Row]:
     rows += claim_rows(report.structure) if report.structure else []
     rows += _timing_rows(report)
     rows += _kernel_rows(report)
-    rows += [(f"on {counted(each.ranks, 'rank')}", ranks.described(each)) for each in report.communication]
+    rows += rank_rows(report)
     rows += [("changed", f"from {report.rival.name}, {line}") for line in changes(report)] if report.rival else []
     rows += [("note", note) for note in report.notes]
     rows += [("not run again", "it passed earlier, and nothing that it depends on has changed")] * report.reused
@@ -233,6 +233,10 @@ def claim_rows(structure: Structure) -> list[Row]:
 
 def _kernel_rows(report: Report) -> list[Row]:
     return [(f"compiled for {report.kernels[0].target}", line) for line in kernels.described(report.kernels)]
+
+
+def rank_rows(report: Report) -> list[Row]:
+    return [(f"on {counted(each.ranks, 'rank')}", ranks.described(each)) for each in report.communication]
 
 
 def changes(report: Report) -> list[str]:
