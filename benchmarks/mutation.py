@@ -57,7 +57,7 @@ def mutations(source: str, rng: random.Random) -> Iterator[Mutation]:
 
 
 def mutants(path: Path, seed: int, count: int) -> Iterator[tuple[str, str, str]]:
-    """The name, the changed line and the source of mutants that still parse. Every collective is also dropped and doubled."""
+    """The name, changed line and source of mutants that still parse. Each collective is also dropped and doubled."""
     source, rng = path.read_text(), random.Random(f"{seed} {path.parent.name}/{path.name}")
     for row, line in enumerate(lines := source.splitlines(keepends=True), 1):
         for how, times in {"dropped": 0, "doubled": 2}.items() if line.lstrip().startswith("dist.") else ():

@@ -24,9 +24,7 @@ def main() -> None:
         alone = verdict_s(Path(folder), 1)
         for ranks in (2, 4):
             taken = verdict_s(Path(folder), ranks)
-            print(
-                f"{ranks} ranks: {taken:.1f} s, {taken / alone:.1f} times one rank's {alone:.1f} s (goal {1.5 * ranks:g})"
-            )
+            print(f"{ranks} ranks: {taken:.1f} s, {taken / alone:.1f} times one's {alone:.1f} s (goal {1.5 * ranks:g})")
 
 
 if __name__ == "__main__":
