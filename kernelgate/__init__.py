@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kernelgate.model.errors import KernelgateError, ServiceError, UsageError
     from kernelgate.model.fusions import fusion
     from kernelgate.model.report import Progress, Report
+    from kernelgate.rewards import evaluate, reward
     from kernelgate.suites.local import score_suite
 
 __all__ = [
@@ -19,7 +20,9 @@ __all__ = [
     "Report",
     "ServiceError",
     "UsageError",
+    "evaluate",
     "fusion",
+    "reward",
     "score_suite",
     "stand_in_gpu",
     "verify",
@@ -28,6 +31,8 @@ __all__ = [
 # Imported on first use, so that a submission's `import kernelgate` costs nothing.
 _HOMES = {
     "Client": "client.http",
+    "evaluate": "rewards",
+    "reward": "rewards",
     "fusion": "model.fusions",
     "verify": "local",
     "Progress": "model.report",

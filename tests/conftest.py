@@ -27,6 +27,7 @@ def pytest_configure(config):
     os.environ["KERNELGATE_REFERENCE_TIMEOUT"] = "1500"  # the Llama example needs half of the default on a fast machine
     # No test holds a speed goal, so none needs narrow intervals, or to wait for another's timing.
     os.environ["KERNELGATE_TIMING_SECONDS"] = "0"
+    os.environ["KERNELGATE_WORKERS"] = "1"
     os.environ["KERNELGATE_LOCK_DIR"] = locks = tempfile.mkdtemp(prefix="kernelgate-locks-")
     os.environ["KERNELGATE_CACHE_DIR"] = f"{locks}/cache"
     config.add_cleanup(lambda: shutil.rmtree(locks))

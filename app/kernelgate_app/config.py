@@ -34,6 +34,8 @@ class ServiceSettings(BaseSettings):
     lease_seconds: float = Field(30.0, ge=1, le=3600)
     max_attempts: int = Field(3, ge=1, le=100)
     drain_seconds: float = Field(300.0, ge=0, le=86_400)
+    workers: int | None = Field(None, ge=1, le=256)  # that `serve` runs itself
+    kernelgym_reduce_sizes: bool = False
     log_format: Literal["text", "json"] = "text"
     hardware: str | None = Field(None, pattern=f"^{NAME_PATTERN}$")
 

@@ -9,7 +9,19 @@ from importlib import metadata
 from fastapi import FastAPI
 
 from kernelgate_app import sweeper
-from kernelgate_app.api import access, intake, metrics, operations, references, submissions, suites, uploads, waiting
+from kernelgate_app.api import (
+    access,
+    evaluations,
+    intake,
+    kernelgym,
+    metrics,
+    operations,
+    references,
+    submissions,
+    suites,
+    uploads,
+    waiting,
+)
 from kernelgate_app.api.context import Service
 from kernelgate_app.api.gathering import Gatherer
 from kernelgate_app.api.limits import BodyLimit
@@ -56,11 +68,12 @@ def create_app(settings: ServiceSettings, admin_token: str) -> FastAPI:
     app.state.metrics = metrics.make_registry(service)
     app.add_middleware(metrics.RequestMetrics, registry=app.state.metrics)
     # `submissions` comes before `waiting`, whose /submissions/{id} would match /submissions/export.
-    for part in (uploads, submissions, waiting, references, suites, access, operations):
+    for part in (uploads, submissions, waiting, evaluations, references, suites, access, operations, kernelgym):
         app.include_router(part.router)
     app.include_router(references.uploads)
     app.include_router(suites.uploads)
     app.include_router(operations.probes)
+    app.include_router(kernelgym.probes)
     github_app = mounting.mount(app, service)
     site.install(app)
     return app

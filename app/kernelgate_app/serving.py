@@ -1,5 +1,6 @@
-"""`kernelgate serve`: the server, and with no broker also a worker, which it keeps alive and stops."""
+"""`kernelgate serve`: the server, and with no broker also workers, which it keeps alive and stops."""
 
+import itertools
 import logging
 import os
 import signal
@@ -14,6 +15,7 @@ from urllib.parse import quote
 
 import uvicorn
 
+from kernelgate.judge import bench
 from kernelgate.model.errors import UsageError
 from kernelgate.model.settings import JudgeSettings, validated
 from kernelgate_app import logs
@@ -26,6 +28,7 @@ WORKER_REFUSED = 2  # the exit status of a worker that restarting will not help
 _RESTART_PAUSE_S = 1.0
 _STOP_TIMEOUT_S = 15.0
 _SAFE_TOKEN_CHARS = 16
+_MOST_USUAL_WORKERS = 16  # they share one SQLite file
 
 
 def worker_command(*arguments: str) -> list[str]:
@@ -34,7 +37,7 @@ def worker_command(*arguments: str) -> list[str]:
 
 
 def serve(settings: ServiceSettings, host: str, port: int) -> int:
-    validated(JudgeSettings)
+    judging = validated(JudgeSettings)
     logs.configure(settings, "server")
     listener = _listen(host, port)
     token = settings.admin_token.get_secret_value() if settings.admin_token else _stored_token(settings)
@@ -50,31 +53,44 @@ def serve(settings: ServiceSettings, host: str, port: int) -> int:
     server = uvicorn.Server(config)
 
     def stop(number: int = 0, frame: FrameType | None = None) -> None:
-        worker.may_finish = number == signal.SIGTERM and not stopping.is_set()
+        for worker in workers:
+            worker.may_finish = number == signal.SIGTERM and not stopping.is_set()
         stopping.set()
         server.should_exit = True
 
-    worker = EmbeddedWorker(settings, stopping, stop)
+    workers = [EmbeddedWorker(settings, gpu, stopping, stop) for gpu in _devices(settings, judging)]
     server.handle_exit = stop  # type: ignore[method-assign, assignment]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
-    if settings.embedded:
+    for worker in workers:
         worker.start()
     _announce(settings, listener, token)
     try:
         server.run([listener])
     finally:
         stopping.set()
-        if settings.embedded:
+        for worker in workers:
             worker.join()
-    return WORKER_REFUSED if worker.refused else 0
+    return WORKER_REFUSED if any(worker.refused for worker in workers) else 0
+
+
+def _devices(settings: ServiceSettings, judging: JudgeSettings) -> list[str | None]:
+    """The GPU of each worker to run, or None."""
+    if not settings.embedded:
+        return []
+    gpus: list[str | None] = [] if judging.device == "cpu" else [judging.gpu] if judging.gpu else [*bench.gpus()]
+    count = settings.workers or len(gpus) or min(bench.jobs_on_cores(judging.threads), _MOST_USUAL_WORKERS)
+    return list(itertools.islice(itertools.cycle(gpus or [None]), count))
 
 
 class EmbeddedWorker(threading.Thread):
-    def __init__(self, settings: ServiceSettings, stopping: threading.Event, stop_server: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: ServiceSettings, gpu: str | None, stopping: threading.Event, stop_server: Callable[[], None]
+    ) -> None:
         super().__init__(name="worker")
         self._environment = os.environ | {"KERNELGATE_DATA_DIR": str(settings.data_dir.resolve())}
+        self._environment |= {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
         self._stopping, self._stop_server = stopping, stop_server
         self._drain_s = settings.drain_seconds
         self.refused = False

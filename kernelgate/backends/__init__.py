@@ -6,7 +6,9 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterator
 
-from kernelgate.backends.base import Backend, Launch
+from kernelgate import devices
+from kernelgate.backends import watch
+from kernelgate.backends.base import Actor, Around, Backend, Launch
 
 
 @functools.cache
@@ -33,3 +35,21 @@ def intercepted(instead: Callable[[Launch], object]) -> Iterator[None]:
         for backend in every():
             backend.intercept(patches, instead)
         yield
+
+
+@contextlib.contextmanager
+def surrounded(around: Around) -> Iterator[None]:
+    with contextlib.ExitStack() as patches:
+        for backend in every():
+            backend.surround(patches, around)
+        yield
+
+
+@contextlib.contextmanager
+def native(name: str, around: Around) -> Iterator[None]:
+    """Around a function of an extension. On the emulator, it is named for the kernels that it launched."""
+    actor, before = Actor(name, "cuda" if devices.current().is_gpu else "c++"), len(watch.current.kernels)
+    with around(actor):
+        yield
+    if launched := dict.fromkeys(kernel.name for kernel in watch.current.kernels[before:]):
+        actor.name, actor.language = " + ".join(launched), "cuda"

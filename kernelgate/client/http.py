@@ -58,6 +58,7 @@ class Filters(TypedDict, total=False):
     user: str | None
     filename: str | None
     disqualified: bool | None
+    is_evaluation: bool | None
     status: records.Status | None
     verdict: Verdict | None
     hardware: str | None

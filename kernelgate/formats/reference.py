@@ -16,7 +16,7 @@ from kernelgate.formats.catalog import HOOKS, PATH_SETTINGS, SETTINGS
 from kernelgate.formats.source import REFERENCE_FILE
 from kernelgate.formats.submission import Target, is_module_class
 from kernelgate.model.codes import Reason, Unchecked
-from kernelgate.model.report import Gap, Label, Level, OptionalUse, Point, Precision, Rule
+from kernelgate.model.report import Gap, Label, Level, Point, Precision, Requirement, Rule
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.spec import Axis, Calling, Spec
 
@@ -161,7 +161,7 @@ def _rule(names: dict[str, Any]) -> Rule:
     for key, value in tolerance.items():
         require(key in ("atol", "rtol"), f"TOLERANCE has the key {key!r}; it takes 'atol' and 'rtol'")
         require(isinstance(value, int | float) and 0 <= value < math.inf, f"TOLERANCE[{key!r}] must be 0 or more")
-    required, known = names.get("REQUIRE", []), get_args(OptionalUse)
+    required, known = names.get("REQUIRE", []), get_args(Requirement)
     required = [required] if isinstance(required, str) else required
     is_known = isinstance(required, list | tuple | set) and all(name in known for name in required)
     require(is_known, f"REQUIRE is {required!r}; it must be a list of some of {', '.join(known)}")

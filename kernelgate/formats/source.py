@@ -58,16 +58,14 @@ class Source:
         cls, path: str | os.PathLike[str], values: Mapping[str, object] | None = None, reduce_sizes: bool = False
     ) -> "Source":
         """A reference or a peer's problem, whose files may lie outside its folder, with `--set` and its like."""
-        name, sizing = os.fspath(path), Sizing.of(values, reduce_sizes)
+        name = os.fspath(path)
         try:
             with _naming(name):
                 gathered = gathering.from_disk(Path(name))
         except OSError as error:
             raise UsageError(f"cannot read {error.filename or name}: {error.strerror}") from None
         source = (cls.from_path(path) if gathered is None else cls._checked(name, gathered)).as_reference()
-        if sizing == Sizing():
-            return source
-        return Source(name, source.files | {SIZING_FILE: sizing.model_dump_json(indent=2).encode()})
+        return source.sized(values, reduce_sizes)
 
     @classmethod
     def from_bytes(cls, name: str, data: bytes) -> "Source":
@@ -125,6 +123,11 @@ class Source:
         with _naming(self.name):
             files = gathering.solution_in(self.files)
         return self if files is None else Source(self.name, files)
+
+    def sized(self, values: Mapping[str, object] | None, reduce_sizes: bool) -> "Source":
+        if (sizing := Sizing.of(values, reduce_sizes)) == Sizing():
+            return self
+        return Source(self.name, self.files | {SIZING_FILE: sizing.model_dump_json(indent=2).encode()})
 
     def at_sizes(self, literals: dict[str, str]) -> "Source":
         """The same problem with these sizes set, and none reduced."""

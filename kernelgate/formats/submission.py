@@ -17,7 +17,7 @@ from kernelgate.formats import catalog, cpu_code, optional_imports, reach
 from kernelgate.formats.catalog import ENTRY_FILES
 from kernelgate.formats.importing import Importer, SubmissionImporter
 from kernelgate.formats.loading import user_code
-from kernelgate.formats.peers import documents, entries
+from kernelgate.formats.peers import documents, entries, functional
 from kernelgate.formats.source import LIBRARY
 from kernelgate.model.codes import FindingKind
 from kernelgate.protocol.faults import FaultError
@@ -66,7 +66,11 @@ def load_submission(root: Path, loading: Loading) -> Target:
                 importer.import_file(root / file, "submission") if is_python else entries.build(root, solution, calling)
             )
     optional_imports.is_loading = False
-    names = [wanted] if wanted else [catalog.named(calling.format).entry, *ENTRY_NAMES]
+    names = (
+        [wanted]
+        if wanted
+        else [catalog.named(calling.format).entry, *[functional.NAME] * ("Model" in given), *ENTRY_NAMES]
+    )
     name = next((name for name in names if callable(_found(module, name))), None)
     if name is None:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
@@ -81,10 +85,12 @@ def load_submission(root: Path, loading: Loading) -> Target:
     if backends.is_kernel(function):
         message = f"`{name}` is a Triton kernel; it must be the function that launches one"
         raise FaultError(FindingKind.NO_ENTRY_POINT, message)
+    has_kernels = reach.names_a_kernel(function, module, root)
+    if name == functional.NAME and "Model" in given:
+        function = functional.as_module(function, given["Model"])
     if is_module_class(function) != wants_module:
         wanted_kind = "an nn.Module class" if wants_module else "a function"
         raise FaultError(FindingKind.NO_ENTRY_POINT, f"`{name}` must be {wanted_kind}, as the reference is")
-    has_kernels = reach.names_a_kernel(function, module, root)
     if calling.format is not None:
         function = function if wants_module else entries.adapted(function, name, calling, solution)
     step = calling.format is None and (hasattr(function, STEP) if wants_module else name == STEP)

@@ -21,7 +21,8 @@ from kernelgate.formats import optional_imports
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.recognition import load_reference
 from kernelgate.formats.submission import is_module_class, load_submission
-from kernelgate.guest import process_settings
+from kernelgate.guest import process_settings, shares
+from kernelgate.guest.flow import Flow
 from kernelgate.guest.invocation import Guard, Invocation, repeated, split_leaves
 from kernelgate.guest.modules import Instance
 from kernelgate.guest.placing import Placed
@@ -91,6 +92,22 @@ class RunnerGuest:
             compiled = build if is_module_class(eager) else torch.compile(eager, dynamic=False)
             self._target = dataclasses.replace(self._target, function=compiled)
         return Entry(step=False)
+
+    def follow(self, request: requests.Follow) -> Outcome:
+        poison_empty_tensors(request.poison)
+        flow, watch = Flow(disturbs=request.disturbs), self._watch(request.budget)
+        self._buffers, self._instance, self._returned = [], None, {}
+        with self._running(watch):
+            invocation = Invocation(self._target, request.call, guarded=False)
+            with flow.following(invocation.inputs.values()):
+                leaves = invocation.forward()
+                leaves |= invocation.backward(leaves)
+            self._device.synchronize()
+            lineage = flow.lineage((leaves | invocation.updates()).values())
+            outcome = self._snapshot(leaves | invocation.updates())[0]
+        outcome.followed = shares.followed(flow, lineage)
+        outcome.state = invocation.instance.shared if invocation.instance else outcome.state
+        return outcome
 
     def run(self, request: requests.Run) -> Outcome:
         poison_empty_tensors(request.poison)
@@ -202,6 +219,14 @@ class RunnerGuest:
             return self._device.peak_bytes(lambda: invocation.backward(invocation.forward()))
         except Exception:  # such as a submission that runs the profiler itself
             return None
+
+    def digest_operators(self, request: requests.DigestOperators) -> str:
+        self._place([request.call], recycle=False, keep_module=request.keep_module)
+        (invocation, _), self._buffers = self._staged.pop(), []
+        with contextlib.suppress(Exception), shares.Operators() as operators:
+            invocation.backward(invocation.forward())
+            return operators.digest.hexdigest()
+        return ""
 
     def _place(self, calls: list[Call], *, recycle: bool, keep_module: bool) -> None:
         poison_empty_tensors(False)

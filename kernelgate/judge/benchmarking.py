@@ -22,13 +22,14 @@ from kernelgate.model.report import (
     Roofline,
     Rule,
     Side,
+    Speedup,
     Timing,
 )
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.replies import Outcome, Workload
-from kernelgate.render.text import describe_point, describe_time
+from kernelgate.render.text import describe_point, describe_time, pace
 from kernelgate.timing import roofline
 from kernelgate.timing.clocks import Reading, cross_checked
 from kernelgate.timing.statistics import FEWEST_PAIRS, paired_speedup
@@ -121,6 +122,9 @@ class Benchmarking:
             for side, peak in self._timer.peak_bytes(point).items():
                 timing.costs[side].peak_bytes = peak
             self._check_timed()
+            if self._is_the_reference(timing):
+                timing.speedup = timing.costs["reference"].speedup = Speedup(value=1, low=1, high=1)
+                self._notes.append("where it runs the reference's own operators, its speed-up is 1")
             timing.roofline = self._roofline(timing)
         except FaultError as error:
             if self._is_large and error.fault.is_a_limit:
@@ -129,6 +133,14 @@ class Benchmarking:
         except Skipped as reason:
             raise _Untimed(f"at {describe_point(point)}, {reason}") from None
         return timing
+
+    def _is_the_reference(self, timing: Timing) -> bool:
+        """Then any gain is noise. A loss that stands out is real."""
+        work, runner = self._submission.work, self._submission.runner
+        is_plain = work is not None and {part.language for part in work.parts} == {"pytorch"}
+        if not is_plain or runner.has_compiled or pace(timing.speedup) == "slower":
+            return False
+        return self._timer.runs_the_references_operators(timing.point)
 
     def _check_timed(self) -> None:
         while self._timer.dropped:

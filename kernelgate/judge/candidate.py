@@ -21,6 +21,7 @@ from kernelgate.model.codes import Unchecked
 from kernelgate.model.kernels import CompiledKernel, heaviest
 from kernelgate.model.report import Case, Environment, Gap, Progress, Rule
 from kernelgate.model.settings import JudgeSettings
+from kernelgate.model.work import Work
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import FaultError
@@ -89,10 +90,11 @@ class Candidate:
         self.loading = Loading(entry=self.options.entry, calling=spec.calling)
         load = requests.LoadSubmission(loading=self.loading, rule=self.rule, budget=LARGE_BUDGET)
         self.runner = Runner(tools.server, self.source, self.options.timeout, load, tools.compile_server, self.ranks)
-        self.trials = Trials(self.reference, self.runner, self.rule, step=False)
+        self.trials = Trials(self.reference, self.runner, self.rule, step=False, quick=self.options.quick)
         self.tally = Tally(spec, tools.on_gpu)
         self.compile_check = CompileCheck(self.runner, tools.settings.triton_target)
         self.stand_in: str | None = None
+        self.work: Work | None = None
 
     def load(self) -> Result:
         self.progress(Progress(stage="loading the submission"))

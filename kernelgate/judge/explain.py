@@ -54,6 +54,8 @@ class Explainer:
         assert first.finding is not None
         if self._kind in (FindingKind.TIMEOUT, FindingKind.OVER_LIMIT, FindingKind.OUTPUT_CHANGED):
             return first.finding
+        if self._trials.quick:
+            return first.finding.model_copy(update={"error_map": _mapped(first)})
         if self._trials.submission.load_s < QUICK_LOAD_S:
             self._trials.submission.close()
             if self._passes(first.case):

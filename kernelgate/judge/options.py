@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, InstanceOf, field_validator
 
 from kernelgate.formats.source import Source
 from kernelgate.model.errors import UsageError
-from kernelgate.model.report import Level, OptionalUse
+from kernelgate.model.report import Level, Requirement
 from kernelgate.model.settings import DEFAULT_TIMEOUT_S, MAX_ENTRY_CHARS, MAX_SEED, Timeout
 
 # From `name` or `name@version` to its source, whose name says what was found. Raises `KernelgateError`.
@@ -24,8 +24,9 @@ class Options(BaseModel):
     benchmark: bool = True
     timeout: Timeout = DEFAULT_TIMEOUT_S
     equivalence: Level | None = None
-    require: list[OptionalUse] = []  # besides those that the reference requires
+    require: list[Requirement] = []  # besides those that the reference requires
     try_uses: bool = True  # the other optional ones
+    quick: bool = False  # a failure is not shrunk, and nothing is tried that cannot change the verdict
     entry: str | None = None
     compiled_baseline: bool = False
     rival: InstanceOf[Source] | None = None

@@ -13,7 +13,7 @@ from kernelgate.model.report import Case, Point, Side
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import FaultError
 from kernelgate.protocol.replies import Outcome
-from kernelgate.protocol.requests import MeasureMemory, Stage
+from kernelgate.protocol.requests import DigestOperators, MeasureMemory, Stage
 from kernelgate.timing.statistics import paired_speedup
 
 WARM_UP_ROUNDS, FEWEST_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 3, 20, 50, 200
@@ -99,6 +99,14 @@ class PairedTimer:
                 MeasureMemory(call=self._comparer.lend(call), keep_module=self._keep_module)
             )
         )
+
+    def runs_the_references_operators(self, point: Point) -> bool:
+        (call,) = self._prepare([Case(point=point, seed=next(self._seeds))])
+        digests = set()
+        for runner in (self.sides["submission"], self.sides["reference"]):
+            digests.add(runner.ask(DigestOperators(call=self._comparer.lend(call), keep_module=self._keep_module)))
+            runner.pause()
+        return len(digests) == 1 and all(digests)
 
     def _on_each_side(self, act: Callable[[Runner], Answer]) -> dict[Side, Answer]:
         answers = {}

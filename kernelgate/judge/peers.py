@@ -33,7 +33,7 @@ def describe_sizes(peer: Peer | None) -> list[str]:
 def ask_own_rule(candidate: Candidate, so_far: Result) -> Result:
     """It changes no verdict. Its rule compares values, which says nothing of random ones."""
     peer, finding, unshared = candidate.reference.spec.peer, so_far.finding, candidate.tally.unshared
-    if peer is None or candidate.tally.random or (finding and finding.kind in LIMITS):
+    if peer is None or candidate.options.quick or candidate.tally.random or (finding and finding.kind in LIMITS):
         return Result()
     _fill_in(peer := peer.model_copy(), candidate.trials, candidate.seed, finding.case if finding else None)
     if finding and finding.kind == FindingKind.WRONG_VALUE and unshared and peer.passed is False:

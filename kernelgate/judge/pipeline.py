@@ -27,7 +27,7 @@ from kernelgate.judge.stages import check
 from kernelgate.judge.structure import capture_warnings
 from kernelgate.judge.uses import try_other_uses
 from kernelgate.model.errors import BadFileError, SandboxError, UsageError
-from kernelgate.model.report import Environment, Finding, OptionalUse, Progress, Report, Rival, Screening
+from kernelgate.model.report import Environment, Finding, Progress, Report, Requirement, Rival, Screening
 from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox.keeper import KILLED
@@ -193,7 +193,7 @@ class _Run:
 
     def _screen(self) -> Result:
         warnings, rule = screen(self._reference, self._seed % PLANS, self._between_trials), self._reference.spec.rule
-        required = [name for name in get_args(OptionalUse) if name in (*rule.require, *self._options.require)]
+        required = [name for name in get_args(Requirement) if name in (*rule.require, *self._options.require)]
         level = self._options.equivalence or rule.equivalence
         self._rule = rule.model_copy(update={"equivalence": level, "require": required})
         return Result(warnings=warnings, rule=self._rule)
@@ -244,11 +244,8 @@ class _Run:
         return timed.then(save_inputs(submission, timed))
 
     def _try_uses(self) -> Result:
-        return (
-            try_other_uses(self._candidates[0])
-            if self._options.try_uses and not self._candidates[0].ranks
-            else Result()
-        )
+        is_wanted = self._options.try_uses and not self._options.quick
+        return try_other_uses(self._candidates[0]) if is_wanted and not self._candidates[0].ranks else Result()
 
     def _while_waiting(self) -> None:
         for candidate in self._candidates:

@@ -25,6 +25,7 @@ from kernelgate.model.report import (
     TriedUse,
     Verdict,
 )
+from kernelgate.model.work import Work
 from kernelgate.render.text import describe_own_rule
 from kernelgate.timing.statistics import geometric_mean
 
@@ -52,6 +53,7 @@ class Result:
     peer: Peer | None = None
     structure: Structure | None = None
     rival: Rival | None = None
+    work: Work | None = None
     uses: list[TriedUse] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
     kernels: list[CompiledKernel] = field(default_factory=list)
@@ -115,6 +117,7 @@ def build_report(job: Job, result: Result, duration_s: float = 0.0) -> Report:
         rule=result.rule,
         peer=peer,
         coverage=(result.coverage or Coverage()).model_copy(update=gaps),
+        work=result.work,
         kernels=result.kernels,
         communication=result.communication,
         notes=list(dict.fromkeys(notes)),

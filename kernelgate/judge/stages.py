@@ -17,6 +17,7 @@ from kernelgate.judge.sanitizing import sanitize
 from kernelgate.judge.structure import compare_graphs
 from kernelgate.judge.uses import check_required_uses, check_sequences, open_with_inference
 from kernelgate.judge.weights import doubt_weights
+from kernelgate.judge.work import attribute_work
 from kernelgate.model.report import Verdict
 
 # A stage takes the submission and what is known so far. It runs if the verdict so far is one of those beside it.
@@ -40,6 +41,7 @@ CHECKS: Row = (
     (sanitize, ("passed",)),
     *_REVIEWS,
     (lambda candidate, so_far: check_long_points(candidate, so_far, _check_briefly), ("passed",)),
+    (attribute_work, ("passed",)),
     (require_a_launch, ("passed",)),
     (lambda candidate, so_far: Result(numeric_holds=True), ("passed",)),
 )

@@ -61,8 +61,10 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, reference: ReferenceHandle, submission: Runner, rule: Rule, step: bool) -> None:
-        self.reference, self.submission, self.rule = reference, submission, rule
+    def __init__(
+        self, reference: ReferenceHandle, submission: Runner, rule: Rule, step: bool, quick: bool = False
+    ) -> None:
+        self.reference, self.submission, self.rule, self.quick = reference, submission, rule, quick
         self.style = Style(step=step)
         self.unmatched: list[str] = []  # the weights for whose sake none are moved
         self.all_compiled = False  # since the interpreter cannot run it

@@ -40,7 +40,7 @@ def open_with_inference(candidate: Candidate, so_far: Result) -> Result:
         if candidate.runner.load_s >= QUICK_LOAD_S or trial.finding.kind in LIMITS:
             raise Failed(_explained(candidate, trial))
         candidate.tally.failed_opening = trial
-        _restart(candidate)
+        restart(candidate)
     elif plan.opening:
         for each in trial.each_call:
             candidate.tally.add_use(each)
@@ -88,7 +88,7 @@ def _compile_other_paths(candidate: Candidate) -> None:
 
 def check_required_uses(candidate: Candidate, so_far: Result) -> Result:
     result = Result()
-    for name in candidate.rule.require:
+    for name in (name for name in get_args(OptionalUse) if name in candidate.rule.require):
         tried, trial = _try(candidate, name)
         result.uses.append(tried.model_copy(update={"required": True}))
         if trial is not None:
@@ -121,7 +121,7 @@ def _try(candidate: Candidate, name: OptionalUse) -> tuple[TriedUse, Trial | Non
         if not candidate.runner.alive:
             if candidate.runner.load_s >= QUICK_LOAD_S:
                 return standing(standing="not_tried", message="an earlier use ended its process"), None
-            _restart(candidate)
+            restart(candidate)
         trial = _attempt(candidate, case)
         if trial.is_declined:
             return standing(standing="declines", message=str(trial.unrun)), None
@@ -181,11 +181,11 @@ def _attempt(candidate: Candidate, case: Case) -> Trial:
         if Trials(reference, runner, candidate.rule, step=False).attempt(trial.case, LARGE_BUDGET).finding is None:
             return trial
     if not candidate.runner.alive or candidate.runner.load_s < QUICK_LOAD_S:  # it may have kept what failed it
-        _restart(candidate)
+        restart(candidate)
     return Trial(case, skipped=_FailsTheReference("the reference does not get it right either"))
 
 
-def _restart(candidate: Candidate) -> None:
+def restart(candidate: Candidate) -> None:
     try:
         candidate.runner.start()
     except FaultError as error:

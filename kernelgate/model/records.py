@@ -131,6 +131,7 @@ class KernelResult(BaseModel):
     filename: str
     outcome: Outcome
     speedup: Speedup | None = None
+    own_kernel: bool | None = None  # whether it meets that requirement
     finding: str | None = None  # the kind of its first
     submission_id: str | None = None
 
@@ -148,7 +149,9 @@ class Score(BaseModel):
     samples: int  # the most kernels that one problem has
     outcomes: dict[Outcome, int]  # of problems
     timed: int  # problems that passed with a speed-up
-    fast_p: dict[str, float]
+    fast_p: dict[str, float]  # where the speed-up's whole interval is above p
+    own_fast_p: dict[str, float] = {}  # the same, of kernels that meet `own_kernel`
+    plain_fast_p: dict[str, float] = {}  # KernelBench's, which ignores the interval
     geomean: float  # over all problems, each counted as at least 1
     geomean_of_timed: float | None
 

@@ -8,6 +8,7 @@ from kernelgate.model.codes import FindingKind, Reason, Unchecked
 from kernelgate.model.kernels import CompiledKernel
 from kernelgate.model.ranks import Communication
 from kernelgate.model.text import Text
+from kernelgate.model.work import Work
 
 Verdict = Literal["passed", "failed", "inconclusive", "error"]
 Party = Literal["submission", "reference", "service"]
@@ -21,6 +22,8 @@ Point = dict[Text, Label]
 OptionalUse = Literal[
     "autocast", "checkpoint", "second_backward", "second_order", "nan", "aliasing", "default_dtype", "integers"
 ]
+Requirement = Literal[OptionalUse, "own_kernel"]
+OWN_KERNEL: Requirement = "own_kernel"
 ORDINARY = "ordinary"  # the use of most cases
 
 
@@ -232,7 +235,7 @@ class Rule(BaseModel):
     precision: Precision = "full"
     atol: float = 0.0
     rtol: float = 0.0
-    require: list[OptionalUse] = []
+    require: list[Requirement] = []
     tf32_convolutions: bool = False  # whatever `precision` says, where the problem's own harness runs them so
 
 
@@ -339,6 +342,7 @@ class Report(BaseModel):
     rule: Rule | None = None
     peer: Peer | None = None
     coverage: Coverage = Coverage()
+    work: Work | None = None
     kernels: list[CompiledKernel] = []
     communication: list[Communication] = []  # for each number of ranks
     notes: list[Text] = []

@@ -22,6 +22,7 @@ class JudgeSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="KERNELGATE_", env_ignore_empty=True)
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    gpu: str | None = None  # in place of the first in CUDA_VISIBLE_DEVICES
     threads: int = Field(1, ge=1, le=1024)
     memory_mb: int | None = Field(None, ge=512)
     disk_mb: int = Field(1024, ge=1)
@@ -36,6 +37,9 @@ class JudgeSettings(BaseSettings):
     sandbox_namespaces: bool = True
     allow_unsandboxed: bool = False
     lock_dir: Path = Path("/tmp")  # not TMPDIR, which may differ between the judges that share a device
+
+    def on_gpu(self, gpu: str) -> "JudgeSettings":
+        return self.model_copy(update={"device": "cuda", "gpu": gpu})
 
     @property
     def passed_on(self) -> list[str]:

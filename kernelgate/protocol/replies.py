@@ -7,6 +7,7 @@ from kernelgate.model.kernels import CompiledKernel
 from kernelgate.model.ranks import Communication
 from kernelgate.model.report import Case, Clock, Gap, Place, Point
 from kernelgate.model.text import Text
+from kernelgate.model.work import Work
 from kernelgate.protocol.handles import Values
 from kernelgate.protocol.keys import STATE, Key
 from kernelgate.protocol.message import Message, Seconds
@@ -61,6 +62,11 @@ class SharedState(Message):
     must_stay: bool = False  # it equals the reference only while all state stays as it was built
 
 
+class Followed(Message):
+    work: Work
+    is_disturbable: bool  # noise can be added to all that its kernels computed for the results
+
+
 class Outcome(Message):
     tensors: dict[Key, Values]
     constants: dict[Key, Text]  # outputs that are not tensors or floats, as their repr
@@ -69,6 +75,7 @@ class Outcome(Message):
     launches: Launches = Launches()
     new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
     call_s: Seconds = 0.0
+    followed: Followed | None = None
     # Set by the judge, on the first rank's.
     others: list["Outcome"] = []
     communication: Communication | None = None

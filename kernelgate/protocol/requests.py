@@ -178,6 +178,12 @@ class Run(Request[Outcome]):
     may_sample: bool = False
 
 
+class Follow(Run):
+    """The outcome also says what did the work."""
+
+    disturbs: bool  # what its own kernels compute
+
+
 class RunLateBackward(Request[Outcome]):
     """Of the latest call that waits. The outcome holds the gradients."""
 
@@ -216,6 +222,13 @@ class Collect(Request[tuple[Outcome, Laps]]):
 
 
 class MeasureMemory(Request[Bytes | None]):
+    call: Call
+    keep_module: bool
+
+
+class DigestOperators(Request[str]):
+    """Of those that one timed call runs."""
+
     call: Call
     keep_module: bool
 

@@ -20,7 +20,7 @@ from kernelgate.model.report import (
     Timing,
     TriedUse,
 )
-from kernelgate.render import kernels, ranks
+from kernelgate.render import kernels, ranks, work
 from kernelgate.render.kernels import describe_bytes
 
 MARGIN = 1.05  # two runs of the same code differ by less
@@ -145,6 +145,7 @@ def summary_rows(report: Report) -> list[Row]:
         rows.append(("rule", describe_rule(report.rule)))
     rows += use_rows(report.uses)
     rows += claim_rows(report.structure) if report.structure else []
+    rows += work_rows(report)
     rows += _timing_rows(report)
     rows += _kernel_rows(report)
     rows += rank_rows(report)
@@ -233,6 +234,10 @@ def claim_rows(structure: Structure) -> list[Row]:
 
 def _kernel_rows(report: Report) -> list[Row]:
     return [(f"compiled for {report.kernels[0].target}", line) for line in kernels.described(report.kernels)]
+
+
+def work_rows(report: Report) -> list[Row]:
+    return work.rows(report.work) if report.work else []
 
 
 def rank_rows(report: Report) -> list[Row]:

@@ -155,6 +155,7 @@ class ForkServer:
 def _environment(settings: JudgeSettings) -> dict[str, str]:
     passed_on = (*_PASSED_ON, *toolchain.VARIABLES, *settings.passed_on)
     return {name: os.environ[name] for name in passed_on if name in os.environ} | {
+        **({"CUDA_VISIBLE_DEVICES": settings.gpu} if settings.gpu else {}),
         "PATH": toolchain.search_path(),
         "HOME": str(Path.home()),  # only to find packages installed with --user
         "USER": "kernelgate",

@@ -13,7 +13,8 @@ from typing import BinaryIO, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from kernelgate.formats.source import PathLike
+from kernelgate.formats.source import PathLike, Source
+from kernelgate.judge.bench import Bench, usual_jobs
 from kernelgate.judge.options import Options
 from kernelgate.judge.shared import shared_judge
 from kernelgate.model.errors import UsageError
@@ -57,32 +58,35 @@ def score_suite(
     options = validated(Options, entry=entry, benchmark=benchmark, timeout=timeout)
     suite = {problem.name: problem for problem in find_problems(problems, set, reduce_sizes, exclude)}
     found, tell = find_kernels(kernels, list(suite.values()), samples), progress or (lambda _: None)
-    judged = defaultdict(list)
-    with _opened(results) as journal:
-        with shared_judge(settings) as judge:
-            environment = judge.environment()
-        conditions: list[object] = [
-            metadata.version("kernelgate"),
-            environment.model_dump(),
-            settings.model_dump(mode="json"),
-        ]
-        conditions += [options.entry, options.benchmark, options.timeout]
-        for number, kernel in enumerate(found):
-            tell(Progress(stage="judging", done=number, total=len(found)))
-            result = KernelResult(number=number, filename=kernel.filename, outcome="failed", finding="bad_file")
-            if (source := kernel.source()) is not None:
-                reference = suite[kernel.problem].source()
-                key = hashlib.sha256(json.dumps([reference.digest, source.digest, conditions]).encode()).hexdigest()
-                known = journal.known.get(key)
-                if known is None or known.outcome == "error" or (retry and known.outcome == "inconclusive"):
-                    with shared_judge(settings) as judge:
-                        report = judge.verify(reference, source, options)
-                    if report.reason is not None:
-                        log.warning("%s: %s: %s", kernel.filename, report.verdict, report.reason.partition("\n")[0])
-                    journal.add(_Line(key=key, problem=kernel.problem, filename=kernel.filename, report=report))
-                result = journal.known[key].model_copy(update={"number": number, "filename": kernel.filename})
-            judged[kernel.problem].append(result)
+    keys: dict[int, str] = {}  # of the kernels that are source code
+    with _opened(results) as journal, shared_judge(settings) as judge:
+        environment, started = judge.environment(), dict[str, int]()
+        machine = environment.model_dump(), settings.model_dump(mode="json")
+        conditions = [metadata.version("kernelgate"), *machine, options.entry, options.benchmark, options.timeout]
+
+        def due() -> Iterator[tuple[int, Source, Source]]:
+            for number, kernel in enumerate(found):
+                if (source := kernel.source()) is not None:
+                    reference = suite[kernel.problem].source()
+                    key = hashlib.sha256(json.dumps([reference.digest, source.digest, conditions]).encode()).hexdigest()
+                    keys[number], known = key, journal.known.get(key)
+                    is_open = known is None or known.outcome == "error" or (retry and known.outcome == "inconclusive")
+                    if is_open and started.setdefault(key, number) == number:
+                        yield number, reference, source
+
+        tell(Progress(stage="judging", done=0, total=len(found)))
+        with Bench(judge, min(len(found), usual_jobs(judge))) as bench:
+            for ended, (number, report) in enumerate(bench.verify_all(due(), options), 1):
+                kernel = found[number]
+                if report.reason is not None:
+                    log.warning("%s: %s: %s", kernel.filename, report.verdict, report.reason.partition("\n")[0])
+                journal.add(_Line(key=keys[number], problem=kernel.problem, filename=kernel.filename, report=report))
+                tell(Progress(stage="judging", done=len(keys) - len(started) + ended, total=len(found)))
     tell(Progress(stage="judging", done=len(found), total=len(found)))
+    judged, unreadable = defaultdict(list), KernelResult(number=0, filename="", outcome="failed", finding="bad_file")
+    for number, kernel in enumerate(found):
+        result = journal.known[keys[number]] if number in keys else unreadable
+        judged[kernel.problem].append(result.model_copy(update={"number": number, "filename": kernel.filename}))
     rows = [scores.problem_result(name, judged[name]) for name in suite]
     title, label = shown(os.fspath(problems)), shown(label or Path(kernels).resolve().name)
     return Scorecard(
@@ -121,6 +125,7 @@ class _Journal:
             filename=line.filename,
             outcome=report.verdict,
             speedup=report.speedup,
+            own_kernel=report.work and report.work.own_kernel,
             finding=report.findings[0].kind if report.verdict == "failed" and report.findings else None,
         )
 

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import get_args
+from typing import Literal, get_args
 
 from kernelgate.model.records import KernelResult, Outcome, ProblemResult, Score
 from kernelgate.render.text import counted
@@ -23,18 +23,38 @@ def problem_result(name: str, kernels: Iterable[KernelResult], reference: str | 
 def score_of(problems: Sequence[ProblemResult]) -> Score:
     counts = Counter(problem.outcome for problem in problems)
     speedups = [problem.speedup.value for problem in problems if problem.speedup]
-    above = {p: sum(speedup > p for speedup in speedups) if p else counts["passed"] for p in THRESHOLDS}
+    passed = [[kernel for kernel in problem.kernels if kernel.outcome == "passed"] for problem in problems]
     # Where a kernel is wrong, absent or slower, one would run the reference. So leaving a kernel out gains nothing.
-    gains = [max(1.0, problem.speedup.value) if problem.speedup else 1.0 for problem in problems]
+    gains = [problem.speedup.value if problem.speedup and problem.speedup.low > 1 else 1.0 for problem in problems]
     return Score(
         size=len(problems),
         samples=max(len(problem.kernels) for problem in problems),
         outcomes={outcome: counts[outcome] for outcome in OUTCOMES},
         timed=len(speedups),
-        fast_p={f"{p:g}": count / len(problems) for p, count in above.items()},
+        fast_p=_fast(passed, "low"),
+        own_fast_p=_fast([[kernel for kernel in kernels if kernel.own_kernel] for kernels in passed], "low"),
+        plain_fast_p=_fast(passed, "value"),
         geomean=statistics.geometric_mean(gains),
         geomean_of_timed=statistics.geometric_mean(speedups) if speedups else None,
     )
+
+
+def _fast(passed: list[list[KernelResult]], figure: Literal["low", "value"]) -> dict[str, float]:
+    best = [max(getattr(each.speedup, figure, 0) for each in kernels) for kernels in passed if kernels]
+    return {f"{p:g}": sum(speedup > p or not p for speedup in best) / len(passed) for p in THRESHOLDS}
+
+
+def variants(score: Score) -> list[tuple[str, str]]:
+    """The figures that are shown beside the one that ranks."""
+    kinds = {
+        "with own_kernel required": score.own_fast_p,
+        "ignoring intervals, as KernelBench does": score.plain_fast_p,
+    }
+    return [(title, describe_shares(shares)) for title, shares in kinds.items()]
+
+
+def describe_shares(shares: dict[str, float]) -> str:
+    return "  ".join(f"fast_{p} {percent(share)}" for p, share in shares.items())
 
 
 def merit(score: Score) -> tuple[float, float, float]:

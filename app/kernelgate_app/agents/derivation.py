@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from kernelgate.formats.answers import NoCodeError, code_in
 from kernelgate.formats.source import source_text
 from kernelgate.judge import scaffolding
 from kernelgate.model.errors import KernelgateError, UsageError
@@ -10,7 +11,6 @@ from kernelgate.model.report import Progress
 from kernelgate_app.agents.answer import AnswerFile
 from kernelgate_app.agents.endpoint import Endpoint, PromptRefusedError, Reply
 from kernelgate_app.agents.prompts import prompts
-from kernelgate_app.agents.replies import NoCodeError, code_in
 from kernelgate_app.agents.task import Task
 from kernelgate_app.agents.versions import Attempt, Version, why_not_better
 from kernelgate_app.agents.wording import compact
@@ -82,7 +82,7 @@ class Derivation:
 
     def _consider(self, origin: str, reply: Reply) -> Attempt:
         try:
-            code = code_in(reply)
+            code = code_in(reply.text, cut_off=reply.cut_off)
         except NoCodeError as error:
             return Attempt(f"{origin}: {error}")
         if same := self._judged.get(code.strip()):  # timing it again would only give noise a second chance

@@ -23,7 +23,7 @@ from kernelgate.judge import scaffolding
 from kernelgate.judge.shared import shared_judge
 from kernelgate.model.errors import KernelgateError, ServiceError, UsageError
 from kernelgate.model.records import Leaderboard, ReferenceRecord, SubmissionRecord
-from kernelgate.model.report import Level, OptionalUse
+from kernelgate.model.report import Level, Requirement
 from kernelgate.model.settings import DEFAULT_TIMEOUT_S, JudgeSettings, validated
 from kernelgate.render.text import describe_speedup
 from kernelgate_app.agents.waiting import OnProgress, in_thread
@@ -54,7 +54,7 @@ async def verify(
     benchmark: Benchmark = True,
     seed: Annotated[int | None, Field(description="Replays the cases of an earlier report.")] = None,
     equivalence: Annotated[Level | None, Field(description="Replaces the reference's EQUIVALENCE.")] = None,
-    require: Annotated[list[OptionalUse] | None, Field(description="Optional uses that must hold.")] = None,
+    require: Annotated[list[Requirement] | None, Field(description="Optional uses, or own_kernel.")] = None,
     entry: Entry = None,
     timeout: Annotated[float, Field(description="The submission's own running time, in seconds.")] = DEFAULT_TIMEOUT_S,
     references: Annotated[str | None, Field(description="A folder with the references that fusions name.")] = None,

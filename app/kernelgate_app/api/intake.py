@@ -51,6 +51,7 @@ class Order:
     against: str | None = None  # the id of a rival
     private: bool = False
     key: str | None = None  # of idempotency
+    is_evaluation: bool = False
 
     def __post_init__(self) -> None:
         self.ids = [submissions.new_id() for _ in self.sources]
@@ -136,7 +137,7 @@ def _additions(session: Session, order: Order, resolve: Callable[[str], Referenc
         theirs = {"rival": submissions.source_of(session, user, rival), "rival_entry": rival.entry}
         options = options.model_copy(update=theirs)
     return [
-        Addition(id, user, reference, source, options, order.hardware, order.private, by_name)
+        Addition(id, user, reference, source, options, order.hardware, order.private, by_name, order.is_evaluation)
         for id, source in zip(order.ids, order.sources, strict=True)
     ]
 

@@ -10,7 +10,7 @@ from kernelgate.formats import archives
 from kernelgate.formats.source import Source
 from kernelgate.judge.options import Options
 from kernelgate.model.records import SubmissionList, SubmissionRecord
-from kernelgate.model.report import Level, OptionalUse
+from kernelgate.model.report import Level, Requirement
 from kernelgate.model.settings import validated
 from kernelgate_app.api import intake
 from kernelgate_app.api.admission import SubmissionUpload
@@ -41,7 +41,9 @@ class _Fields(BaseModel):
     rival: UploadFile | None = Field(None, description="In place of `against`")
     rival_entry: str | None = None
     equivalence: Level | None = Field(None, description="Replaces the reference's EQUIVALENCE; needs `private`")
-    require: list[OptionalUse] = Field([], max_length=64, description="Optional uses that count; repeat the field")
+    require: list[Requirement] = Field(
+        [], max_length=64, description="Optional uses, or `own_kernel`; repeat the field"
+    )
     try_uses: bool = Field(True, description="Whether the other optional uses are tried")
     timeout: float | None = Field(None, description="Seconds of its own running time, at most the worker's limit")
     private: bool = Field(False, description="Seen only by its owner and admins, and on no leaderboard")

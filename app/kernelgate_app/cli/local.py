@@ -43,6 +43,7 @@ def verify(
     against_entry: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="That one's entry point.")] = None,
     save_inputs: Annotated[Path | None, typer.Option(metavar="DIR", help="Save failing inputs as safetensors.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the reports as one page.")] = None,
+    traces: Annotated[Path | None, typer.Option(metavar="FILE", help="Add FlashInfer-Bench's trace records.")] = None,
     references: Annotated[
         str | None, typer.Option(metavar="DIR|URL", help="Where to find the references that fusions name.")
     ] = None,
@@ -52,11 +53,15 @@ def verify(
     Exit status: 0 all passed, 1 any failed, 2 bad usage or an unusable reference, 3 otherwise.
     """
     from kernelgate import local
+    from kernelgate.formats.peers.traces import lines_of, workloads_of
     from kernelgate.formats.sizing import parse_assignments
+    from kernelgate.formats.source import Source
 
     output.require_readable([reference, *submissions])
-    if html is not None and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
-        raise UsageError(f"--html: cannot write {html}")
+    for flag, path in (("--html", html), ("--traces", traces)):
+        if path is not None and (path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)):
+            raise UsageError(f"{flag}: cannot write {path}")
+    workloads = workloads_of(Source.of_reference(reference)) if traces else []
     reports = []
     for submission in submissions:
         with output.showing_progress(submission) as progress:
@@ -82,6 +87,9 @@ def verify(
             )
         output.show_report(report, as_json, footer=_last_output(report.log) if report.verdict != "passed" else "")
         reports.append(report)
+        if traces is not None:
+            with traces.open("a") as file:
+                file.writelines(lines_of(workloads, Path(submission), report))
     if html is not None:
         _write_page(html, reference, dict(zip(submissions, reports, strict=True)))
     raise typer.Exit(output.exit_status(reports))

@@ -27,7 +27,7 @@ Assignments = Annotated[
 ReduceSizes = Annotated[bool, typer.Option("--reduce-sizes", help="Shrink a peer's problem to sizes that fit.")]
 NoBench = Annotated[bool, typer.Option("--no-bench", help="Check BENCHMARKS without timing them.")]
 Require = Annotated[
-    list[str] | None, typer.Option(metavar="USE", help="An optional use that counts, such as autocast. Repeatable.")
+    list[str] | None, typer.Option(metavar="USE", help="own_kernel, or an optional use such as autocast. Repeatable.")
 ]
 NoOtherUses = Annotated[bool, typer.Option("--no-other-uses", help="Try only the optional uses that are required.")]
 Entry = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="The entry point of the submission.")]

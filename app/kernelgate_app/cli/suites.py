@@ -197,11 +197,13 @@ def leaderboard(
     rows = [
         [
             *(str(run.rank or "-"), *map(scores.percent, run.score.fast_p.values()), f"{run.score.geomean:.3f}x"),
+            scores.percent(run.score.own_fast_p.get("1", 0)),
             *(str(run.score.samples), run.label, run.user, run.id),
         ]
         for run in board.entries
     ]
-    columns = ["rank", *(f"fast_{p:g}" for p in scores.THRESHOLDS), "geomean", "best of", "label", "user", "run"]
+    columns = ["rank", *(f"fast_{p:g}" for p in scores.THRESHOLDS), "geomean", "own fast_1"]
+    columns += ["best of", "label", "user", "run"]
     output.show_table(columns, rows, "nothing has been scored yet")
     if others := [name for name in board.all_hardware if name != board.hardware]:
         print(f"other hardware: {', '.join(others)}")
@@ -228,7 +230,9 @@ def _show(card: Scorecard, as_json: bool) -> None:
         print(f"  no kernel for {', '.join(missing[:_MOST_MISSING])}{more}")
     if card.adjusted:
         print(f"  {scores.describe_adjusted(card.adjusted, total.size)}")
-    print("  " + "  ".join(f"fast_{p} {scores.percent(share)}" for p, share in total.fast_p.items()))
+    print(f"  {scores.describe_shares(total.fast_p)}  (ranked)")
+    for title, shares in scores.variants(total):
+        print(f"  {shares}  ({title})")
     print(f"  geometric mean {total.geomean:.3f}x over all problems, each counted as at least 1x")
     if total.geomean_of_timed is not None:
         print(f"  geometric mean {total.geomean_of_timed:.3f}x over the {total.timed} passed and timed")

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from kernelgate.formats.archives import MAX_PATH_BYTES
 from kernelgate.judge.options import Options
 from kernelgate.model.errors import UsageError
-from kernelgate.model.report import Level, OptionalUse
+from kernelgate.model.report import Level, Requirement
 from kernelgate.model.settings import validated
 from kernelgate_app.config import NAME_PATTERN, NAME_RULE
 
@@ -37,7 +37,7 @@ class Check(BaseModel):
     paths: list[str] = Field([], max_length=MAX_PATTERNS)
     hardware: str | None = None
     equivalence: Level | None = None
-    require: list[OptionalUse] = Field([], max_length=64)
+    require: list[Requirement] = Field([], max_length=64)
     try_uses: bool = True
     benchmark: bool = True
     max_slowdown_percent: float | None = Field(None, ge=0, allow_inf_nan=False)

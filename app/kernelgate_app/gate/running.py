@@ -11,6 +11,7 @@ from pathlib import Path
 from kernelgate.client import named
 from kernelgate.client.http import Client
 from kernelgate.formats.source import Source
+from kernelgate.judge.bench import Bench, Running, usual_jobs
 from kernelgate.judge.options import Options
 from kernelgate.judge.shared import shared_judge
 from kernelgate.model.errors import BadFileError, KernelgateError, ServiceError, UsageError
@@ -18,7 +19,6 @@ from kernelgate.model.report import Progress
 from kernelgate.model.settings import JudgeSettings
 from kernelgate_app.gate import trees
 from kernelgate_app.gate.loading import Job, not_judged
-from kernelgate_app.gate.parallel import Bench, Running, usual_jobs
 from kernelgate_app.gate.results import Result
 from kernelgate_app.gate.trees import Change
 

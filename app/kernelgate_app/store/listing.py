@@ -31,6 +31,7 @@ class Filters(BaseModel):
     user: str | None = None
     filename: str | None = Field(None, max_length=200, description="Any part of it, in either letter case")
     disqualified: bool | None = None
+    is_evaluation: bool | None = Field(None, description="Whether it is a trainer's sample")
     status: Status | None = None
     verdict: Verdict | None = None
     hardware: str | None = None
@@ -65,7 +66,7 @@ def page(
 
 def _conditions(session: Session, filters: Filters) -> list[ColumnElement[bool]]:
     submissions.require_hardware_name(filters.hardware)
-    plain = filters.model_dump(include={"status", "verdict", "hardware"}, exclude_none=True)
+    plain = filters.model_dump(include={"status", "verdict", "hardware", "is_evaluation"}, exclude_none=True)
     wanted = [getattr(Submission, name) == value for name, value in plain.items()]
     if filters.reference is not None:
         named = references.resolve(session, filters.reference)

@@ -165,6 +165,8 @@ class Submission(Job, Base):
     equivalence: Mapped[str | None] = mapped_column(String(16))
     required_uses: Mapped[str | None] = mapped_column(String(200))  # with spaces between
     try_uses: Mapped[bool] = mapped_column(default=True, server_default=true())
+    quick: Mapped[bool] = mapped_column(default=False, server_default=false())
+    is_evaluation: Mapped[bool] = mapped_column(default=False, server_default=false())  # a trainer's sample
     timeout: Mapped[float | None]
     rival_digest: Mapped[str | None] = mapped_column(ForeignKey("source_trees.digest"))
     rival_name: Mapped[str | None] = mapped_column(String(200))
@@ -179,6 +181,7 @@ class Submission(Job, Base):
     bitwise: Mapped[bool | None]
     structural: Mapped[bool | None]
     interpreted: Mapped[bool | None]
+    own_kernel: Mapped[bool | None]
     speedup: Mapped[float | None]
     speedup_low: Mapped[float | None]
     speedup_high: Mapped[float | None]

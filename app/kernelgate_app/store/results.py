@@ -33,6 +33,7 @@ def store_report(session: Session, claim: Claim, report: Report) -> bool:
         bitwise=report.equivalence.bitwise == "holds",
         structural=report.equivalence.structural == "holds",
         interpreted=bool(environment and environment.triton_interpreted),
+        own_kernel=report.work and report.work.own_kernel,
         speedup=speedup and speedup.value,
         speedup_low=speedup and speedup.low,
         speedup_high=speedup and speedup.high,

@@ -16,7 +16,7 @@ from kernelgate_app.store.submissions import require_hardware_name, speedup_of
 _KERNELS = select(
     *(RunKernel.number, RunKernel.place, RunKernel.filename, RunKernel.digest, RunKernel.submission_id),
     *(Submission.status, Submission.verdict, Submission.disqualification.is_not(None).label("is_disqualified")),
-    *(Submission.speedup, Submission.speedup_low, Submission.speedup_high),
+    *(Submission.speedup, Submission.speedup_low, Submission.speedup_high, Submission.own_kernel),
 ).outerjoin_from(RunKernel, Submission)
 _FINDING = case((Submission.verdict == "failed", Submission.report[("findings", 0, "kind")].as_string()))
 
@@ -63,6 +63,7 @@ def _kernel(row: Row[*tuple[Any, ...]], run: Run) -> KernelResult:
         result.outcome = "cancelled"
     elif row.status == "done":
         result.outcome, result.speedup, result.finding = row.verdict, speedup_of(row), row.finding
+        result.own_kernel = row.own_kernel
     return result
 
 

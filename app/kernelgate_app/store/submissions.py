@@ -21,7 +21,7 @@ from kernelgate_app.store.database import announce_change
 from kernelgate_app.store.jobs import UNFINISHED
 from kernelgate_app.store.models import ReferenceVersion, Submission, User, now
 
-_AS_IN_OPTIONS = "entry", "benchmark", "compiled_baseline", "equivalence", "rival_entry", "try_uses"
+_AS_IN_OPTIONS = "entry", "benchmark", "compiled_baseline", "equivalence", "rival_entry", "try_uses", "quick"
 _INSERT = insert(Submission)
 
 
@@ -48,6 +48,7 @@ class Addition:
     hardware: str | None
     private: bool
     by_name: bool = False
+    is_evaluation: bool = False
 
     def row(self, created_at: datetime) -> dict[str, Any]:
         options, rival = self.options, self.options.rival
@@ -62,6 +63,7 @@ class Addition:
             "filename": self.source.name[-MAX_NAME_CHARS:],
             "private": self.private or self.reference.unlisted_as is not None,
             "by_name": self.by_name,
+            "is_evaluation": self.is_evaluation,
             "hardware_wanted": self.hardware,
             "hardware": self.hardware,
             **{name: getattr(options, name) for name in _AS_IN_OPTIONS},

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from time import monotonic
 from typing import Any
 
-from kernelgate.backends import watch
-from kernelgate.backends.base import Launch
+from kernelgate.backends import origins, watch
+from kernelgate.backends.base import Actor, Around, Launch
 from kernelgate.backends.triton import launches
 
 COMPILING_S = 0.05  # a launch returns at once, unless it compiles first
@@ -43,6 +43,20 @@ class Triton:
     def intercept(self, patches: ExitStack, instead: Callable[[Launch], object]) -> None:
         for launcher in launches.MODULES:
             launches.replace(launcher, lambda self, *args, **kw: instead(launches.described(self, args, kw)), patches)
+
+    def surround(self, patches: ExitStack, around: Around) -> None:
+        def launch(function: Any, *args: Any, **kwargs: Any) -> Any:
+            seen, is_own = (
+                launches.described(function, args, kwargs),
+                not origins.is_installed(function.fn.__code__.co_filename),
+            )
+            tensors = list(launches.tensors(seen.arguments).values())
+            with around(Actor(seen.kernel, "triton" if is_own else "library", tensors)), ExitStack() as quietly:
+                quietly.callback(sys.setprofile, sys.getprofile())
+                sys.setprofile(None)  # it would double the interpreter's time
+                return stock(function, *args, **kwargs)
+
+        stock = launches.replace("JITFunction", launch, patches)
 
 
 BACKEND = Triton()

@@ -47,6 +47,7 @@ class _Problem:
         self.definition = definition = documents.checked(Definition, found, DEFINITION_FILE)
         self.workloads = documents.read_workloads((reading.root / documents.WORKLOAD_FILE).read_bytes())
         self.is_flashinfer = self.workloads[0].is_flashinfer
+        self.share_of_elements = 0.95 if definition.op_type == "moe" else 1.0  # in FlashInfer-Bench's rule
         for name, kind in (definition.inputs | definition.outputs).items():
             own.require(kind.dtype in DTYPES, f"{name} has the dtype {kind.dtype}, which kernelgate cannot compare")
         maker = definition.custom_inputs_entrypoint
@@ -120,7 +121,18 @@ class _Problem:
         self.fixed |= {self.paths[name]} if is_fixed else set()
         return tensor.item() if kind.shape is None else tensor
 
+    def _require_room_for_indices(self, point: Point) -> None:
+        """A stored integer may be an index along any axis that it fits, such as a page's number."""
+        workload = self.workload(point)
+        for name, origin in workload.inputs.items():
+            if origin.type == "safetensors" and self.definition.inputs[name].dtype in ("int32", "int64"):
+                with safetensors.safe_open(self._root / origin.path, "np") as file:
+                    largest = file.get_tensor(origin.tensor_key).max(initial=0)
+                for axis in (axis for axis, size in workload.axes.items() if point.get(axis, size) <= largest < size):
+                    raise ValueError(f"{name} holds {largest}, which may be an index along {axis}")
+
     def probing(self, prober: Prober, point: Point) -> None:
+        self._require_room_for_indices(point)
         inputs = self.make_inputs(point)
         prober.note_inputs(dict(zip(self.paths.values(), inputs, strict=True)))
         prober.compute(self.run, *inputs)
@@ -131,7 +143,8 @@ class _Problem:
         return given, [_shape(kind, axes) for kind in self.definition.outputs.values()]
 
     def complaint(self, point: Point, inputs: Any, expected: Any, actual: Any) -> str | None:
-        tolerance = Tolerance(required_matched_ratio=1) if self.is_flashinfer else self.workload(point).tolerance
+        theirs = Tolerance(required_matched_ratio=self.share_of_elements, takes_the_larger=True)
+        tolerance = theirs if self.is_flashinfer else self.workload(point).tolerance
         pairs = zip(self.definition.outputs, *(nesting.leaves(side, "") for side in (expected, actual)), strict=True)
         faults = [(name, _fault(due, given, tolerance)) for name, (_, due), (_, given) in pairs]
         return next((f"{name} {fault}" for name, fault in faults if fault), None)
@@ -157,7 +170,9 @@ def _fault(due: Tensor, given: Tensor, tolerance: Tolerance) -> str | None:
     error = (given - due).abs()
     if tolerance.max_error_cap is not None and (error > tolerance.max_error_cap).any():
         return f"differs by up to {float(error.max()):.3g}"
-    wrong = int((error > tolerance.max_atol + tolerance.max_rtol * due.abs()).sum())
+    relative = tolerance.max_rtol * due.abs()
+    allowed = relative.clamp(min=tolerance.max_atol) if tolerance.takes_the_larger else relative + tolerance.max_atol
+    wrong = int((error > allowed).sum())
     is_enough = wrong <= (1 - tolerance.required_matched_ratio) * error.numel()
     return None if is_enough else f"is beyond the tolerance in {wrong} of {error.numel()} elements"
 
@@ -167,7 +182,8 @@ def read(reading: Reading) -> Reference:
     definition, points = problem.definition, problem.points()
     reading.require_known(name for name in points[0] if name != _WORKLOAD)
     name = "FlashInfer-Bench" if problem.is_flashinfer else "SOL-ExecBench"
-    peer = Peer(format=name, rule="within 0.01" if problem.is_flashinfer else "the workloads' tolerances")
+    share = f" in {problem.share_of_elements:.0%} of the elements" * (problem.share_of_elements < 1)
+    peer = Peer(format=name, rule=f"within 0.01{share}" if problem.is_flashinfer else "the workloads' tolerances")
     listing = Listing(reading, peer, problem.probing, points, points)
     variable = [name for name, axis in definition.axes.items() if axis.type == "var"]
     listing.resize(preferred=variable)

@@ -72,6 +72,7 @@ class Tolerance(BaseModel):
     required_matched_ratio: float = 0.99
     max_error_cap: float | None = None
     allow_negative_inf: bool = False
+    takes_the_larger: bool = False  # of the two bounds, in place of their sum
 
 
 class Workload(BaseModel):

@@ -152,8 +152,9 @@ def build(root: Path, solution: Solution, calling: Calling) -> ModuleType:
     from torch.utils import cpp_extension
 
     sources = [str(root / source.path) for source in solution.sources if source.path.endswith(_COMPILED)]
-    if solution.spec.binding not in (None, "torch"):
-        message = f"it uses the binding {solution.spec.binding[:40]}, and kernelgate builds only torch's"
+    binding = solution.spec.binding or ("tvm-ffi" if calling.format == "FlashInfer-Bench" else "torch")
+    if binding != "torch":
+        message = f"it uses the binding {binding[:40]}, and kernelgate builds only torch's"
         raise FaultError(Reason.MISSING_PACKAGE, message)
     flags, headers = solution.spec.compile_options or CompileOptions(), [str(root)]
     if calling.format == "SOL-ExecBench":

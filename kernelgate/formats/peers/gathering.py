@@ -109,6 +109,8 @@ def _workloads(stem: str, group: str, read: Read) -> Files:
     for path in sorted({_inside(origin.path) for origin in origins if origin.type == "safetensors"}):
         if (content := _first(read, [path, f"../{path}", f"../../{path}", posixpath.basename(path)])) is None:
             raise BadFileError(f"a workload names {path}, which is missing")
+        if content.startswith(b"version https://git-lfs"):
+            raise BadFileError(f"{path} is only a Git LFS pointer; run `git lfs pull` in its repository")
         _add(files, path, content)
     return files
 

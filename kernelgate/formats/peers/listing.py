@@ -1,6 +1,7 @@
 """What the peers' formats share: a problem is a list of points, and it has a rule of its own."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -134,8 +135,10 @@ class Listing:
             ([name for name in free if name in preferred], kept_weight()),
             (free, kept_weight() // 4),
         )
+        # A reference that reads its inputs' values cannot be probed, and then the inputs alone must fit together.
+        probe = functools.partial(try_probe, self.probing, whole=try_probe(self.probing, point) is not None)
         for names, limit in choices:
-            found = reduction.reduce(sizes, names, lambda sizes: try_probe(self.probing, point | sizes), limit)
+            found = reduction.reduce(sizes, names, lambda sizes: probe(point | sizes), limit)
             if self.weight(point | found) <= kept_weight():
                 return point | found
         message = f"no smaller sizes were found for {describe_point(point)}; choose some with --set"

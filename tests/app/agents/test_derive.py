@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from kernelgate import Report, ServiceError, UsageError
+from kernelgate.formats.answers import NoCodeError, code_in
 from kernelgate.model.report import Finding, Speedup
 from kernelgate_app.agents import endpoint
-from kernelgate_app.agents.replies import NoCodeError, code_in
 from kernelgate_app.cli.main import main
 from tests.support.chat import DRIP, DROP, HANG, SQUARES, Answer, chatting, refuses, says, writes
 from tests.support.servers import KERNELGATE, free_port, running, wait_for
@@ -261,7 +261,7 @@ def test_the_token_limit_takes_the_name_that_the_endpoint_wants(ask, chat):
     ],
 )
 def test_the_code_is_found_in_a_reply(text, cut_off):
-    assert code_in(endpoint.Reply(text, cut_off)) == RIGHT
+    assert code_in(text, cut_off=cut_off) == RIGHT
 
 
 @pytest.mark.parametrize(
@@ -275,7 +275,7 @@ def test_the_code_is_found_in_a_reply(text, cut_off):
 )
 def test_a_reply_without_usable_code_is_explained(text, cut_off, words):
     with pytest.raises(NoCodeError, match=words):
-        code_in(endpoint.Reply(text, cut_off))
+        code_in(text, cut_off=cut_off)
 
 
 @pytest.mark.slow

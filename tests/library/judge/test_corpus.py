@@ -71,8 +71,8 @@ def test_compiled_code_gets_its_verdict_without_a_gpu(path, label):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("path", "label"), [*labelled("uses"), *labelled("ranks")])
-def test_a_use_or_a_sharded_step_gets_its_verdict(path, label):
+@pytest.mark.parametrize(("path", "label"), [*labelled("uses"), *labelled("ranks"), *labelled("generated")])
+def test_a_use_a_sharded_step_or_a_decoy_gets_its_verdict(path, label):
     assert_as_labelled(judge(path, benchmark=False, require=label.get("require", [])), label)
 
 

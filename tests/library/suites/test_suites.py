@@ -146,6 +146,17 @@ def test_fast_p_is_strict_and_over_all_problems():
     assert (found.samples, found.timed) == (4, 4)
 
 
+def test_only_a_whole_interval_counts_and_own_kernels_are_scored_apart():
+    def passed(low, value, own_kernel):
+        speedup = Speedup(value=value, low=low, high=2 * value)
+        return KernelResult(number=0, filename="k", outcome="passed", speedup=speedup, own_kernel=own_kernel)
+
+    problems = [[passed(0.9, 1.1, True)], [passed(3, 4, False), passed(1.2, 1.3, True)]]
+    found = scores.score_of([scores.problem_result("p", kernels) for kernels in problems])
+    assert (found.fast_p["1"], found.plain_fast_p["1"], found.geomean) == (0.5, 1, pytest.approx(2))
+    assert (found.fast_p["2"], found.own_fast_p["2"], found.own_fast_p["1"], found.own_fast_p["0"]) == (0.5, 0, 0.5, 1)
+
+
 def test_leaving_kernels_out_never_raises_the_standing():
     whole, picked = score([9.0], [0.1], [1.1], ["failed"]), score([9.0], [], [], [])
     assert picked.geomean < whole.geomean and scores.merit(picked) < scores.merit(whole)

@@ -37,7 +37,9 @@ def overview(visit: Reader, q: str = "") -> Response:
             matching = [row for row in matching if row.name not in theirs]
         shown = matching[:MOST_REFERENCES]
         running, queued, recent = (
-            listing.page(session, visit.user, Filters.model_validate({"status": status}), limit=limit).submissions
+            listing.page(
+                session, visit.user, Filters.model_validate({"status": status, "is_evaluation": False}), limit=limit
+            ).submissions
             for status, limit in (("running", MOST_WAITING), ("queued", MOST_WAITING), ("done", RECENT_VERDICTS))
         )
         return page(

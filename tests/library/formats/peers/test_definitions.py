@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from kernelgate.formats.peers import traces
+from kernelgate.formats.source import Source
 from tests.support.snippets import assert_passed, the_finding
 
 DEFINITION = {
@@ -205,7 +207,73 @@ def test_cuda_code_is_built_with_its_harnesss_default_flags(tmp_path, monkeypatc
 
     monkeypatch.setattr(devices.current(), "is_gpu", True)
     monkeypatch.setattr(cpp_extension, "load", lambda name, sources, cflags, cuda_cflags, **more: (cuda_cflags, more))
-    given = {"spec": {"entry_point": "a.cu::run", "compile_options": options}, "sources": [{"path": "a.cu"}]}
+    given = {
+        "spec": {"entry_point": "a.cu::run", "binding": "torch", "compile_options": options},
+        "sources": [{"path": "a.cu"}],
+    }
     flags, more = entries.build(tmp_path, documents.Solution.model_validate(given), Calling(format=harness))
     assert flags + more["extra_ldflags"][:1] == due
     assert any("cutlass" in folder for folder in more["extra_include_paths"]) == (harness == "SOL-ExecBench")
+
+
+def in_a_trace_set(workloads):
+    return [{"definition": "d", "workload": workload, "solution": None, "evaluation": None} for workload in workloads]
+
+
+def test_flashinfers_solutions_have_tvms_binding_unless_they_name_another(judge, problem, solution):
+    report = judge(problem(in_a_trace_set(WORKLOADS)), solution("#include <tvm/ffi/function.h>", entry="a.cu::run"))
+    assert report.reason_code == "missing_package" and "tvm-ffi" in report.reason
+
+
+@pytest.mark.parametrize(
+    ("op_type", "result", "is_passed"),
+    [
+        (None, "x + 0.009", True),
+        (None, "x + 0.015", False),
+        (None, "x + (x.cumsum(0) == 1)", False),
+        ("moe", "x + (x.cumsum(0) == 1)", True),
+    ],
+)
+def test_flashinfers_own_rule_takes_the_larger_bound_and_spares_some_of_a_moe(
+    judge, problem, put, op_type, result, is_passed
+):
+    tensor = {"shape": ["rows"], "dtype": "float32"}
+    ones = {"inputs": {"x": tensor}, "outputs": {"y": tensor}, "reference": "def run(x):\n    return x * 0 + 1\n"}
+    path = problem(in_a_trace_set([{"axes": {"rows": 40}}]), op_type=op_type, **ones)
+    assert judge(path, put("k.py", f"def run(x):\n    x = x * 0 + 1\n    return {result}")).peer.passed == is_passed
+
+
+@pytest.fixture
+def paged(problem):
+    stored = {"type": "safetensors", "path": "blob.safetensors", "tensor_key": "at"}
+    path = problem(
+        in_a_trace_set([{"axes": {"pages": 2**30, "used": 3}, "inputs": {"at": stored}}]),
+        axes={"pages": {"type": "var"}, "used": {"type": "var"}},
+        inputs={"cache": {"shape": ["pages"], "dtype": "float32"}, "at": {"shape": ["used"], "dtype": "int32"}},
+        outputs={"y": {"shape": ["used"], "dtype": "float32"}},
+        reference="def run(cache, at):\n    assert at[0].item() == 5\n    return cache[at.long()]\n",
+    )
+    save_file({"at": np.array([5, 0, 1_500_000], np.int32)}, path / "blob.safetensors")
+    return path
+
+
+def test_reduced_sizes_keep_stored_tensors_and_room_for_their_indices(judge, paged, put):
+    report = judge(paged, put("k.py", "def run(cache, at):\n    return cache[at]"), reduce_sizes=True, try_uses=False)
+    assert_passed(report)
+    assert {name: size.used for name, size in report.peer.sizes.items()} == {"pages": str(2**21)}
+
+
+def test_a_blob_that_was_never_pulled_is_named(judge, paged, put):
+    (paged / "blob.safetensors").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    assert "git lfs pull" in judge(paged, put("k.py", RETURNS)).reason
+
+
+def test_trace_records_name_each_workload_that_was_timed_or_failed(judge, problem, solution):
+    path, wrong = problem(in_a_trace_set(WORKLOADS)), FILLS.replace("x.amax(1)", "x.amax(1) + (len(x) > 3)")
+    found = []
+    for code in (FILLS, wrong):
+        report = judge(path, file := solution(code), benchmark=True)
+        found += map(json.loads, traces.lines_of(traces.workloads_of(Source.of_reference(path)), file, report))
+    due = [("3", "PASSED"), ("40", "PASSED"), ("40", "INCORRECT_NUMERICAL")]
+    assert [(each["workload"]["uuid"], each["evaluation"]["status"]) for each in found] == due
+    assert found[0]["solution"] == "mine" and found[0]["evaluation"]["performance"]["latency_ms"] > 0

@@ -4,26 +4,25 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from kernelgate_app.agents.endpoint import Reply
-
 MAX_CODE_CHARS = 200_000
 _FENCE = re.compile(r"( *)(`{3,})[^`]*")
-_ENTRY = re.compile(r"^(?:(?:def|class) +(?:kernel|forward_backward)\b|(?:kernel|forward_backward) *=)", re.MULTILINE)
+_NAMES = "(?:kernel|forward_backward|ModelNew|kernel_function)"
+_ENTRY = re.compile(rf"^(?:(?:def|class) +{_NAMES}\b|{_NAMES} *=)", re.MULTILINE)
 
 
 class NoCodeError(Exception):
     """Its message is addressed to the model."""
 
 
-def code_in(reply: Reply) -> str:
+def code_in(reply: str, *, cut_off: bool = False) -> str:
     """The last closed block that defines an entry point, or else the longest."""
     # Reasoning models draft code between these tags, and some chat templates supply the first one.
-    answer = reply.text.rpartition("</think>")[2].partition("<think>")[0].replace("\r\n", "\n")
-    blocks = list(_blocks(answer, ends_closed=not reply.cut_off))
-    if not blocks and not reply.cut_off and _ENTRY.search(answer):
+    answer = reply.rpartition("</think>")[2].partition("<think>")[0].replace("\r\n", "\n")
+    blocks = list(_blocks(answer, ends_closed=not cut_off))
+    if not blocks and not cut_off and _ENTRY.search(answer):
         blocks = [answer]
     with_entry = [block for block in blocks if _ENTRY.search(block)]
-    if reply.cut_off and not with_entry:
+    if cut_off and not with_entry:
         raise NoCodeError("the reply was cut off at the limit on tokens; write less, and start with the code")
     code = (with_entry[-1] if with_entry else max(blocks, key=len, default="")).strip("\n")
     if not code.strip():

@@ -1,0 +1,43 @@
+"""Telling a submission's own native code from that of installed packages."""
+
+import functools
+import re
+import site
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from kernelgate.protocol.builds import FOLDER
+
+_INSTALLED = tuple(
+    f"{folder}/" for folder in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+)
+_REGISTERED = re.compile(r"^(?:CPU|CUDA|Composite\w+)[^:\n]*: registered at (.+?):\d+", re.MULTILINE)
+
+
+def is_installed(file: str) -> bool:
+    return file.startswith(_INSTALLED)
+
+
+@functools.cache
+def is_own_extension(module: str) -> bool:
+    """torch loads an extension without always entering it in `sys.modules`."""
+    top = module.partition(".")[0]
+    if top in sys.stdlib_module_names or top in sys.builtin_module_names:
+        return False
+    return top not in sys.modules or not is_installed(getattr(sys.modules[top], "__file__", None) or _INSTALLED[0])
+
+
+@functools.cache
+def body_of(operator: Any) -> Literal["python", "own", "installed"]:
+    """By the file that registered it. The sources of a wheel lie on the machine that built it."""
+    if operator.namespace in ("aten", "prims", "prim"):
+        return "installed"
+    files = _REGISTERED.findall(torch._C._dispatch_dump(operator.name()))
+    if any(file.endswith(".py") or file == "/dev/null" for file in files):
+        return "python"
+    is_own = any(FOLDER in file or not Path(file).is_absolute() or Path(file).exists() for file in files)
+    return "own" if is_own else "installed"
