@@ -54,7 +54,7 @@ def variants(score: Score) -> list[tuple[str, str]]:
 
 
 def describe_shares(shares: dict[str, float]) -> str:
-    return "  ".join(f"fast_{p} {percent(share)}" for p, share in shares.items())
+    return ", ".join(f"fast_{p} {percent(share)}" for p, share in shares.items())
 
 
 def merit(score: Score) -> tuple[float, float, float]:

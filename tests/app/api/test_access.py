@@ -39,6 +39,8 @@ ROUTES = {
     "POST /api/v1/submissions/{submission_id}/cancel": ("owner", 409),
     "PUT /api/v1/submissions/{submission_id}/disqualification": ("maintainer", 200),
     "DELETE /api/v1/submissions/{submission_id}/disqualification": ("maintainer", 200),
+    "POST /api/v1/evaluate": ("submitter", 200),
+    "GET /api/v1/evaluate/{submission_id}": ("submitter", 200),
     "POST /api/v1/suites": ("maintainer", 200),
     "GET /api/v1/suites": ("public", 200),
     "GET /api/v1/suites/{name}": ("public", 200),
@@ -70,6 +72,7 @@ def test_every_route_against_every_role(desk, ref, public):
     suite, run = desk.suite_and_run(owner, ref)
     names |= {"run_id": run["id"], "number": 0}
     bodies = {
+        "POST /api/v1/evaluate": {"json": {"reference": "x = 1", "kernel": ""}},
         "POST /api/v1/suites": {"json": suite},
         "POST /api/v1/suites/{name}/runs": {"json": run["request"] | {"label": "another"}},
         "PUT /api/v1/runs/{run_id}/kernels/{number}": UPLOAD,
