@@ -21,7 +21,8 @@ def doubt_weights(candidate: Candidate, so_far: Result) -> Result:
         return Result(warnings=[] if is_moved else [f"{stayed}; a forgotten weight of ones would not show"])
     if finding is None and (unmatched := {*tally.unmatched, *candidate.trials.unmatched}):
         lack = f"the module has nothing that matches {', '.join(sorted(unmatched)[:8])}"
-        raise Undecided(Reason.UNMATCHED_WEIGHTS, f"{lack}, so its use of those cannot be checked; {_ADVICE}")
+        advice = _ADVICE + ", and make each shard a DTensor" * bool(candidate.ranks)
+        raise Undecided(Reason.UNMATCHED_WEIGHTS, f"{lack}, so its use of those cannot be checked; {advice}")
     is_doubtful = tally.is_guessed and tally.informative < needed_cases(candidate.plan)  # a wrong match fails at once
     if finding is not None and finding.kind == FindingKind.WRONG_VALUE and finding.case and is_doubtful:
         as_built = Trials(
