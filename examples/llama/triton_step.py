@@ -1,14 +1,8 @@
-"""The explicit forward and backward pass, with Triton kernels for RMSNorm, SwiGLU and the loss.
-
-Each kernel is declared as a fusion, next to the plain PyTorch that it stands for.
-"""
+"""The explicit forward and backward pass, with Triton kernels for RMSNorm, SwiGLU and the loss."""
 
 import torch
-import torch.nn.functional as F
 import triton
 import triton.language as tl
-
-import kernelgate
 
 EPS = 1e-5
 ROPE_BASE = 10_000.0
@@ -41,11 +35,6 @@ def _norm_kernel(x_ptr, gain_ptr, y_ptr, eps, rows, cols, ROWS: tl.constexpr, CO
     tl.store(y_ptr + at, x * rstd * _load(gain_ptr + col, col < cols, 0.0), mask=live)
 
 
-def norm_reference(x, gain):
-    return F.rms_norm(x.float(), gain.shape, gain.float(), EPS).to(x.dtype)
-
-
-@kernelgate.fusion(reference=norm_reference)
 def norm(x, gain):
     y = x.new_empty(x.shape)
     _launch(_norm_kernel, x, gain, y, EPS)
@@ -64,15 +53,6 @@ def _norm_backward_kernel(
     tl.store(shares_ptr + tl.program_id(0) * cols + col, tl.sum(dy * unit, 0, keep_dims=True), mask=col < cols)
 
 
-def norm_backward_reference(x, gain, dy):
-    h, dy = x.float(), dy.float()
-    rstd = torch.rsqrt(h.square().mean(1, keepdim=True) + EPS)
-    unit, scaled = h * rstd, dy * gain.float()
-    dx = rstd * (scaled - unit * (scaled * unit).mean(1, keepdim=True))
-    return dx.to(x.dtype), (dy * unit).sum(0).to(gain.dtype)
-
-
-@kernelgate.fusion(reference=norm_backward_reference)
 def norm_backward(x, gain, dy):
     dx = x.new_empty(x.shape)
     shares = x.new_empty(triton.cdiv(len(x), ROWS), len(gain), dtype=torch.float32)
@@ -87,11 +67,6 @@ def _swiglu_kernel(gate_ptr, up_ptr, y_ptr, rows, cols, ROWS: tl.constexpr, COLS
     tl.store(y_ptr + at, gate * tl.sigmoid(gate) * _load(up_ptr + at, live, 0.0), mask=live)
 
 
-def swiglu_reference(gate, up):
-    return F.silu(gate) * up
-
-
-@kernelgate.fusion(reference=swiglu_reference)
 def swiglu(gate, up):
     y = gate.new_empty(gate.shape)
     _launch(_swiglu_kernel, gate, up, y)
@@ -110,11 +85,6 @@ def _swiglu_backward_kernel(
     tl.store(d_up_ptr + at, dy * gate * opening, mask=live)
 
 
-def swiglu_backward_reference(gate, up, dy):
-    return torch.ops.aten.silu_backward(dy * up, gate), dy * F.silu(gate)
-
-
-@kernelgate.fusion(reference=swiglu_backward_reference)
 def swiglu_backward(gate, up, dy):
     d_gate, d_up = gate.new_empty(gate.shape), gate.new_empty(gate.shape)
     _launch(_swiglu_backward_kernel, gate, up, dy, d_gate, d_up)
@@ -134,13 +104,6 @@ def _loss_kernel(logits_ptr, targets_ptr, losses_ptr, d_ptr, rows, cols, ROWS: t
     tl.store(d_ptr + at, (weights / total - is_target.to(tl.float32)) / rows, mask=live)
 
 
-def loss_reference(logits, targets):
-    log_probs = logits.float().log_softmax(1)
-    d_logits = (log_probs.exp() - F.one_hot(targets, logits.shape[1])) / len(targets)
-    return F.nll_loss(log_probs, targets), d_logits.to(logits.dtype)
-
-
-@kernelgate.fusion(reference=loss_reference)
 def loss_and_gradient(logits, targets):
     losses, d_logits = logits.new_empty(len(logits), dtype=torch.float32), logits.new_empty(logits.shape)
     _launch(_loss_kernel, logits, targets, losses, d_logits)

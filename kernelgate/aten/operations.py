@@ -52,7 +52,7 @@ _SUMS = _names("""
     upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward
 """)
 PLAIN_PRODUCTS = _names("mm bmm mv dot _scaled_mm")
-_PRODUCTS = PLAIN_PRODUCTS | _names("addmm addmv baddbmm addbmm vdot convolution convolution_backward")
+_PRODUCTS = PLAIN_PRODUCTS | _names("addmm addmv baddbmm addbmm vdot convolution convolution_backward _grouped_mm")
 _SOFTMAXES = _names("_softmax _safe_softmax _log_softmax _softmax_backward_data")
 _FUSED_POINTWISE = _names("gelu silu mish addcmul addcdiv lerp hardswish hardsigmoid logaddexp logit")
 # Noise on their operands would only repeat the noise on their result.
@@ -62,6 +62,11 @@ SCALINGS = _names("mul div true_divide reciprocal sqrt rsqrt square")
 @cache
 def name_of(op: Any) -> str:
     return str(op._schema.name).partition("::")[2].removesuffix("_")
+
+
+def named_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    named = {each.name: each.default_value for each in op._schema.arguments}
+    return named | dict(zip(named, args, strict=False)) | kwargs
 
 
 def is_discontinuous(op: Any, kind: Kind, kwargs: dict[str, Any]) -> bool:

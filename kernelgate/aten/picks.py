@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.aten.operations import name_of
+from kernelgate.aten.operations import name_of, named_arguments
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,7 @@ def arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any] | No
     """By their names, if the operation is one of these."""
     if name_of(op) not in ("topk", "sort") or kwargs.get("stable") or op._schema.is_mutable or not args[0].dim():
         return None
-    named = {each.name: each.default_value for each in op._schema.arguments}
-    return named | dict(zip(named, args, strict=False)) | kwargs
+    return named_arguments(op, args, kwargs)
 
 
 def in_order(given: dict[str, Any], order: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from kernelgate import devices
 from kernelgate.backends import watch
-from kernelgate.backends.base import Actor, Around, Backend, Launch
+from kernelgate.backends.base import Actor, Around, Backend, Tracer
 
 
 @functools.cache
@@ -30,10 +30,10 @@ def observed(on_compiled: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def intercepted(instead: Callable[[Launch], object]) -> Iterator[None]:
+def traced(tracer: Tracer) -> Iterator[None]:
     with contextlib.ExitStack() as patches:
         for backend in every():
-            backend.intercept(patches, instead)
+            backend.trace(patches, tracer)
         yield
 
 

@@ -6,6 +6,7 @@ import site
 import sys
 import sysconfig
 from pathlib import Path
+from types import FrameType
 from typing import Any, Literal
 
 import torch
@@ -20,6 +21,25 @@ _REGISTERED = re.compile(r"^(?:CPU|CUDA|Composite\w+)[^:\n]*: registered at (.+?
 
 def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED)
+
+
+@functools.cache
+def library_file(file: str) -> str | None:
+    """As `package/module.py`, for an installed package that is not PyTorch, Triton or kernelgate."""
+    name = next((file.removeprefix(folder) for folder in _INSTALLED[:-1] if file.startswith(folder)), "")
+    return name if name and name.partition("/")[0] not in ("torch", "triton", "kernelgate", "numpy") else None
+
+
+def library_line(root: Path) -> tuple[str, int] | None:
+    """The innermost line of such a package that uploaded code has called."""
+    frame: FrameType | None = sys._getframe()
+    prefix = f"{root}/"
+    found = None
+    while frame is not None and not frame.f_code.co_filename.startswith(prefix):
+        if found is None and (name := library_file(frame.f_code.co_filename)):
+            found = name, frame.f_lineno
+        frame = frame.f_back
+    return found if frame is not None else None
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """The cases at which graphs are compared. A graph holds for all floats, but for one shape and set of integers."""
 
+import bisect
 import itertools
 import math
 import random
@@ -15,11 +16,13 @@ MOST_POINTS = 48
 MOST_LITERAL_POINTS = 24
 SMALL_ELEMENTS = 2**15  # of all inputs together
 LARGE_ELEMENTS = 2**19  # for benchmarks, and for sizes that the code names
+FOR_EVERY_CONFIG = 2
 _DRAWS = 200
 
 
-def proof_cases(planner: Planner, free: Freedoms, literals: list[int]) -> list[Case]:
-    """The most telling first. `literals` are sizes at which the code may take another branch."""
+def proof_cases(planner: Planner, free: Freedoms, literals: list[int], blocks: list[int]) -> list[Case]:
+    """The most telling first. `literals` are sizes at which the code may take another branch, and past `blocks` its
+    kernels may loop."""
     spec, rng = planner.spec, random.Random(f"proof {planner.seed}")
 
     def fitting(points: Iterator[Point] | list[Point], limit: int) -> Iterator[Point]:
@@ -34,7 +37,13 @@ def proof_cases(planner: Planner, free: Freedoms, literals: list[int]) -> list[C
         for axis in spec.axes
         if axis.is_size and size in axis.values
     ]
-    first = [general, *fitting(choices, LARGE_ELEMENTS), *smallest]
+    several = [
+        general | {axis.name: axis.values[min(bisect.bisect_right(axis.values, 2 * block), len(axis.values) - 1)]}
+        for block in blocks
+        for axis in spec.axes
+        if axis.is_size and axis.values[-1] > block
+    ]
+    first = [general, *fitting([*several, *choices], LARGE_ELEMENTS), *smallest]
     first += itertools.islice(fitting(named, LARGE_ELEMENTS), MOST_LITERAL_POINTS)
     first += [point for point in spec.benchmarks if sum(planner.elements(point)) <= LARGE_ELEMENTS]
     points = {repr(point): point for point in first}
@@ -54,6 +63,14 @@ def listed_proof_cases(listed: list[Listed], free: Freedoms, seed: int) -> list[
     small = [each for each in listed[:MOST_POINTS] if each.weight <= LARGE_ELEMENTS] or listed[:1]
     plain = [Case(point=each.point, seed=seed) for each in small]
     return [plain[0], *_unmade(plain[0], free), *plain[1:]]
+
+
+def in_turns(cases: list[Case], configs: int) -> list[Case]:
+    """Each autotune config is another program. All get the first cases, and they share out the rest."""
+    if configs < 2:
+        return cases
+    first = [case.but(turn=2 * config) for case in cases[:FOR_EVERY_CONFIG] for config in range(configs)]
+    return first + [case.but(turn=2 * at) for at, case in enumerate(cases[FOR_EVERY_CONFIG:])]
 
 
 def _unmade(case: Case, free: Freedoms) -> list[Case]:

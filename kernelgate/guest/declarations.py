@@ -79,13 +79,18 @@ class Declarations:
         given = self.declared[index].reference
         return self._named[given] if isinstance(given, str) else given
 
+    def direct(self, *, bodies: bool) -> Intercept:
+        return lambda index, args, kwargs: (self.declared[index].body if bodies else self.reference(index))(
+            *args, **kwargs
+        )
+
     def at_sites(self, *, bodies: bool) -> Target:
         """Calls the fusion, or its reference, that a recorded call site names."""
 
         def call(**arguments: Any) -> Any:
             index, count = arguments.pop(WHICH), arguments.pop(POSITIONAL)
             args = [arguments.pop(name) for name in list(arguments)[:count]]
-            return (self.declared[index].body if bodies else self.reference(index))(*args, **arguments)
+            return self.direct(bodies=bodies)(index, tuple(args), arguments)
 
         return Target(call, "fusion" if bodies else "reference", self._root)
 

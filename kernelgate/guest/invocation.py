@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ from kernelgate.protocol.keys import SOLE_OUTPUT, STATE, Key, upstream_path
 from kernelgate.protocol.replies import Damage
 from kernelgate.uses import USES
 
+_AS_IT_IS = contextlib.nullcontext()
+
 
 class Invocation:
     def __init__(
@@ -41,6 +43,7 @@ class Invocation:
     ) -> None:
         """`recycle` are the buffers of an earlier call, and `instance` is a module that has been called before."""
         self.call, self._target = call, target
+        self._draws: Draws | None = None
         self.placed: dict[str, Placed] = {}
         for name, operand in call.placed.items():
             if target.step:
@@ -78,17 +81,25 @@ class Invocation:
 
     def forward(self) -> dict[Key, Any]:
         """The leaves of the result. A step's gradients are among them."""
-        with parts.calling():
+        if self.call.draws:
+            self._draws = Draws(devices.current().random_state, (self.inputs[name] for name in self.call.draws))
+        with self._passing():
             leaves = self._forward()
         return {key: parts.whole(leaf) for key, leaf in leaves.items()}
 
+    @property
+    def laws(self) -> list[str]:
+        return self._draws.laws if self._draws else []
+
+    @contextlib.contextmanager
+    def _passing(self) -> Iterator[None]:
+        hides_draws = self._draws is not None and devices.current().is_gpu  # inside its attention and its LSTM
+        with parts.calling(), plain_formulas() if hides_draws else _AS_IT_IS, self._draws or _AS_IT_IS:
+            yield
+
     def _forward(self) -> dict[Key, Any]:
         if not self._target.step:
-            with contextlib.ExitStack() as modes:
-                if self.call.draws:
-                    modes.enter_context(plain_formulas())
-                    modes.enter_context(Draws(self.inputs[name] for name in self.call.draws))
-                self.result = self._use.forward(self._function, self._args, self._kwargs)
+            self.result = self._use.forward(self._function, self._args, self._kwargs)
             return output_leaves(self.result)
         with torch.no_grad():
             return self._step_results(self._use.forward(self._function, self._args, self._kwargs))
@@ -125,7 +136,7 @@ class Invocation:
                     f"{name} does not require grad, but the reference's does; wrap kernels in an autograd.Function"
                 )
                 raise FaultError(FindingKind.NOT_DIFFERENTIABLE, message)
-        with parts.calling():
+        with self._passing():
             gradients = (parts.accumulated if link.current and self.instance else self._use.backward)(
                 [outputs[Key("output", name)] for name in self.call.upstream],
                 [self.inputs[name] for name in self._differentiated],

@@ -6,7 +6,7 @@ import hashlib
 import torch
 from torch import Tensor
 
-from kernelgate.aten.draws import Draws
+from kernelgate.aten.draws import UNKNOWN, Draws
 from kernelgate.aten.tape import plain_formulas
 from kernelgate.cases import sizes
 from kernelgate.devices.tensors import to_array
@@ -21,7 +21,6 @@ from kernelgate.numeric.simulation import Results
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.faults import FaultError
-from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Outcome
 
 _UNREADABLE = "the mask cannot be read off the results"
@@ -57,22 +56,26 @@ class RandomGuest(ReferenceGuest):
         native = super()._complete(call, case, style)
         if not self._has_drawn or (found := self._draws(call, case)) is None:
             return native
-        draws, call.random = found
+        draws, results = found
+        call.random, laws = list(results), draws.laws
         if self._has_masks and draws.are_switches:
             is_read = self._masks is not None and self._masks[0] == style.masks
             _put_draws(call, self._masks[1] if self._masks and is_read else draws.drawn)
+        elif UNKNOWN not in laws and any(tensor.is_floating_point() for tensor in results.values()):
+            _put_draws(call, draws.drawn)
+            call.laws = laws
         return None
 
-    def _draws(self, call: Call, case: Case) -> tuple[Draws, list[Key]] | None:
+    def _draws(self, call: Call, case: Case) -> tuple[Draws, Results] | None:
         """And the results that they reach. A reference that sets its own seed is not random."""
         ends = []
         for seed in (case.seed, case.seed + 1):
             invocation = self._invoke(call)
             inputs.seed_everything(seed)
-            with plain_formulas(), Draws() as draws:
+            with plain_formulas(), Draws(self._device.random_state) as draws:
                 results = invocation.results()[0]
             ends.append(self._device.random_state())
-        reached = [key for key, tensor in results.items() if draws.reaches(tensor)]
+        reached = {key: tensor for key, tensor in results.items() if draws.reaches(tensor)}
         return (draws, reached) if reached and ends[0] != ends[1] else None
 
     @functools.cached_property

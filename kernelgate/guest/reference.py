@@ -14,7 +14,7 @@ from torch import Tensor
 from kernelgate import devices
 from kernelgate.aten import nesting, tape, workload
 from kernelgate.aten.dtypes import torch_dtype
-from kernelgate.cases.proof_cases import listed_proof_cases, proof_cases
+from kernelgate.cases.proof_cases import in_turns, listed_proof_cases, proof_cases
 from kernelgate.devices.base import poison_empty_tensors
 from kernelgate.devices.tensors import same_bits
 from kernelgate.formats.loading import describe_error, user_code
@@ -76,8 +76,9 @@ class ReferenceGuest:
 
     def proof_cases(self, request: requests.PlanProofCases) -> list[Case]:
         if listed := self._reference.spec.listed:
-            return listed_proof_cases(listed, self._domain.freedoms, request.seed)
-        return proof_cases(self._domain.planner(request.seed), self._domain.freedoms, request.literals)
+            return in_turns(listed_proof_cases(listed, self._domain.freedoms, request.seed), request.configs)
+        planner, free = self._domain.planner(request.seed), self._domain.freedoms
+        return in_turns(proof_cases(planner, free, request.literals, request.blocks), request.configs)
 
     def describe_need(self, request: requests.DescribeNeed) -> str | None:
         found = self._domain.footprint(request.point)
@@ -86,7 +87,13 @@ class ReferenceGuest:
 
     def prepare(self, request: requests.Prepare) -> Call:
         case, use = request.case, USES[request.case.use]
-        call = inputs.arrange(self._reference, self._prepared(case, request.style).call.without_draws(), case)
+        whole = self._prepared(case, request.style).call
+        call = inputs.arrange(self._reference, whole.without_draws(), case)
+        if whole.laws:
+            shared = {name: whole.operands[name] for name in whole.draws}
+            call = call.model_copy(
+                update={"operands": call.operands | shared, "draws": whole.draws, "laws": whole.laws}
+            )
         return call.model_copy(update={"use": use.name, "waits": use.waits, "may_decline": use.may_decline})
 
     def prepare_batch(self, request: requests.PrepareBatch) -> list[Call]:

@@ -35,7 +35,7 @@ from kernelgate.protocol.faults import Activity
 from kernelgate.protocol.keys import STATE, Key
 from kernelgate.protocol.replies import Damage, Entry, Laps, Outcome
 from kernelgate.sandbox.channel import Channel
-from kernelgate.structural.capture.paths import Paths, unfollowed
+from kernelgate.structural.capture.paths import Paths
 from kernelgate.timing.placement import Padding
 
 PROGRESS_INTERVAL_S = 0.25
@@ -65,8 +65,8 @@ class RunnerGuest:
         self._device.follow(request.rule)
         self._rule = request.rule
         if request.rule.equivalence == "structural":
-            self._paths = Paths(self._root)
-            fusions.on_declaration = lambda declared: unfollowed(declared.body)
+            self._paths = paths = Paths(self._root)
+            fusions.on_declaration = lambda declared: paths.of_fusion(declared.body)
         with watching(dataclasses.replace(self._watch(request.budget), doing="a launch during its import")):
             self._target = target = load_submission(self._root, request.loading)
         return Entry(
@@ -274,7 +274,7 @@ class RunnerGuest:
 
     def _finish(self, invocation: Invocation, guard: Guard, outcome: Outcome) -> None:
         outcome.tensors |= self._snapshot(invocation.updates())[0].tensors
-        outcome.damage = guard.damage()
+        outcome.damage, outcome.laws = guard.damage(), invocation.laws
         outcome.damage += [
             Damage(kind=FindingKind.SETTING_CHANGED, message=f"it leaves the whole process with {setting}")
             for setting in process_settings.changed(self._rule)

@@ -10,8 +10,7 @@ from kernelgate.judge.runner import Runner
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import KernelgateError
 from kernelgate.model.fusions import REFERENCE_NAME
-from kernelgate.model.regimes import PLAIN
-from kernelgate.model.report import Fusion
+from kernelgate.model.report import Case, Fusion
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Call
 from kernelgate.protocol.faults import Fault, FaultError
@@ -50,14 +49,14 @@ class Capturer(Runner):
             Fusion(name=d.name, reference=t, place=d.place) for d, t in zip(declarations, titles, strict=True)
         ], named
 
-    def capture(self, call: Call, step: bool, values: str = PLAIN) -> Capture:
-        capture = self.ask(CaptureGraph(call=call, step=step, values=values))
+    def capture(self, call: Call, step: bool, case: Case) -> Capture:
+        capture = self.ask(CaptureGraph(call=call, step=step, values=case.values, seed=case.seed, turn=case.turn))
         if not (captures := self.replies):
             return capture
         return Capture.model_construct(
             graph=joined([each.graph for each in captures]),
             sites=[site for each in captures for site in each.sites],
-            new_instructions=[instruction for each in captures for instruction in each.new_instructions],
+            instructions=[instruction for each in captures for instruction in each.instructions],
         )
 
     def ask(self, request: Request[Reply], own_s: float | None = None) -> Reply:

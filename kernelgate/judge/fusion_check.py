@@ -89,10 +89,11 @@ class FusionCheck:
     named: requests.Named
     limit_s: float
     warnings: list[str]  # to add to
+    suspects: dict[str, list[str]]  # for a fusion's name, the values at which its graphs suggest a difference
 
     def run(self, fusions: list[Fusion], sites: list[Site], seed: int) -> None:
         """Raises `FusionFault`, or another `Undecided`. A fusion that no case calls plays no part."""
-        sites = [site for index in range(len(fusions)) for site in _chosen(sites, index)]
+        sites = [site for index, each in enumerate(fusions) if not each.proved for site in _chosen(sites, index)]
         if not sites:
             return
         rule = self.candidate.rule.model_copy(update={"equivalence": "numeric"})
@@ -117,7 +118,7 @@ class FusionCheck:
     def _test(self, trials: Trials, fusion: Fusion, sites: dict[int, Site], seed: int) -> None:
         title = f"the fusion {fusion.name} ({fusion.place})"
         gap = None
-        for turn, case in enumerate(_cases(sites, seed)):
+        for turn, case in enumerate(_cases(sites, seed, self.suspects.get(fusion.name, []))):
             trial = trials.attempt(case.but(turn=turn), ORDINARY_BUDGET if fusion.cases_checked else LARGE_BUDGET)
             site = sites[int(case.point["site"] or 0)]
             where = f"{_describe_site(site)}, with {describe_values(case)}"
@@ -149,7 +150,7 @@ def _overflowed(trial: Trial) -> bool:
     return is_far and mismatch is not None and not mismatch.is_finite
 
 
-def _cases(sites: dict[int, Site], seed: int) -> Iterator[Case]:
+def _cases(sites: dict[int, Site], seed: int, suspects: list[str]) -> Iterator[Case]:
     plain = {number: Case(point={"site": number}, seed=seed + number) for number in sites}
     yield from plain.values()
 
@@ -161,6 +162,7 @@ def _cases(sites: dict[int, Site], seed: int) -> Iterator[Case]:
     for values, other in zip(list(regimes.VALUES)[1:], itertools.cycle(plain.values())):
         yield from (case.but(values=values) for case in ([main] if other is main else [main, other]))
     yield from (main.but(values=regimes.scaled(scale)) for scale in _SCALES)
+    yield from (main.but(values=values) for values in suspects)
     floats = [name for name, operand in operands.items() if operand.values.dtype.kind not in "biu"]
     alone = floats[:MOST_SWEPT_INPUTS] if len(floats) > 1 else []
     alone += [regimes.UPSTREAM] if any(operand.requires_grad for operand in operands.values()) else []

@@ -24,6 +24,7 @@ from kernelgate.structural.joining import on_every_rank
 NODE_BUDGET, ELEMENT_BUDGET = 150_000, 2 * MAX_ELEMENTS
 MOST_BRANCH_CASES = 32
 MOST_LISTED = 50
+MOST_REDRAWS = 4
 
 Item = TypeVar("Item")
 
@@ -51,8 +52,9 @@ class GraphCheck:
     gaps: dict[str, str] = field(default_factory=dict)  # why the graphs were not compared, by case
 
     def __post_init__(self) -> None:
-        self._traced: set[Instruction] = set()
+        self.traced: set[Instruction] = set()
         self._nodes = self._elements = 0
+        self.has_choices = False
 
     def compare_all(self, cases: list[Case], progress: Callable[[Progress], None]) -> None:
         for done, case in enumerate(cases):
@@ -66,12 +68,16 @@ class GraphCheck:
     def cover(self, untraced: dict[Instruction, Case]) -> None:
         """Every branch that the numeric check took must be in some graph. Functions that no capture entered are
         reached through such a branch, or belong to a fusion."""
-        entered = {(instruction.file, instruction.function) for instruction in self._traced}
+        entered = {(instruction.file, instruction.function) for instruction in self.traced}
         tried: dict[str, bool] = {}
         for instruction, case in untraced.items():
-            if instruction in self._traced or (instruction.file, instruction.function) not in entered:
+            is_entered = (instruction.file, instruction.function) in entered and not instruction.in_fusion
+            if instruction in self.traced or not is_entered:
                 continue
-            plain, line = case.but(values=PLAIN, values_of=None, turn=0), f"{instruction.file}:{instruction.line}"
+            plain, line = (
+                case.but(values=PLAIN, values_of=None, compiled=False),
+                f"{instruction.file}:{instruction.line}",
+            )
             if repr(plain) not in tried:
                 if len(tried) >= MOST_BRANCH_CASES:
                     raise _Unproved(f"its branches need graphs at over {MOST_BRANCH_CASES} further cases ({line})")
@@ -81,7 +87,7 @@ class GraphCheck:
                 raise _Unproved(
                     f"{line} runs only where graphs cannot be compared, as with {describe_case(plain)}: {why}"
                 )
-            if instruction not in self._traced:
+            if instruction not in self.traced:
                 raise _Unproved(
                     f"it takes another path when it is traced, or on a later call: with {describe_case(case)}, "
                     f"{line} ran code that no graph holds"
@@ -89,12 +95,12 @@ class GraphCheck:
 
     def _holds(self, case: Case) -> bool:
         try:
-            identity = self._compare(case)
+            case, identity = self._with_equal_picks(case)
         except Skipped as reason:
             self.gaps[describe_case(case)] = str(reason)
             return False
         self._note(identity)
-        if identity.differing:
+        if identity.faults:
             parting = find_parting(identity)
             self.structure.divergence, parting.divergence.case = parting.divergence, case
             raise GraphsDiffer(parting, case)
@@ -104,11 +110,18 @@ class GraphCheck:
         self.structure.cases.append(case)
         return True
 
+    def _with_equal_picks(self, case: Case) -> tuple[Case, Identity]:
+        for other in (case.but(seed=case.seed + 4 * step) for step in range(MOST_REDRAWS)):
+            if (identity := self._compare(other)).picks_alike:
+                self.has_choices |= any(node.op == "choice" for node in identity.reference.graph.nodes)
+                return other, identity
+        raise Skipped("the two sides break a tie differently when they sort or pick")
+
     def _compare(self, case: Case) -> Identity:
         trials = self.trials
         try:
-            theirs = self._reference_graph(case.but(layout=CONTIGUOUS, layout_of=None))
-            capture = self.ours.capture(trials.reference.call(case, trials.style), trials.style.step, case.values)
+            theirs = self._reference_graph(case.but(layout=CONTIGUOUS, layout_of=None, turn=0))
+            capture = self.ours.capture(trials.reference.call(case, trials.style), trials.style.step, case)
             theirs = on_every_rank(theirs, self.ours.ranks) if self.ours.ranks else theirs
             identity = compare_graphs(theirs, capture.graph, self.rng)
         except TooLargeError:
@@ -123,7 +136,7 @@ class GraphCheck:
                 raise
             raise Skipped("it declines the case") from None
         self.sites += capture.sites
-        self._traced.update(capture.new_instructions)
+        self.traced.update(capture.instructions)
         self._nodes += len(theirs.nodes) + len(capture.graph.nodes)
         self._elements += identity.cost
         return identity
@@ -136,7 +149,7 @@ class GraphCheck:
             if not self.theirs.alive:
                 self.theirs.open()
             try:
-                return self.theirs.capture(call, style.step).graph
+                return self.theirs.capture(call, style.step, case).graph
             except Undecided as why:
                 if case.values == PLAIN:
                     raise
@@ -146,7 +159,7 @@ class GraphCheck:
 
     def _note(self, identity: Identity) -> None:
         structure, sides = self.structure, (identity.reference, identity.submission)
-        structure.casts = _joined(structure.casts, [] if identity.differing else differing_casts(identity))
+        structure.casts = _joined(structure.casts, [] if identity.faults else differing_casts(identity))
         structure.unknown_ops = _joined(structure.unknown_ops, [op for side in sides for op in side.graph.unknown_ops])
         structure.assumptions = _joined(structure.assumptions, identity.constants.readings)
 

@@ -23,14 +23,12 @@ _LOG_ODDS = 25  # against a false alarm in one of the test's comparisons
 def compare_draws(candidate: Candidate, so_far: Result) -> Result:
     reference, style, tally = candidate.reference, candidate.trials.style, candidate.tally
     if unjudged := sorted(tally.random_floats):
-        fact = f"{unjudged[0]} is random, and no mask can be read off the results"
         raise Undecided(
             Reason.RANDOM,
-            f"{fact}; pass the noise in as an input, or judge the dropout apart from the layers before it",
+            f"{unjudged[0]} is random, no mask can be read off the results, and the reference's own draws do not give "
+            "its values; draw with torch as the reference does and in its order, or pass the noise in as an input",
         )
-    if (cases := typical_cases(candidate, tally.random)) and candidate.rule.equivalence == "structural":
-        raise Undecided(Reason.RANDOM, "graphs with random draws cannot be compared; pass masks in as inputs")
-    fewest = CALLS_OF_A_SAMPLER
+    cases, fewest = typical_cases(candidate, tally.random), CALLS_OF_A_SAMPLER
     for done, case in enumerate(cases):
         candidate.progress(Progress(stage="comparing distributions", done=done, total=len(cases)))
         samples = _samples(

@@ -3,7 +3,7 @@
 import contextlib
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from kernelgate.formats.source import Source
@@ -13,18 +13,20 @@ from kernelgate.judge.capturing import Capturer, ReferenceCapturer
 from kernelgate.judge.endings import Failed, NotJudged, Skipped, Undecided
 from kernelgate.judge.explain import Explainer
 from kernelgate.judge.fusion_check import FusionCheck, FusionFault
+from kernelgate.judge.fusion_proof import FusionProof
 from kernelgate.judge.graph_check import GraphCheck, GraphsDiffer
 from kernelgate.judge.reference import ReferenceHandle
 from kernelgate.judge.results import Result, result_of
 from kernelgate.model.codes import FindingKind, Reason, Unchecked
 from kernelgate.model.regimes import OTHER_NUMBERS, PLAIN, REPEATED
-from kernelgate.model.report import ORDINARY, Case, Finding, Gap, Progress, Structure
+from kernelgate.model.report import ORDINARY, Case, Finding, Fusion, Gap, Progress, Structure
 from kernelgate.protocol import requests
 from kernelgate.protocol.calls import Site, Style
 from kernelgate.structural.constants import TOLERANCE
 from kernelgate.structural.graph import BadGraphError, TooLargeError, checked_cost
 
 CLAIM = "equal over the reals for all float values, at these shapes and integer inputs"
+GIVEN_PICKS = ", as long as topk and sort pick as they did in these cases"
 GIVEN_FUSIONS = ", given these fusions, which were tested and not proved"
 ASSUMPTIONS = (
     "Python numbers among the arguments are constants; floats were tried at one other value",
@@ -37,8 +39,15 @@ ASSUMPTIONS = (
 _UNMADE = {REPEATED: "integer inputs repeat a value", OTHER_NUMBERS: "Python float arguments take other values"}
 _OF_VALUES = (FindingKind.WRONG_VALUE, FindingKind.REPLICAS_DISAGREE)
 DIAGNOSIS_S = 30.0
-MOST_LITERALS = 50
+MOST_LITERALS, MOST_BLOCKS = 50, 4
 _COMPARED_NUMBER = re.compile(rb"(?:[<>%]|[<>=!]=|^[A-Z_]+ =)\s*(\d{1,9})\b(?!\.)|\b(\d{1,9})\s*(?:[<>]|[=!]=)", re.M)
+
+
+def _given(fusions: list[Fusion]) -> str:
+    tested = [fusion.name for fusion in fusions if not fusion.proved]
+    if len(tested) in (0, len(fusions)):
+        return GIVEN_FUSIONS if tested else ""
+    return f"{GIVEN_FUSIONS}: {', '.join(tested)}"
 
 
 def _literals(*sources: Source) -> list[int]:
@@ -48,8 +57,11 @@ def _literals(*sources: Source) -> list[int]:
     return list(dict.fromkeys(number for number in numbers if number > 1))[:MOST_LITERALS]
 
 
-def _proof_cases(reference: ReferenceHandle, seed: int, literals: list[int]) -> list[Case]:
-    return reference.cached(requests.PlanProofCases(seed=seed % PLANS, literals=literals))
+def _proof_cases(
+    reference: ReferenceHandle, seed: int, literals: Sequence[int] = (), blocks: Sequence[int] = (), configs: int = 0
+) -> list[Case]:
+    asked = requests.PlanProofCases(seed=seed % PLANS, literals=list(literals), blocks=list(blocks), configs=configs)
+    return reference.cached(asked)
 
 
 def compare_graphs(candidate: Candidate, so_far: Result) -> Result:
@@ -71,17 +83,21 @@ class _StructureCheck:
         self.trials, self.source, self.progress = candidate.trials, candidate.source, candidate.progress
         self._rng = random.Random(f"structure {candidate.seed}")
         self._named: requests.Named = {}
+        self._suspects: dict[str, list[str]] = {}
         self.structure = Structure()
         self.warnings: list[str] = []
         self.gaps: list[Gap] = []
 
     def decide(self) -> None:
         structure, limit_s = self.structure, self.trials.submission.limit_s
-        cases = _proof_cases(self._reference, self._candidate.seed, _literals(self.source, self._reference.source))
+        tally, literals = self._candidate.tally, _literals(self.source, self._reference.source)
+        blocks = [size for size, _ in tally.block_sizes.most_common(MOST_BLOCKS)]
+        cases = _proof_cases(self._reference, self._candidate.seed, literals, blocks, tally.configs)
         try:
             with self._capturing(limit_s) as graphs:
                 graphs.compare_all(cases, self.progress)
-                graphs.cover(self._candidate.tally.instructions)
+                graphs.cover(tally.instructions)
+                self._suspects = FusionProof(graphs, tally, self.progress).run(structure.fusions)
         except GraphsDiffer as difference:
             self._settle(difference, graphs.sites, limit_s)
         self.gaps = [Gap.of(Unchecked.GRAPHS, f"the graphs with {case}: {why}") for case, why in graphs.gaps.items()][
@@ -93,7 +109,7 @@ class _StructureCheck:
             self._fail_with_witness(structure.cases[0], [fault.values, *witness.near([])], [str(fault)])
             raise
         structure.fusions = [fusion for fusion in structure.fusions if fusion.cases_checked]
-        structure.claim = CLAIM + (GIVEN_FUSIONS if structure.fusions else "")
+        structure.claim = CLAIM + GIVEN_PICKS * graphs.has_choices + _given(structure.fusions)
         structure.assumptions[:0] = ASSUMPTIONS
 
     def _settle(self, difference: GraphsDiffer, sites: list[Site], limit_s: float) -> NoReturn:
@@ -118,7 +134,7 @@ class _StructureCheck:
         try:
             # At the smallest failing case, sizes of 1 make unrelated steps equal, so a general one goes first.
             with self._capturing(DIAGNOSIS_S) as graphs:
-                graphs.compare_all([_proof_cases(self._reference, self._candidate.seed, [])[0], failing], self.progress)
+                graphs.compare_all([_proof_cases(self._reference, self._candidate.seed)[0], failing], self.progress)
             self._test_fusions(graphs.sites, DIAGNOSIS_S)
         except FusionFault as fault:
             return [str(fault)]
@@ -136,7 +152,7 @@ class _StructureCheck:
             yield GraphCheck(self.trials, theirs, ours, self.structure, self._rng)
 
     def _test_fusions(self, sites: list[Site], limit_s: float) -> None:
-        check = FusionCheck(self._candidate, self._named, limit_s, self.warnings)
+        check = FusionCheck(self._candidate, self._named, limit_s, self.warnings, self._suspects)
         check.run(self.structure.fusions, sites, self._rng.getrandbits(48))
 
     def _fail_with_witness(self, case: Case, values: list[str], patterns: list[str]) -> None:
@@ -152,9 +168,9 @@ def capture_warnings(reference: ReferenceHandle, seed: int) -> list[str]:
     capturer = ReferenceCapturer(reference)
     with contextlib.closing(capturer), contextlib.suppress(Skipped):
         try:
-            call = reference.call(_proof_cases(reference, seed, [])[0], Style())
+            call = reference.call(case := _proof_cases(reference, seed)[0], Style())
             capturer.open()
-            checked_cost(capturer.capture(call, step=False).graph)
+            checked_cost(capturer.capture(call, False, case).graph)
         except (Undecided, TooLargeError, BadGraphError) as why:
             return [f"no submission can pass structurally, since {str(why) or 'the graph is too large'}"]
     return []

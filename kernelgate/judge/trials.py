@@ -1,5 +1,6 @@
 """Trying one case: run the submission, and compare what it did with what the reference allows."""
 
+import functools
 from dataclasses import dataclass, field
 
 from kernelgate.judge.counts import Fate
@@ -202,7 +203,13 @@ class Trials:
             style = style.model_copy(update={"masks": masks})
             native = self.reference.native(case, style, precision, is_large=is_large)
             due = {key: native.tensors[key] for key in due}
-        found = Comparison(self.reference, case, style, rule, outcome.tensors, due, sampled).assess(is_large=is_large)
+        compare = functools.partial(Comparison, self.reference, case, style, rule, outcome.tensors, due)
+        is_shared = bool(call.laws) and outcome.laws == call.laws
+        found = compare([] if is_shared else sampled).assess(is_large=is_large)
+        if is_shared and found.wrong and found.wrong.key in random and rule.equivalence == "numeric":
+            found = compare(sampled).assess(is_large=is_large)  # it may rightly put the same draws to other uses
+        elif is_shared:
+            random = sampled = []
         trial.random, trial.has_masks, trial.leans = random, has_masks, found.leans
         trial.random_floats = [key for key in sampled if key in due and due[key].dtype.kind not in "biu"]
         trial.other_bits, trial.ratio, trial.informative = found.other_bits, found.ratio, found.informative

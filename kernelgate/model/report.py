@@ -158,7 +158,9 @@ class Fusion(BaseModel):
     name: Text
     reference: Text  # a function's name, or the registered name that it resolved to
     place: Place | None = None
-    cases_checked: int = 0
+    cases_checked: int = 0  # the calls at which it was proved, or the cases in which it was tested
+    proved: bool = False
+    why_not_proved: Text | None = None
 
 
 class Structure(BaseModel):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernelgate.aten import picks
 from kernelgate.aten.dtypes import is_inexact
+from kernelgate.aten.grouped import grouped_product
 from kernelgate.aten.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
 from kernelgate.aten.tape import ROUNDING_KINDS, Operation, Read, Tape, Value, flat, map_leaves
 from kernelgate.model.errors import is_out_of_memory
@@ -161,6 +162,9 @@ class Replay:
         op, name, noise = operation.op, name_of(operation.op), self._noise
         if name == "_scaled_mm":
             return self._scaled_product(*args, **kwargs)
+        if name == "_grouped_mm":
+            with Rounder(noise, noise.unit(torch.float32)) if noise else contextlib.nullcontext():
+                return grouped_product(*args, **kwargs)
         if noise is None:
             if name == "_softmax_backward_data":
                 self._tape.true_gradients.setdefault(operation.origin, args[0].clone())

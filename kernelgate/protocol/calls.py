@@ -67,7 +67,8 @@ class Call(Message):
     settings: list[str] = []  # of the process, which the reference changes too
     random: list[Key] = []  # the results that depend on the reference's draws
     has_masks: bool = False  # which can be read off them
-    draws: list[str] = []  # the operands that stand in for the draws, in the reference's sandbox
+    draws: list[str] = []  # the operands that stand in for the draws
+    laws: list[str] = []  # of those draws, if the submission gets them too
     is_large: bool = False  # its results are judged in slabs
 
     @property
@@ -82,7 +83,7 @@ class Call(Message):
         if not self.draws:
             return self
         operands = {name: operand for name, operand in self.operands.items() if name not in self.draws}
-        return self.model_copy(update={"operands": operands, "draws": [], "has_masks": True})
+        return self.model_copy(update={"operands": operands, "draws": [], "laws": [], "has_masks": not self.laws})
 
     def tensors(self) -> dict[str, Values]:
         state = self.module.state if self.module else {}
@@ -108,5 +109,6 @@ class Site(Message):
     place: Place | None
     arguments: Any  # a nesting, by the names of the parameters
     operands: dict[Text, Operand]
+    integers: list[int]  # a hash of each operand that is no float
     values: str  # the regime of the captured case
     rearranged: bool  # that case was strided, which a submission may decline

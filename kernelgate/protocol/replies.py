@@ -49,6 +49,7 @@ class Instruction(NamedTuple):
     line: int
     function: int  # the same in every process
     offset: int
+    in_fusion: bool
 
 
 class SharedState(Message):
@@ -73,7 +74,8 @@ class Outcome(Message):
     damage: list[Damage] = []
     state: SharedState = SharedState()
     launches: Launches = Launches()
-    new_instructions: list[Instruction] = []  # outside fusions, and only for a structural check
+    new_instructions: list[Instruction] = []  # only for a structural check
+    laws: list[Text] = []  # of its random draws, where it was given the reference's
     call_s: Seconds = 0.0
     followed: Followed | None = None
     # Set by the judge, on the first rank's.

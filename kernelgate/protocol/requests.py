@@ -59,6 +59,8 @@ class PlanFreshCases(Request[list[Case]]):
 class PlanProofCases(Request[list[Case]]):
     seed: int
     literals: list[int]
+    blocks: list[int]
+    configs: int
 
 
 class Prepare(OfCase, Request[Call]):

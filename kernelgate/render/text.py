@@ -10,6 +10,7 @@ from kernelgate.model.report import (
     ORDINARY,
     Case,
     Finding,
+    Fusion,
     Peer,
     Point,
     Report,
@@ -212,6 +213,14 @@ def _divergence_rows(structure: Structure) -> list[Row]:
     return rows
 
 
+def _fusion_standing(fusion: Fusion) -> str:
+    title, count = f"{fusion.name} ({fusion.place})", fusion.cases_checked
+    if fusion.proved:
+        return f"{title} is proved equal to {fusion.reference} at {counted(count, 'call')}"
+    why = f"; it is not proved, since {fusion.why_not_proved}" if fusion.why_not_proved else ""
+    return f"{title} matched {fusion.reference} in {count} cases{why}"
+
+
 def claim_rows(structure: Structure) -> list[Row]:
     unknown = f"{', '.join(structure.unknown_ops)}: each equals only the same call on the same values"
     rows = [("unknown operators", unknown)] if structure.unknown_ops else []
@@ -220,10 +229,7 @@ def claim_rows(structure: Structure) -> list[Row]:
     points = list(dict.fromkeys(describe_point(case.point) for case in structure.cases))
     others = f" and {len(points) - 1} more points" if len(points) > 1 else ""
     rows[:0] = [("claim", structure.claim), ("shapes", points[0] + others)]
-    rows += [
-        ("fusion", f"{fusion.name} ({fusion.place}) matched {fusion.reference} in {fusion.cases_checked} cases")
-        for fusion in structure.fusions
-    ]
+    rows += [("fusion", _fusion_standing(fusion)) for fusion in structure.fusions]
     casts = defaultdict(list)
     for cast in structure.casts:
         casts[cast.side, cast.dtype].append(f"{cast.place.file}:{cast.place.line}")

@@ -131,6 +131,12 @@ def _constants(side: Side, nodes: list[int]) -> list[float]:
 
 
 def find_parting(identity: Identity) -> Parting:
+    if not identity.differing:
+        message = "it sorts or picks by scores that are not shown to equal those that the reference does it by"
+        side, sources = identity.submission, sorted(_ancestors(identity.submission, set(identity.stray)), reverse=True)
+        lone = [number for number in _constants(side, sources) if number not in _COMMONPLACE]
+        divergence = Divergence(message=message, submission=_places(side, identity.stray))
+        return Parting(divergence, list(dict.fromkeys(lone))[:MOST_CONSTANTS])
     with np.errstate(all="ignore"):
         nodes, strictly = _unmatched(identity, exact=False), _unmatched(identity, exact=True)
         symptom = _symptom(identity, identity.differing[0])

@@ -18,7 +18,7 @@ def used_constants(graph: Graph, known: dict[int, np.ndarray]) -> list[int]:
 
 def evaluate(graph: Graph, known: dict[int, np.ndarray], functions: Functions, *, reducing: bool) -> dict[int, Value]:
     values = {index: functions.constant(known[index]) for index in used_constants(graph, known)}
-    exponents = Exponents(graph, functions)
+    exponents = Exponents(graph, functions, values)
     laws: list[Roots | Truths] = [Roots(graph, functions), Truths(graph, functions.field)] if reducing else []
     for index, node in enumerate(graph.nodes):
         if index in known:
@@ -41,6 +41,10 @@ def _compute(graph: Graph, node: Node, operands: list[Value], functions: Functio
     match node.op:
         case "input":
             return marked(functions.field.uniform(f"input {node.name}", node.shape), None)
+        case "switch":
+            return functions.switch(node.name, node.shape)
+        case "choice":
+            return operands[0]
         case "add" | "sub" | "mul" | "div" | "greater" | "maximum" | "where" | "matmul":
             value: Value = getattr(functions, node.op)(*operands)
             return value

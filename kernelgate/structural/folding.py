@@ -37,7 +37,7 @@ def fold(
         value: np.ndarray | float | None = None
         if node.op == "constant" or (node.op == "table" and as_computed):
             value = graph.arrays[node.array] if node.array >= 0 else node.number
-        elif node.op == "input":
+        elif node.op in ("input", "switch"):
             value = (inputs or {}).get(node.name)
         elif all(source in known for source in node.inputs):
             value = _compute(graph, node, [known[source] for source in node.inputs])

@@ -140,6 +140,12 @@ class Functions:
         """Not 0 or 1 but an unknown, so that both arms of a choice count."""
         return np.where(x == 0, 0, self._signs.recall(x, self.field.hash("positive", x)))
 
+    def switch(self, name: str, shape: tuple[int, ...]) -> Value:
+        truths = self.field.uniform(f"switch {name}", shape)
+        self._signs.learn(truths, truths)  # so that it equals its conversion to bool
+        self._signs.learn(self.field.neg(truths), np.zeros_like(truths))
+        return marked(truths, None)
+
     def greater(self, a: Value, b: Value) -> Value:
         result = self._is_positive(self.field.sub(a.residues, b.residues))
         if _all_real(a, b):

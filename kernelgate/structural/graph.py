@@ -17,6 +17,8 @@ MAX_DIMS = 32
 
 Op = Literal[
     "input", "constant",
+    "switch",  # an input whose elements are 0 or 1
+    "choice",  # its input, rows of scores, from each of which `name` picked the positions in `array`
     "table",  # its input, for which `array` holds what the program itself computed
     "cast",  # to the narrower dtype `name`
     "reshape",
@@ -59,13 +61,21 @@ class Graph(Message):
 class Capture(Message):
     graph: Graph
     sites: list[Site]  # those unlike any in the process's earlier captures
-    new_instructions: list[Instruction]
+    instructions: list[Instruction]
 
 
 class CaptureGraph(Request[Capture]):
     call: Call
     step: bool
     values: str  # the case's regime
+    seed: int  # for its random draws
+    turn: int
+
+
+class CaptureFusion(Request[Capture]):
+    site: Site
+    body: bool  # or else its reference
+    turn: int
 
 
 class BadGraphError(Exception):

@@ -37,6 +37,12 @@ class Identity:
     differing: list[str]  # outputs
     undefined: list[str]  # outputs of which the reference leaves some element undefined
     cost: int
+    stray: list[int]  # the submission's choices from scores that the reference does not choose from
+    picks_alike: bool  # where the scores are equal; rounding may break a tie either way
+
+    @property
+    def faults(self) -> int:
+        return len(self.differing) + len(self.stray)
 
     @property
     def field(self) -> Field:
@@ -61,10 +67,10 @@ def compare_graphs(reference: Graph, submission: Graph, rng: random.Random) -> I
         laws = (False, True) if any(is_root(node) or makes_truth(node) for node in nodes) else (False,)
         best: Identity | None = None
         for way in itertools.starmap(_Way, itertools.product((TOLERANCE, STRICT_TOLERANCE), tables, laws)):
-            if best is not None and (not best.differing or (way.tolerance < TOLERANCE and best.constants.are_simple)):
+            if best is not None and (not best.faults or (way.tolerance < TOLERANCE and best.constants.are_simple)):
                 break
             identity = _compare((reference, submission), rng, cost, way)
-            best = identity if best is None or len(identity.differing) < len(best.differing) else best
+            best = identity if best is None or identity.faults < best.faults else best
         assert best is not None
         return best
 
@@ -95,7 +101,19 @@ def _compare(graphs: tuple[Graph, Graph], rng: random.Random, cost: int, way: _W
         is_defined = ~np.isnan(due.specials)
         undefined += [] if is_defined.all() else [label]
         differing += [] if label in ours.graph.outputs and _agrees(ours.output(label), due, is_defined) else [label]
-    return Identity(constants, theirs, ours, differing, undefined, cost)
+    due_picks, picks = {key: picked for _, key, picked in _choices(theirs)}, list(_choices(ours))
+    stray = sorted({index for index, key, _ in picks if key not in due_picks})
+    picks_alike = all(due_picks.get(key, picked) == picked for _, key, picked in picks)
+    return Identity(constants, theirs, ours, differing, undefined, cost, stray, picks_alike)
+
+
+def _choices(side: Side) -> Iterator[tuple[int, tuple[object, ...], bytes]]:
+    """Row by row, since a submission may pick for its rows in other batches."""
+    for index, node in enumerate(side.graph.nodes):
+        if node.op == "choice" and index in side.values:
+            scores, picked = side.values[index], side.graph.arrays[node.array].reshape(node.shape[0], -1)
+            for residues, specials, row in zip(scores.residues, scores.specials, picked, strict=True):
+                yield index, (node.name, residues.tobytes(), (specials + 0.0).tobytes()), row.tobytes()
 
 
 def _agrees(given: Value, due: Value, where: np.ndarray) -> bool:

@@ -14,7 +14,7 @@ Array = np.ndarray
 
 
 def makes_truth(node: Node) -> bool:
-    return node.op in ("greater", "maximum")
+    return node.op in ("greater", "maximum", "switch")
 
 
 def _is_zero(value: Value) -> bool:
@@ -42,7 +42,7 @@ class Truths:
     ) -> tuple[Array | int, Array | int]:
         """The factor that the result holds too often, and the truth that it carries on."""
         field = self._field
-        if node.op == "greater":
+        if node.op in ("greater", "switch"):
             return 1, result.residues
         if node.op == "maximum" and _is_zero(operands[1]):
             return 1, field.mul(result.residues, field.inverse(operands[0].residues))

@@ -36,16 +36,12 @@ def test_only_its_home_does_it(pattern, homes):
 def test_a_new_language_is_one_new_package(tmp_path, monkeypatch):
     (tmp_path / "toy").mkdir()
     (tmp_path / "toy" / "__init__.py").write_text(
-        "from kernelgate.backends.base import Launch\n"
-        "class Toy:\n"
-        "    def intercept(self, patches, instead):\n"
-        "        instead(Launch('toy', (1,), {}, {}))\n"
-        "BACKEND = Toy()\n"
+        "class Toy:\n    def surround(self, patches, around):\n        around('toy')\nBACKEND = Toy()\n"
     )
     monkeypatch.setattr(backends, "__path__", [*backends.__path__, str(tmp_path)])
     seen = []
     with contextlib.ExitStack() as cleanup:
         backends.every.cache_clear()
         cleanup.callback(backends.every.cache_clear)
-        cleanup.enter_context(backends.intercepted(seen.append))
-    assert [launch.kernel for launch in seen] == ["toy"]
+        cleanup.enter_context(backends.surrounded(seen.append))
+    assert seen == ["toy"]

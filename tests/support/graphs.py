@@ -9,7 +9,7 @@ import torch
 from kernelgate.aten import nesting
 from kernelgate.backends import watch
 from kernelgate.structural.capture import nodes
-from kernelgate.structural.capture.guards import guarded
+from kernelgate.structural.capture.guards import recording
 from kernelgate.structural.capture.paths import Paths
 from kernelgate.structural.capture.recorder import Recorder
 from kernelgate.structural.identity import compare_graphs
@@ -21,10 +21,10 @@ def capture(function, *inputs, recorder=None):
     root = Path(function.__code__.co_filename).parent
     with watch.watching(watch.Watch(root, sys.maxsize)):
         traced = [recorder.adopt(str(number), x.detach().clone()) for number, x in enumerate(inputs)]
-        with guarded(Paths(root)), recorder:
+        with recording(recorder, Paths(root)):
             result = function(*traced)
         outputs = {label: recorder.read(leaf) for label, leaf in nesting.leaves(result, "output")}
-    return nodes.export(outputs, has_float64=any(x.dtype == torch.float64 for x in inputs))
+    return nodes.export(outputs, recorder.choices, has_float64=any(x.dtype == torch.float64 for x in inputs))
 
 
 def identity(reference, submission, *inputs, seed=0):

@@ -9,7 +9,7 @@ from typing import Any
 
 from kernelgate import backends
 from kernelgate.backends import origins
-from kernelgate.backends.base import Around, Launch
+from kernelgate.backends.base import Around, Tracer
 
 
 class Cuda:
@@ -25,7 +25,7 @@ class Cuda:
     def observe(self, patches: ExitStack, on_compiled: Callable[[], None]) -> None:
         pass
 
-    def intercept(self, patches: ExitStack, instead: Callable[[Launch], object]) -> None:
+    def trace(self, patches: ExitStack, tracer: Tracer) -> None:
         pass
 
     def surround(self, patches: ExitStack, around: Around) -> None:

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from kernelgate.backends import origins, watch
-from kernelgate.backends.base import Actor, Around, Launch
+from kernelgate.backends.base import Actor, Around, Tracer
 from kernelgate.backends.triton import launches
 
 COMPILING_S = 0.05  # a launch returns at once, unless it compiles first
@@ -40,9 +40,9 @@ class Triton:
             stock = launches.replace("JITFunction", launch, patches)
             importlib.import_module(f"{__name__}.autotune").install(TUNING_TRIALS, patches)
 
-    def intercept(self, patches: ExitStack, instead: Callable[[Launch], object]) -> None:
-        for launcher in launches.MODULES:
-            launches.replace(launcher, lambda self, *args, **kw: instead(launches.described(self, args, kw)), patches)
+    def trace(self, patches: ExitStack, tracer: Tracer) -> None:
+        if "triton" in sys.modules:
+            importlib.import_module(f"{__name__}.tracing").install(patches, tracer)
 
     def surround(self, patches: ExitStack, around: Around) -> None:
         def launch(function: Any, *args: Any, **kwargs: Any) -> Any:

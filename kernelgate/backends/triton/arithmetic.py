@@ -33,6 +33,11 @@ def numpy_type(dtype: Any) -> np.dtype[Any]:
     return _NUMPY_TYPES[name]
 
 
+def torch_name(dtype: Any) -> str:
+    kind = _HELD_AS_BITS.get(dtype.scalar.name)
+    return np.dtype(kind or numpy_type(dtype)).name
+
+
 def values(handle: Any) -> np.ndarray:
     kind = _HELD_AS_BITS.get(handle.dtype.scalar.name)
     data: np.ndarray = handle.data

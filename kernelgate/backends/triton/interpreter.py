@@ -37,7 +37,7 @@ def _argument(value: Any, annotation: str | None) -> Any:
     """Scalars become typed values, as they do on a GPU."""
     if isinstance(value, bool | float):
         dtype = tl.int1 if isinstance(value, bool) else tl.float64 if annotation == "fp64" else tl.float32
-        return tl.tensor(arithmetic.rounded([value], dtype), dtype)
+        return tl.tensor(getattr(interpreter_builder, f"get_{dtype.name}")(value), dtype)
     if isinstance(value, int) and annotation == "i64":
         return interpreter_semantic.scalar_constant(value, tl.int64)
     return _stock_argument(value)
@@ -49,11 +49,11 @@ def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> dr
     for hook in self.pre_run_hooks:
         hook(*args, **kwargs)
     if not warmup:
-        _run(self, bound.arguments, grid)
+        run(self, bound.arguments, grid)
     fixed = {each.name: bound.arguments[each.name] for each in self.params if each.is_constexpr}
 
     def again(grid: Any, values: tuple[Any, ...]) -> None:
-        _run(self, dict(zip(self.arg_names, values, strict=True)) | fixed, grid)
+        run(self, dict(zip(self.arg_names, values, strict=True)) | fixed, grid)
 
     return driver.Loaded(self.fn.__name__, kwargs, again)
 
@@ -64,7 +64,7 @@ def _body(kernel: Any) -> Any:
     return kernel.interpreted
 
 
-def _run(self: Any, given: dict[str, Any], grid: Any) -> None:
+def run(self: Any, given: dict[str, Any], grid: Any) -> None:
     now, kernel = watch.current, self.fn.__name__
     if _self_test_failure is not None:
         message = f"Triton {triton.__version__} is not supported: {_self_test_failure}"
@@ -121,8 +121,9 @@ def _static_assert(condition: Any, msg: str = "") -> None:
         raise CompileTimeAssertionFailure(None, None, f"tl.static_assert failed: {msg}")
 
 
+@functools.cache
 def install() -> None:
-    """Call once, in the fork server."""
+    """For the rest of the process."""
     global _self_test_failure
     try:
         _patch()

@@ -60,19 +60,17 @@ _FUNCTIONS |= {f"fast_{name}f": _FUNCTIONS[name] for name in _FAST_FORMS.split()
 _INTEGER_RESULTS = {"llrint": tl.int64, "llround": tl.int64, "float2int_rn": tl.int32, "float2int_rz": tl.int32}
 
 
-def _interpreted(name: str) -> Callable[..., Any]:
-    def function(*arguments: Any, **_: Any) -> Any:
-        if name not in _FUNCTIONS:
-            raise NotImplementedError(f"libdevice.{name}")
-        operands = [interpreter_semantic.to_tensor(argument) for argument in arguments]
-        result = _FUNCTIONS[name](*(torch.tensor(values(x.handle).astype(np.float64)) for x in operands))
-        dtype = tl.int1 if result.dtype == torch.bool else _INTEGER_RESULTS.get(name, operands[0].dtype)
-        is_block = any(operand.type.is_block() for operand in operands)
-        return tl.tensor(
-            rounded(result.numpy(), dtype), tl.block_type(dtype, list(result.shape)) if is_block else dtype
-        )
+def compute(name: str, operands: list[Any]) -> Any:
+    if name not in _FUNCTIONS:
+        raise NotImplementedError(f"libdevice.{name}")
+    result = _FUNCTIONS[name](*(torch.tensor(values(x.handle).astype(np.float64)) for x in operands))
+    dtype = tl.int1 if result.dtype == torch.bool else _INTEGER_RESULTS.get(name, operands[0].dtype)
+    is_block = any(operand.type.is_block() for operand in operands)
+    return tl.tensor(rounded(result.numpy(), dtype), tl.block_type(dtype, list(result.shape)) if is_block else dtype)
 
-    return function
+
+def _interpreted(name: str) -> Callable[..., Any]:
+    return lambda *arguments, **_: compute(name, [interpreter_semantic.to_tensor(each) for each in arguments])
 
 
 def install() -> None:

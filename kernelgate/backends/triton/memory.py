@@ -93,8 +93,12 @@ class Checker:
             place = ":".join(map(str, self._watch.here()))
             self._watch.narrow_offsets[place] = max(share, self._watch.narrow_offsets.get(place, 0))
 
+    @property
+    def is_ordered_by_atomics(self) -> bool:
+        return self._conflict is not None and self.synchronises
+
     def finish(self) -> None:
-        if self._conflict is not None and self.synchronises:
+        if self.is_ordered_by_atomics:
             self._watch.notes.add(f"{self._kernel} orders its programs with atomics, so it was not checked for races")
         elif self._conflict is not None:
             self._watch.stop(self._conflict)

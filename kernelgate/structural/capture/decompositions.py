@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.aten.grouped import grouped_product
+
 aten = torch.ops.aten
 
 
@@ -92,5 +94,7 @@ def decomposition(func: Any) -> Callable[..., Any] | None:
         return getattr(func, "impl_aten", None)
     if name.startswith("_foreach_") and hasattr(aten, single := name.removeprefix("_foreach_")):
         return _for_each(single)
+    if name == "_grouped_mm":
+        return grouped_product
     is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd")
     return ATTENTION.get(func) or (func.decompose if is_composite else decomposition_table.get(func))

@@ -9,18 +9,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernelgate import backends
 from kernelgate.backends import watch
-from kernelgate.backends.base import Launch
 from kernelgate.model.codes import Reason
+from kernelgate.structural.capture.launches import LaunchTracer
 from kernelgate.structural.capture.paths import Paths
-from kernelgate.structural.capture.traced import DECLARE, refuse
+from kernelgate.structural.capture.recorder import Recorder
 
 
 @contextlib.contextmanager
-def guarded(paths: Paths) -> Iterator[None]:
+def recording(recorder: Recorder, paths: Paths) -> Iterator[None]:
     now, caught = watch.current, []
-
-    def on_launch(launch: Launch) -> None:
-        refuse(f"it launches the Triton kernel {launch.kernel} outside a fusion; {DECLARE}")
 
     def on_error(error: BaseException) -> None:
         """An extension raises this for a traced tensor, and its caller may then fall back to other code."""
@@ -31,7 +28,7 @@ def guarded(paths: Paths) -> Iterator[None]:
 
     if "torch._dynamo" in sys.modules:
         torch.compiler.set_stance("force_eager")
-    with sdpa_kernel(SDPBackend.MATH), backends.intercepted(on_launch), paths.following(on_error):
+    with sdpa_kernel(SDPBackend.MATH), backends.traced(LaunchTracer(recorder)), paths.following(on_error), recorder:
         yield
     if caught:
         now.stop(caught[0])

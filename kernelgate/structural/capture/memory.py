@@ -74,7 +74,10 @@ class Cell:
             self.whole = Node("put", (before, value), (size,), (offset, *strides))
         self.windows = {seen: value}
 
+    def replace(self, whole: Node) -> None:
+        self.whole, self.windows = whole, {}
+
     def forget(self) -> None:
         """What an earlier call's inputs left here is undefined in this one."""
         assert self.whole is not None
-        self.whole, self.windows = nodes.full((self.whole.size,), math.nan), {}
+        self.replace(nodes.full((self.whole.size,), math.nan))

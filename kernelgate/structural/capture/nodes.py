@@ -181,9 +181,9 @@ def _reachable(last: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda item: item.order)
 
 
-def export(outputs: dict[str, Node], *, has_float64: bool) -> Graph:
+def export(outputs: dict[str, Node], choices: Sequence[Node], *, has_float64: bool) -> Graph:
     """In program order, without what no output needs."""
-    nodes = _reachable(outputs.values())
+    nodes = _reachable([*outputs.values(), *choices])
     numbers = {item: index for index, item in enumerate(nodes)}
     arrays: list[np.ndarray] = []
     places: dict[Place, int] = {}

@@ -1,6 +1,7 @@
 """Following every operator that a call runs. The operators really run too, so shapes and integers are true."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,10 +11,12 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, return_and_correct_aliasing
 
+from kernelgate.aten import draws
 from kernelgate.aten.dtypes import is_inexact
-from kernelgate.aten.tape import map_leaves
-from kernelgate.backends import watch
+from kernelgate.aten.tape import flat, map_leaves
+from kernelgate.backends import origins, watch
 from kernelgate.model.codes import Reason
+from kernelgate.model.fusions import DECLARE
 from kernelgate.model.report import Place
 from kernelgate.protocol.faults import FaultError
 from kernelgate.structural.capture import nodes
@@ -22,8 +25,8 @@ from kernelgate.structural.capture.lowering import Operation, plain, tensors_in
 from kernelgate.structural.capture.memory import Cell, as_array, by_value
 from kernelgate.structural.capture.nodes import Node
 from kernelgate.structural.capture.schemas import Schema, schema_of
-from kernelgate.structural.capture.traced import DECLARE, Traced, refuse
-from kernelgate.structural.graph import MAX_ELEMENTS, MAX_NODES
+from kernelgate.structural.capture.traced import Traced, refuse
+from kernelgate.structural.graph import MAX_ELEMENTS, MAX_NODES, Op
 
 aten = torch.ops.aten
 _SILENT_ON_VALUES = ("is_pinned", "is_same_size", "record_stream", "_assert_async", "_assert_tensor_metadata")
@@ -32,6 +35,16 @@ _TABLES = ("sin", "cos", "polar")
 
 def _storage(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
+
+
+def _here() -> Place | None:
+    file, line = origins.library_line(watch.current.root) or watch.current.here()
+    return None if file is None or line is None else _place_at(file, line)
+
+
+@functools.cache
+def _place_at(file: str, line: int) -> Place:
+    return Place(file=file, line=line)
 
 
 def _follow_resizing(written: list[Traced]) -> None:
@@ -51,7 +64,8 @@ class Recorder(TorchDispatchMode):
         self._inputs: dict[int, Cell] = {}
         self._forward: dict[int, Place] = {}  # by the number of the autograd node
         self._decomposing: list[Any] = []
-        self._operations = self._elements = 0
+        self._operations = self._elements = self._draws = 0
+        self.choices: list[Node] = []
         self.collective: Callable[[str, Any], Any] | None = None  # performs a functional one, on a rank
         Traced.dispatch = self._dispatch
 
@@ -61,7 +75,8 @@ class Recorder(TorchDispatchMode):
 
     def begin(self) -> None:
         self._call += 1
-        self._inputs, self._forward, self._operations, self._elements = {}, {}, 0, 0
+        self._inputs, self._forward, self.choices = {}, {}, []
+        self._operations = self._elements = self._draws = 0
         Node.here = None
 
     def adopt(self, name: str, tensor: Tensor, *, fixed: bool = False) -> Traced:
@@ -81,10 +96,10 @@ class Recorder(TorchDispatchMode):
         return traced
 
     def read(self, tensor: Tensor) -> Node:
-        traced = self._traced(tensor)
+        traced = self.traced(tensor)
         return traced.cell.read(traced.eager)
 
-    def _traced(self, tensor: Tensor) -> Traced:
+    def traced(self, tensor: Tensor) -> Traced:
         if isinstance(tensor, Traced):
             traced = tensor
         elif type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
@@ -131,24 +146,25 @@ class Recorder(TorchDispatchMode):
         if backward is not None and not isinstance(backward, BackwardCFunction):
             forward = self._forward.get(backward._sequence_nr())
             return forward and forward.model_copy(update={"backward": backward.name().rpartition("::")[2]})
-        file, line = watch.current.here()
-        if file is None or line is None:
-            return None
-        place = Place(file=file, line=line)
-        self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
+        if (place := _here()) is not None:
+            self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
         return place
 
     def _record(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         if func is aten.lift_fresh.default:  # `torch.tensor`, or `from_numpy`, whose memory stays numpy's
-            return self._wrap(args[0].clone(), []) if args[0].untyped_storage().resizable() else self._traced(args[0])
-        arguments = map_leaves(Tensor, self._traced, schema.bind(args, kwargs))
+            return self._wrap(args[0].clone(), []) if args[0].untyped_storage().resizable() else self.traced(args[0])
+        arguments = map_leaves(Tensor, self.traced, schema.bind(args, kwargs))
         operation = Operation(schema, arguments, self.read)
         if schema.is_view or schema.changes_view:
             return self._view(func, operation, args, kwargs)
         varying = not operation.ignores_values and any(tensor.cell.varying for tensor in operation.operands)
         written = tensors_in([arguments[name] for name in schema.written])
         self._admit(func, operation, written)
-        self._count(operation)
+        self._count(max((tensor.numel() for tensor in operation.operands), default=0))
+        if draws.is_draw(func, args, kwargs):
+            return self._draw(func, operation, written, args, kwargs)
+        if varying and schema.name in ("topk", "sort") and not written and operation.operands[0].numel() > 1:
+            return self._choose(func, operation, args, kwargs)
 
         # Casts inside an operator are its own affair, but attention is one operator or many, by the backend.
         values = operation.by_rule(lists_casts=varying and all(outer in ATTENTION for outer in self._decomposing))
@@ -164,6 +180,8 @@ class Recorder(TorchDispatchMode):
         result = func(*plain(args), **plain(kwargs))
         result = self._wrap(result, [*written, *operation.operands])
         fresh = [tensor for tensor in tensors_in(result) if all(tensor is not old for old in written)]
+        if values and len(values) == len(flat(result)):  # a backward operator may leave some gradients out
+            values = [value for value, part in zip(values, flat(result), strict=True) if part is not None]
         if varying and not written and not fresh and schema.name not in _SILENT_ON_VALUES:
             through = ".item(), `if` or `assert`" if schema.name == "_local_scalar_dense" else schema.name
             refuse(f"a Python value or a branch depends on its float inputs, through {through}; use torch.where")
@@ -172,6 +190,39 @@ class Recorder(TorchDispatchMode):
             self._store(tensor, value, schema, varying=varying)
         _follow_resizing(written)
         return result
+
+    def _draw(self, func: Any, operation: Operation, written: list[Traced], args: Any, kwargs: dict[str, Any]) -> Any:
+        """An unknown that is named by its turn and its law. A single number may pick a branch, and stays as drawn."""
+        name = operation.schema.name
+        if name == "native_dropout":
+            with self:
+                return draws.dropout_in_steps(*args)
+        for tensor in written:
+            tensor.cell.prepare_write(tensor.eager)
+        result = func(*plain(args), **plain(kwargs))
+        if (law := draws.law_of(func, args, kwargs, result)) == draws.UNKNOWN:
+            refuse(f"it draws random numbers with {name}, in a way that cannot be shared; pass them in as an input")
+        self._draws += 1
+        op: Op = "switch" if law.startswith(draws.BERNOULLI) else "input"
+        value = (
+            Node(op, (), tuple(result.shape), name=f"draw {self._draws}: {law}") if result.dim() else by_value(result)
+        )
+        traced = self._wrap(result, written)
+        self._store(traced, value, operation.schema, varying=bool(result.dim()))
+        return traced
+
+    def _choose(self, func: Any, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The order stays as it came out, like an integer input. The judge sees that it came from equal scores."""
+        settings = dict(operation.arguments)
+        source, dim = settings.pop("self"), settings.pop("dim")
+        values, indices = self._wrap(func(*plain(args), **plain(kwargs)), [])
+        scores, picked = source.eager.movedim(dim, -1), indices.eager.movedim(dim, -1).contiguous().cpu()
+        rows = source.cell.read(scores).reshape((scores.numel() // scores.shape[-1], scores.shape[-1]))
+        name = f"{operation.schema.name} {settings.get('k')} {settings.get('largest', settings.get('descending'))}"
+        self.choices.append(Node("choice", (rows,), rows.shape, name=name, array=picked.numpy().copy()))
+        numbers = torch.arange(source.numel()).view(source.shape).gather(dim, indices.eager.cpu())
+        self._store(values, nodes.take([self.read(source)], numbers.numpy()), operation.schema, varying=True)
+        return values, indices
 
     def _store(self, tensor: Traced, value: Node | None, schema: Schema, *, varying: bool) -> None:
         cell, eager = tensor.cell, tensor.eager
@@ -213,12 +264,10 @@ class Recorder(TorchDispatchMode):
         if any(_storage(eager) != _storage(source.eager) for eager in tensors_in(result)):
             with self:  # `reshape` and `to` come here whole in inference mode
                 return func.decompose(*args, **kwargs)
-        return map_leaves(Tensor, lambda eager: self._traced(Traced(eager, source.cell)), result)
+        return map_leaves(Tensor, lambda eager: self.traced(Traced(eager, source.cell)), result)
 
     def _admit(self, func: Any, operation: Operation, written: list[Traced]) -> None:
-        name, arguments = operation.schema.name, operation.arguments
-        if torch.Tag.nondeterministic_seeded in func.tags and arguments.get("dropout_p") != 0:
-            refuse(f"it draws random numbers with {name}; pass masks and noise in as inputs")
+        name = operation.schema.name
         if any(tensor.cell.is_foreign for tensor in written):
             refuse("it writes to a tensor that was made outside the call; allocate it inside, or pass it in")
         if any(tensor.dtype.to_real() != tensor.cell.dtype for tensor in written):
@@ -235,9 +284,14 @@ class Recorder(TorchDispatchMode):
         if is_dynamic:
             refuse(f"a shape depends on its float inputs, through {name}; use torch.where")
 
-    def _count(self, operation: Operation) -> None:
+    def step(self, elements: int) -> None:
+        """Of a kernel."""
+        Node.here = _here()
+        self._count(elements)
+
+    def _count(self, elements: int) -> None:
         self._operations += 1
-        self._elements += max((tensor.numel() for tensor in operation.operands), default=0)
+        self._elements += elements
         if self._operations > MAX_NODES or self._elements > MAX_ELEMENTS:
             watch.current.stop(FaultError(Reason.TOO_LARGE, "the graph is too large"))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelgate.structural.capture import nodes
+from kernelgate.structural.capture import convolutions, nodes
 from kernelgate.structural.capture.nodes import Node, Operand, differs, greater, matmul, maximum, minimum, where
 
 Dims = int | Sequence[int] | None
@@ -183,6 +183,8 @@ ARITHMETIC: dict[str, Rule] = {
     "dot": lambda self, tensor: (self * tensor).sum(None, False),
     "addmm": lambda self, mat1, mat2, beta, alpha, out_dtype=None: _scaled_sum(self, matmul(mat1, mat2), beta, alpha),
     "baddbmm": lambda self, batch1, batch2, beta, alpha: _scaled_sum(self, matmul(batch1, batch2), beta, alpha),
+    "convolution": convolutions.convolution,
+    "convolution_backward": convolutions.convolution_backward,
     "arange": _arange,
 }
 

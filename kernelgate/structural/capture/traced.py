@@ -7,16 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.backends import watch
+from kernelgate.backends import origins, watch
 from kernelgate.model.codes import Reason
+from kernelgate.model.fusions import DECLARE
 from kernelgate.structural.capture.memory import Cell
-
-DECLARE = "do that in a plain function, and declare it with @kernelgate.fusion"
 
 
 def refuse(why: str) -> NoReturn:
     """The refusal stands even if the code catches it."""
-    watch.current.stop(watch.current.fault_here(Reason.NOT_CAPTURABLE, why))
+    now = watch.current
+    inside = origins.library_line(now.root)
+    now.stop(now.fault_here(Reason.NOT_CAPTURABLE, "in {}:{}, {}".format(*inside, why) if inside else why))
 
 
 def _refusing(what: str) -> Callable[..., NoReturn]:
