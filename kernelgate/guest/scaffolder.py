@@ -3,7 +3,7 @@
 import contextlib
 from typing import TYPE_CHECKING
 
-from kernelgate.guest.reference import ReferenceGuest
+from kernelgate.guest.randomness import RandomGuest
 from kernelgate.model.codes import FindingKind
 from kernelgate.model.report import Case
 from kernelgate.protocol.calls import Call, Style
@@ -22,7 +22,7 @@ _ABOUT = (
 )
 
 
-class ScaffolderGuest(ReferenceGuest):
+class ScaffolderGuest(RandomGuest):
     def draft(self, request: WriteDraft) -> Draft:
         # Symbolic tracing takes seconds to import, which every sandbox would otherwise wait for.
         from kernelgate.guest.scaffold.printing import Printer
@@ -35,7 +35,7 @@ class ScaffolderGuest(ReferenceGuest):
         survey = Survey(self._reference, bench, self._domain.is_valid, self._domain.elements)
         survey.begin(request.cases)
         passed = {name for sample in survey.samples for name in sample.arguments}
-        kinds = {tuple(sample.module_types) for sample in survey.samples}
+        kinds = {tuple(dict.fromkeys(sample.module_types)) for sample in survey.samples}
         printer = Printer(self._reference, step, passed, module_types=len(kinds) > 1)
         search = Search(self._reference, self._device.name, survey, bench, printer)
         search.run()

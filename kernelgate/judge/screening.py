@@ -171,7 +171,11 @@ def _vacuities(reference: ReferenceHandle, probes: list[Case], plan: Plan) -> li
         call, native = reference.call(case, Style()), _native(reference, case, plan)
         keys |= native.outputs.keys()
         for name in call.operands:
-            if (name in influential and keys <= moved) or name in call.scratch or call.operands[name].shares:
+            if (
+                (name in influential and keys <= moved)
+                or name in (*call.scratch, *call.draws)
+                or call.operands[name].shares
+            ):
                 continue
             with contextlib.suppress(Skipped):  # raised when the new draw equals the old
                 changed = set(_differing(reference, native, _rerun(reference, case, 1, replace=name)))

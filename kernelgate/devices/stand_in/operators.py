@@ -72,6 +72,17 @@ def _redirect_autocast() -> None:
     )
 
 
+def _counting_integers(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Only a GPU's `histc` takes integers. Mixtures of experts count their tokens with it."""
+
+    def histc(input: torch.Tensor, *args: Any, **options: Any) -> Any:
+        return stock(input if input.is_floating_point() else input.double(), *args, **options).to(input.dtype)
+
+    return histc
+
+
 def install() -> None:
+    for owner in (torch, torch.Tensor):
+        sight.answer(owner, "histc", _counting_integers(owner.histc))
     _redirect_registrations()
     _redirect_autocast()

@@ -109,8 +109,8 @@ def _cuda(self: Tensor, device: object = None, non_blocking: bool = False, **opt
     return _to(self, CARD if device is None else device, **options)
 
 
-def _fact(name: str, on_card: object) -> property:
-    stock = getattr(torch._C.TensorBase, name).__get__
+def _fact(name: str, on_card: object, own: Any = None) -> property:
+    stock = (own or getattr(torch._C.TensorBase, name)).__get__
 
     def get(self: Tensor) -> object:
         return on_card if is_seen() and _is_on_card(self) else stock(self)
@@ -165,6 +165,8 @@ def install() -> None:
     for name, on_card in {"device": CARD, "is_cuda": True, "is_cpu": False}.items():
         setattr(Tensor, name, _fact(name, on_card))
         _traced_fact(name, on_card)
+    fake = torch._subclasses.FakeTensor  # which says for itself where it is
+    fake.device = _fact("device", CARD, vars(fake)["device"])  # type: ignore[assignment, method-assign]
     sight.replace(torch._subclasses.functional_tensor.FunctionalTensor, "cuda", lambda self, *args, **kwargs: self)
     sight.never_compiled(names_the_card, _has_a_place, place, _put, _on_card, _on_host, _is_on_card)
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.guest.scaffold.program import Operation, Value, mapped
+from kernelgate.guest.scaffold.program import ACCUMULATE, GRADS, Operation, Value, mapped
 from kernelgate.guest.scaffold.recording import Recorder
+from kernelgate.guest.scaffold.scopes import Gradient, place_sums
 
 aten = torch.ops.aten
 
@@ -25,9 +26,11 @@ def differentiate(recorder: Recorder, function: Callable[..., Any], outputs: Any
     recorder.in_backward, recorder.undoing = True, None
     try:
         with torch.autograd.set_multithreading_enabled(False), recorder.lines.naming(on=False):
-            return function(outputs, *args, **kwargs)
+            found = function(outputs, *args, **kwargs)
+        place_sums(list(engine.gradients.values()))
+        return found
     finally:
-        recorder.in_backward = False
+        recorder.in_backward, recorder.undoing, recorder.on_operation = False, None, lambda _: None
         for handle in handles:
             handle.remove()
 
@@ -48,6 +51,9 @@ class _Engine:
         self._start = 0
         known = list(recorder.tensors.values())
         self._values = {(t.grad_fn, t.output_nr): value for t, value in known if t.grad_fn is not None}
+        self.gradients: dict[tuple[Any, int], Gradient] = {}
+        self._due: list[tuple[Value, Gradient]] = []  # terms that the engine is about to add to earlier ones
+        recorder.on_operation = self._note_sum
 
     def follow(self, node: Any) -> list[Any]:
         return [
@@ -55,10 +61,34 @@ class _Engine:
             node.register_hook(lambda outgoing, incoming: self._after(node, outgoing, incoming)),
         ]
 
+    def _forward(self, node: Any) -> Operation | None:
+        position = bisect.bisect_right(self._sequence, node._sequence_nr()) - 1
+        return self._recorder.by_sequence[self._sequence[position]] if position >= 0 else None
+
+    def _note_sum(self, operation: Operation) -> None:
+        for at, (term, gradient) in enumerate(self._due):
+            if term in operation.operands and operation.target in (aten.add.Tensor, aten.add_.Tensor):
+                gradient.sums.append(operation)
+                operation.result.part_of = term.part_of
+                del self._due[at]
+                return
+
+    def _contribute(self, term: Value, following: Any, output: int, owner: Value | None) -> None:
+        recorder = self._recorder
+        scope = recorder.undoing.scope if recorder.undoing else None
+        if scope is None or recorder.program.root is None:
+            return
+        if owner in recorder.program.root.members:
+            recorder.add(ACCUMULATE, [GRADS, owner, term], {}, None)
+            return
+        maker = None if owner else self._forward(following)
+        gradient = self.gradients.setdefault((following, output), Gradient(maker.scope if maker else None))
+        self._due += [(term, gradient)] * bool(gradient.contributors)
+        gradient.contributors.append(scope)
+
     def _before(self, node: Any, incoming: tuple[Tensor | None, ...]) -> None:
         recorder = self._recorder
-        position = bisect.bisect_right(self._sequence, node._sequence_nr()) - 1
-        recorder.undoing = recorder.by_sequence[self._sequence[position]] if position >= 0 else None
+        recorder.undoing, self._due = self._forward(node), []
         self._start = len(recorder.program.operations)
         for index, gradient in enumerate(incoming):
             if gradient is not None and (value := self._values.get((node, index))):
@@ -78,6 +108,7 @@ class _Engine:
                 _keep_reduction_conditional(recorder.value(gradient), made)
             owner = recorder.value(following.variable) if hasattr(following, "variable") else None
             recorder.value(gradient).part_of = owner or self._values.get((following, output))
+            self._contribute(recorder.value(gradient), following, output, owner)
 
     def _keep_product_order(self, node: Any, index: int, gradient: Tensor, incoming: Value) -> None:
         """Autograd multiplies in transposed order for a factor that is column-major, which changes the bits."""

@@ -1,12 +1,14 @@
 """A trace together with all that it assumed, which is one body of the printed file."""
 
+import functools
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from kernelgate.aten.nesting import is_under
-from kernelgate.guest.scaffold.names import Names
+from kernelgate.guest.scaffold.expressions import literal
+from kernelgate.guest.scaffold.names import Names, identifier
 from kernelgate.guest.scaffold.program import Program, Value, mapped
 from kernelgate.guest.scaffold.samples import Sample
 from kernelgate.guest.scaffold.sizes import Sizes
@@ -29,11 +31,14 @@ class Body:
     assumptions: list[str] = field(default_factory=list)
     retypings: list[Retyping] = field(default_factory=list)  # other dtypes in which the trace is the same
 
-    @property
+    def is_unread(self, path: str) -> bool:
+        return any(path[: found.start()] in self.unread for found in re.finditer(r"[.\[]|$", path))
+
+    @functools.cached_property
     def read(self) -> dict[str, Any]:
         """The leaves that the trace may depend on."""
-        leaves, unread = self.sample.leaves.items(), list(self.unread)
-        return {path: leaf for path, leaf in leaves if isinstance(leaf, torch.Tensor) or not is_under(path, unread)}
+        leaves = self.sample.leaves.items()
+        return {path: leaf for path, leaf in leaves if isinstance(leaf, torch.Tensor) or not self.is_unread(path)}
 
     @property
     def dtypes(self) -> dict[str, torch.dtype]:
@@ -46,6 +51,21 @@ class Body:
         """The dtypes that are read from an input, with its path. References name float32 for its own sake."""
         found = reversed(self.dtypes.items())
         return {dtype: path for path, dtype in found if dtype.is_floating_point and dtype != torch.float32}
+
+    @functools.cached_property
+    def named(self) -> dict[Any, str]:
+        """The variables that hold those dtypes, and under `torch.device` the one that holds the device."""
+        found: dict[Any, str] = {}
+        for dtype, path in self.variable_dtypes.items():
+            is_argument = path.isidentifier() and isinstance(self.sample.leaves[path], torch.dtype)
+            wanted = "dtype" if len(self.variable_dtypes) == 1 else f"{identifier(path)}_dtype"
+            found[dtype] = path if is_argument else self.names.fresh(wanted)
+        return found | ({torch.device: self.names.fresh("device")} if self.program.inputs else {})
+
+    def spell(self, value: Any) -> str:
+        return (
+            self.named[value] if isinstance(value, torch.dtype) and value in self.named else literal(value, self.spell)
+        )
 
     def retyping_into(self, other: "Body") -> Retyping | None:
         """The change of dtypes under which this body is the other, once casts that do nothing are left out."""

@@ -8,9 +8,9 @@ import torch
 from kernelgate.guest.scaffold.body import Body
 from kernelgate.guest.scaffold.expressions import literal, tidy
 from kernelgate.guest.scaffold.names import names_in
-from kernelgate.guest.scaffold.samples import SELF, is_plain
+from kernelgate.guest.scaffold.samples import is_plain, is_setting
+from kernelgate.guest.scaffold.settings import counts, setting_tests
 from kernelgate.guest.scaffold.sizes import Product
-from kernelgate.guest.scaffold.statements import Statements
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Definition:
         return f"{', '.join(self.names)} = {self.code}"
 
 
-def definitions(body: Body, statements: Statements, code: list[str], reach: Callable[[str], str]) -> list[Definition]:
+def definitions(body: Body, code: list[str], reach: Callable[[str], str]) -> list[Definition]:
     """What `code` needs, in order. `reach` gives the expression for a path."""
     found, leaves = [], body.sample.leaves
     plain = {size.place: name for name, size in body.sizes.free.items() if size.divisor == Product(1)}
@@ -38,12 +38,14 @@ def definitions(body: Body, statements: Statements, code: list[str], reach: Call
         found.append(Definition([name], tidy(f"{read} // ({size.divisor})") if size.place not in plain else read, path))
     for name, (path, dimension) in body.sizes.named_products.items():
         found.append(Definition([name], f"{reach(path)}.shape[{dimension}]", path))
-    found += [Definition([name], reach(path), path) for path, name in body.floats.items()]
+    found += [
+        Definition([name], reach(path), path) for name, path in {n: p for p, n in reversed(body.floats.items())}.items()
+    ]
     for dtype, path in body.variable_dtypes.items():
         is_tensor = isinstance(leaves[path], torch.Tensor)
-        found.append(Definition([statements.dtypes[dtype]], reach(path) + ".dtype" * is_tensor, path))
+        found.append(Definition([body.named[dtype]], reach(path) + ".dtype" * is_tensor, path))
     if first := next(iter(body.program.inputs), None):
-        found.append(Definition([statements.device], f"{reach(first)}.device", first))
+        found.append(Definition([body.named[torch.device]], f"{reach(first)}.device", first))
     needed, kept = set().union(*map(names_in, code)), []
     for definition in reversed(found):
         if needed.intersection(definition.names):
@@ -52,14 +54,14 @@ def definitions(body: Body, statements: Statements, code: list[str], reach: Call
     return kept[::-1]
 
 
-def fits_lines(body: Body, statements: Statements, module_types: bool) -> list[str]:
+def fits_lines(body: Body, module_types: bool) -> list[str]:
     """The inside of a function that says whether the arguments are as the body assumes."""
     sample = body.sample
-    tests = [*_tensor_tests(body, statements), *_constant_tests(body, statements), *_size_tests(body)]
-    defined = definitions(body, statements, tests, lambda path: path)
-    first = list(sample.structure)
-    if module_types:
-        first.insert(0, f"[type(part).__name__ for part in {SELF}.modules()][1:] == {sample.module_types!r}")
+    tests = [*_tensor_tests(body), *_constant_tests(body), *_size_tests(body)]
+    first = [test for test in sample.structure if not is_setting(test)]
+    if sample.modules:
+        first, tests = [*counts(body, module_types), *first], [*tests, *setting_tests(body)]
+    defined = definitions(body, tests, lambda path: path)
     for path in dict.fromkeys(definition.path for definition in defined):
         leaf = sample.leaves[path]
         is_tensor = isinstance(leaf, torch.Tensor)
@@ -82,30 +84,32 @@ def _conjunction(before: str, tests: list[str], after: str) -> list[str]:
     return [f"{before}(", *(f"    {'and ' * bool(at)}{test}" for at, test in enumerate(tests)), f"){after}"]
 
 
-def _tensor_tests(body: Body, statements: Statements) -> list[str]:
+def _tensor_tests(body: Body) -> list[str]:
     tests = []
     if variables := list(body.variable_dtypes)[::-1]:
         choices = [tuple(retyping.get(dtype, dtype) for dtype in variables) for retyping in [{}, *body.retypings]]
-        given = tuple(statements.dtypes[dtype] for dtype in variables)
+        given = tuple(body.named[dtype] for dtype in variables)
         allowed = [choice[0] if len(variables) == 1 else choice for choice in choices]
         subject = given[0] if len(variables) == 1 else literal(given, str)
         tests.append(
             f"{subject} in {literal(tuple(allowed))}" if body.retypings else f"{subject} == {literal(allowed[0])}"
         )
     for path, tensor in body.sample.tensors.items():
+        if is_setting(path):
+            continue
         shape = tuple(body.sizes.products[path, dimension] for dimension in range(tensor.dim()))
-        tests.append(f"matches({path}, {statements.spell(tensor.dtype)}, {literal(shape, str)})")
+        tests.append(f"matches({path}, {body.spell(tensor.dtype)}, {literal(shape, str)})")
         # Such an input would get no gradient.
         if not body.step and tensor.is_floating_point() and not tensor.requires_grad:
             tests.append(f"not {path}.requires_grad")
     return tests
 
 
-def _constant_tests(body: Body, statements: Statements) -> list[str]:
+def _constant_tests(body: Body) -> list[str]:
     tests = []
     defining = [size.place for size in body.sizes.free.values() if size.divisor == Product(1)]
     for path, leaf in body.read.items():
-        if isinstance(leaf, torch.Tensor) or (path, None) in defining:
+        if isinstance(leaf, torch.Tensor) or is_setting(path) or (path, None) in defining:
             continue
         if path in body.floats:
             tests.append(f"type({path}) is float")
@@ -113,8 +117,8 @@ def _constant_tests(body: Body, statements: Statements) -> list[str]:
             tests.append(f"{path} == {body.sizes.products[path, None]}")
         elif leaf is None or type(leaf) is bool:
             tests.append(f"{path} is {leaf}")
-        elif is_plain(leaf) and path != statements.spell(leaf):
-            tests.append(f"{path} == {statements.spell(leaf)}")
+        elif is_plain(leaf) and path != body.spell(leaf):
+            tests.append(f"{path} == {body.spell(leaf)}")
         elif callable(leaf) and hasattr(leaf, "__name__"):
             tests.append(f"getattr({path}, '__name__', None) == {leaf.__name__!r}")
     return tests

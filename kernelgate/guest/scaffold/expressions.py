@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.guest.scaffold.program import Code, Operation, Refusal
+from kernelgate.guest.scaffold.program import ACCUMULATE, EXPECT, Callee, Code, Operation, Part, Refusal
 
 Spell = Callable[[Any], str]
 
@@ -20,6 +20,7 @@ _PREFIX = {"neg": "-", "bitwise_not": "~"}
 _FUNCTIONS = {
     *("arange", "empty", "eye", "full", "linspace", "ones", "scalar_tensor", "zeros", "cat", "stack", "where"),
     *("empty_like", "full_like", "ones_like", "zeros_like", "addmm", "baddbmm", "bmm"),
+    *("rand", "randn", "rand_like", "randn_like"),
 }
 _OTHER_SIGNATURE = {"norm", "stft", "istft", "to", "set_", "resize_", "repeat_interleave", "index"}  # as methods
 _SPREAD = {"reshape", "view", "sum_to_size", "expand", "permute", "repeat"}  # they take their list as arguments
@@ -35,7 +36,7 @@ def tidy(code: str) -> str:
 def literal(value: Any, spell: Spell | None = None) -> str:
     """`spell` is for the items of a container."""
     spell = spell or literal
-    if isinstance(value, Code):
+    if isinstance(value, Code | Part):
         return value.text
     if isinstance(value, dict):
         return f"{{{', '.join(f'{literal(key)}: {spell(item)}' for key, item in value.items())}}}"
@@ -53,6 +54,8 @@ def literal(value: Any, spell: Spell | None = None) -> str:
 
 
 def short_name(operation: Operation) -> str:
+    if isinstance(operation.target, Callee):
+        return "output"
     return operation.target if isinstance(operation.target, str) else operation.target.overloadpacket.__name__
 
 
@@ -63,13 +66,15 @@ def expression(operation: Operation, spell: Spell) -> str:
         del kwargs["memory_format"]
     parts = [spell(arg) for arg in args]
     keywords = [f"{key}={spell(value)}" for key, value in kwargs.items()]
+    if isinstance(operation.target, Callee):
+        return f"{spell(operation.target)}({', '.join(parts)})"
     if not keywords and (text := _operator(name, args, parts, spell)):
         return text
     if name == "to" and parts[1] in _SHORT_CASTS:
         return f"({parts[0]}).{_SHORT_CASTS[parts[1]]}()"
     if name in _SPREAD and isinstance(args[1], list) and args[1]:
         parts[1:2] = map(spell, args[1])
-    if name in ("constant", "matmul_like"):
+    if name in ("constant", "matmul_like", ACCUMULATE, EXPECT):
         return f"{'torch.tensor' if name == 'constant' else name}({', '.join(parts + keywords)})"
     if isinstance(operation.target, str):
         return f"({parts[0]}).{name}({', '.join(parts[1:])})"

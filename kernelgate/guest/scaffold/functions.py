@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from kernelgate.guest.scaffold.body import Body
+from kernelgate.guest.scaffold.classes import Classes, localised
 from kernelgate.guest.scaffold.conditions import definitions
 from kernelgate.guest.scaffold.expressions import literal, tidy
-from kernelgate.guest.scaffold.layout import indented, paragraphs
-from kernelgate.guest.scaffold.names import names_in
-from kernelgate.guest.scaffold.program import values_in
-from kernelgate.guest.scaffold.statements import Statement, Statements
+from kernelgate.guest.scaffold.layout import Statement, indented, paragraphs
+from kernelgate.guest.scaffold.names import Names, names_in
+from kernelgate.guest.scaffold.outline import Outline
+from kernelgate.guest.scaffold.program import GRADS, Program, values_in
+from kernelgate.guest.scaffold.samples import SELF
+from kernelgate.guest.scaffold.statements import Statements
 
 FUNCTION = "Explicit"
 
@@ -19,24 +22,33 @@ class Printed:
     methods: tuple[str, ...] = ()  # the inside of the Function that it applies
 
 
-def print_body(body: Body, statements: Statements, function: str = FUNCTION) -> Printed:
-    return _as_function(body, statements, function) if body.program.upstream else _as_sequence(body, statements)
+def print_body(body: Body, classes: Classes, function: str = FUNCTION) -> Printed:
+    """The functions for a module's classes are added to `classes`."""
+    program, named = body.program, body.named
+    if program.root is not None:
+        classes.add(outline := Outline(program, named))
+        program = localised(outline.root, program)[0]
+    statements = Statements(program, Names([*body.names.taken, *classes.names.values()]), named, classes.names)
+    return _as_function(body, statements, function) if program.upstream else _as_sequence(body, program, statements)
 
 
-def _as_sequence(body: Body, statements: Statements) -> Printed:
-    program, spell = body.program, statements.spell
+def _as_sequence(body: Body, program: Program, statements: Statements) -> Printed:
+    spell, is_outlined = statements.spell, body.program.root is not None
     returned = spell(program.result)
     if body.step:
         gradients = [
             f"torch.zeros_like({spell(program.inputs[path])})" if gradient is None else spell(gradient)
             for path, gradient in program.gradients.items()
         ]
-        returned += f", {literal(tuple(gradients), str)}"
-    work = [*statements.forward, *statements.backward, Statement(f"return {returned}")]
+        collected = f"collected({SELF}, {GRADS.text})"
+        listed = literal((*gradients, *[f"*{collected}"] * is_outlined), str)
+        returned += f", {collected if is_outlined and not gradients else listed}"
+    between = [Statement(f"{GRADS.text} = {{}}")] * is_outlined
+    work = [*statements.forward, *between, *statements.backward, Statement(f"return {returned}")]
     code = [statement.code for statement in work]
     used = set().union(*map(names_in, code))
     opening = [f"{spell(value)} = {path}" for path, value in program.inputs.items() if spell(value) in used - {path}]
-    opening += [str(one) for one in definitions(body, statements, code, lambda path: path) if one.names != [one.code]]
+    opening += [str(one) for one in definitions(body, code, lambda path: path) if one.names != [one.code]]
     return Printed(tuple(paragraphs([*map(Statement, opening), *work])))
 
 
@@ -50,7 +62,7 @@ def _as_function(body: Body, statements: Statements, function: str) -> Printed:
     backward = [*(statement.code for statement in statements.backward), *gradients]
 
     # Sizes and dtypes are read from tensors inside the Function; other numbers are handed to it.
-    defined = definitions(body, statements, forward + backward, lambda path: inputs.get(path, path))
+    defined = definitions(body, forward + backward, lambda path: inputs.get(path, path))
     inner = [one for one in defined if one.path in inputs or one.code != one.path]
     given = inputs | {one.path: one.names[0] for one in defined if one not in inner}
     given |= {one.path: one.names[0] for one in inner if one.path not in given}
@@ -78,9 +90,7 @@ def _as_function(body: Body, statements: Statements, function: str) -> Printed:
     applied, returned = f"{function}.apply({', '.join(given)})", tidy(spell(program.result))
     if returned == tidy(", ".join(names)):
         return Printed((f"return {applied}",), tuple(methods))
-    around = [
-        str(one) for one in definitions(body, statements, [returned], lambda path: path) if one.names != [one.code]
-    ]
+    around = [str(one) for one in definitions(body, [returned], lambda path: path) if one.names != [one.code]]
     return Printed((*around, f"{', '.join(names)} = {applied}", f"return {returned}"), tuple(methods))
 
 

@@ -1,11 +1,18 @@
 """Indentation, comments and line breaks."""
 
+import re
 import textwrap
 from collections.abc import Iterable
-
-from kernelgate.guest.scaffold.statements import Statement
+from dataclasses import dataclass
 
 WIDTH = 120
+_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|, |[()\[\]{}]""")
+
+
+@dataclass(frozen=True)
+class Statement:
+    code: str
+    comment: str | None = None
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -19,7 +26,7 @@ def paragraphs(statements: list[Statement]) -> list[str]:
         if statement.comment != comment:
             comment = statement.comment
             lines += [""] * bool(lines) + ([f"# {comment}"] if comment else [])
-        lines.append(statement.code)
+        lines += statement.code.split("\n")
     return lines
 
 
@@ -31,22 +38,22 @@ def wrapped(line: str) -> list[str]:
     margin = line[: len(line) - len(code)]
     if code.startswith("#"):
         return textwrap.wrap(line, WIDTH, subsequent_indent=f"{margin}#     ", break_long_words=False)
-    if "'" in code or '"' in code:
-        return [line]
     targets, equals, value = code.partition(" = ")
-    if equals and len(margin + targets) > WIDTH // 2:
+    if equals and "," in targets and len(margin + targets) > WIDTH // 2:
         code = f"({targets}) = {value}"
     elif targets == "ctx.numbers":
         code = f"{targets} = ({value})"
     elif code.startswith("return ") and not code.endswith(")"):
         code = f"return ({code.removeprefix('return ')})"
-    lines, depth = [margin], 0
-    for piece in code.split(", "):
-        if lines[-1] == margin:
-            lines[-1] += piece
-        elif depth and len(lines[-1]) + len(piece) + 3 > WIDTH:
-            lines[-1:] = [f"{lines[-1]},", f"{margin}        {piece}"]
-        else:
-            lines[-1] += f", {piece}"
-        depth += sum(map(piece.count, "([{")) - sum(map(piece.count, ")]}"))
-    return lines
+    depth, breaks = 0, {}  # how deep in brackets each place is
+    for found in _TOKEN.finditer(code):
+        depth += (found[0] in "([{") - (found[0] in ")]}")
+        if depth and found[0] == ", ":
+            breaks[found.end()] = depth
+    lines, start, indent = [], 0, margin
+    while len(indent) + len(code) - start > WIDTH and (later := [at for at in breaks if at > start]):
+        fitting = [at for at in later if len(indent) + at - start <= WIDTH + 1] or later[:1]
+        end = min(fitting, key=lambda at: (at - start < WIDTH // 3, breaks[at], -at))
+        lines.append(indent + code[start:end].rstrip())
+        start, indent = end, margin + 8 * " "
+    return [*lines, indent + code[start:]]

@@ -3,33 +3,43 @@
 import ast
 import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 
+from kernelgate.backends import origins
 from kernelgate.formats.source import source_text
 from kernelgate.guest.scaffold.program import Line
 
-MOST_QUOTED_CHARS = 300
+MOST_QUOTED_CHARS = 96
 
 
 class LineWatch:
     def __init__(self, root: Path, on_name: Callable[[torch.Tensor, str], None]) -> None:
         self._root, self._on_name = f"{root}/", on_name
 
-    def current(self) -> Line | None:
+    def current(self, calls: int = sys.maxsize) -> Line | None:
+        """It looks past so many calls of modules that are followed."""
         frame: FrameType | None = sys._getframe()
-        while frame is not None and not frame.f_code.co_filename.startswith(self._root):
+        while frame is not None and not self._is_followed(frame.f_code):
+            if frame.f_code.co_name == "call_module" and (calls := calls - 1) < 0:
+                return None
             frame = frame.f_back
         if frame is None:
             return None
         file = frame.f_code.co_filename
         number, text = _statements(file).get(frame.f_lineno, (frame.f_lineno, ""))
-        return Line(file.removeprefix(self._root), number, text)
+        return Line(origins.library_file(file) or file.removeprefix(self._root), number, text)
+
+    def _is_followed(self, code: CodeType) -> bool:
+        """A library's wrappers, which take anything, are no part of a model."""
+        file, wraps = code.co_filename, code.co_flags & inspect.CO_VARARGS and code.co_flags & inspect.CO_VARKEYWORDS
+        return file.startswith(self._root) or (origins.library_file(file) is not None and not wraps)
 
     @contextlib.contextmanager
     def naming(self, on: bool = True) -> Iterator[None]:
@@ -44,7 +54,7 @@ class LineWatch:
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
         # The variable of a comprehension or a lambda is no name for what passes through it.
-        return self._on_line if code.co_filename.startswith(self._root) and code.co_name.isidentifier() else None
+        return self._on_line if self._is_followed(code) and code.co_name.isidentifier() else None
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         for name, value in frame.f_locals.items():
@@ -62,6 +72,7 @@ def _statements(file: str) -> dict[int, tuple[int, str]]:
         if isinstance(node, ast.stmt):
             is_one_line = hasattr(node, "body") or node.lineno == node.end_lineno
             text = lines[node.lineno - 1] if is_one_line else ast.unparse(node)
-            quoted = "".join(char for char in " ".join(text.split()) if char.isprintable())[:MOST_QUOTED_CHARS]
+            quoted = "".join(char for char in " ".join(text.split()) if char.isprintable())
+            quoted = quoted if len(quoted) <= MOST_QUOTED_CHARS else f"{quoted[: MOST_QUOTED_CHARS - 3]}..."
             found |= dict.fromkeys(range(node.lineno, (node.end_lineno or node.lineno) + 1), (node.lineno, quoted))
     return found

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 # What the printed code itself refers to.
 _RESERVED = {
     *("torch", "aten", "math", "ctx", "self", "fits", "matches", "has_rank", "matmul_like", "Explicit"),
+    *("functools", "settings", "accumulate", "collected", "expect", "reversed", "sum", "grads", "layer", "layer_saved"),
     *("abs", "float", "int", "round", "min", "max", "len", "list", "tuple", "dict", "type", "getattr", "isinstance"),
     *keyword.kwlist,
 }

@@ -4,35 +4,22 @@ import ast
 import inspect
 import itertools
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.submission import STEP
 from kernelgate.guest.scaffold.body import Body
+from kernelgate.guest.scaffold.classes import Classes
 from kernelgate.guest.scaffold.conditions import fits_lines
 from kernelgate.guest.scaffold.constructor import constructor_source
 from kernelgate.guest.scaffold.expressions import literal, tidy
 from kernelgate.guest.scaffold.functions import FUNCTION, Printed, print_body
+from kernelgate.guest.scaffold.helpers import HELPERS
 from kernelgate.guest.scaffold.layout import WIDTH, indented, wrapped
 from kernelgate.guest.scaffold.names import names_in
 from kernelgate.guest.scaffold.samples import is_plain, signature_of
-from kernelgate.guest.scaffold.statements import Statements
 
 _UNFIT = "this scaffold was not traced for such sizes, dtypes or arguments"
-_HELPERS = {
-    "has_rank": """
-def has_rank(tensor, rank):
-    return isinstance(tensor, torch.Tensor) and tensor.dim() == rank""",
-    "matches": """
-def matches(tensor, dtype, shape):
-    return isinstance(tensor, torch.Tensor) and tensor.dtype == dtype and tensor.shape == shape""",
-    "matmul_like": '''
-def matmul_like(factor, left, right):
-    """`left @ right` as autograd computes it for the gradient of `factor`: column-major if that is."""
-    if factor.stride() == (1, factor.shape[0]):
-        return (right.t() @ left.t()).t()
-    return left @ right''',
-}
 
 
 @dataclass(frozen=True)
@@ -47,15 +34,9 @@ class Printer:
     step: bool
     passed: set[str]  # the parameters that some call gives a value
     module_types: bool  # whether the kinds of submodules vary
-    _statements: dict[Body, Statements] = field(default_factory=dict)
-
-    def statements(self, body: Body) -> Statements:
-        if body not in self._statements:
-            self._statements[body] = Statements(body)
-        return self._statements[body]
 
     def fits(self, body: Body, name: str = "fits") -> list[str]:
-        inside = fits_lines(body, self.statements(body), self.module_types)
+        inside = fits_lines(body, self.module_types)
         return [f"def {name}({self._names()}):", *indented(inside)]
 
     def test(self, body: Body) -> str:
@@ -65,25 +46,25 @@ class Printer:
     def file(self, branches: list[Branch], notes: list[str], limit: str = "") -> str:
         unfit = f"raise NotImplementedError({_UNFIT + limit!r})"
         bodies = list(dict.fromkeys(branch.body for branch in branches))
+        classes = Classes()
         if len(bodies) == 1:
-            printed = print_body(bodies[0], self.statements(bodies[0]))
+            printed = print_body(bodies[0], classes)
             entry = [f"if not fits({self._names()}):", f"    {unfit}", *printed.lines]
-            blocks = [self._entry(entry, bodies), *self._function(FUNCTION, printed), self.fits(bodies[0])]
-            return self._assemble(notes, blocks, self._constructor())
+            blocks = [self._entry(entry, bodies), *self._function(FUNCTION, printed), *classes.blocks()]
+            return self._assemble(notes, [*blocks, self.fits(bodies[0])], self._constructor())
         numbers: dict[Printed, int] = {}  # traces under different assumptions often read the same
         entry, blocks = [], []
         for body, group in itertools.groupby(branches, key=lambda branch: branch.body):
-            statements = self.statements(body)
-            is_new = (text := print_body(body, statements)) not in numbers
+            is_new = (text := print_body(body, classes)) not in numbers
             number = numbers.setdefault(text, len(numbers) + 1)
             if is_new:
-                printed = print_body(body, statements, f"{FUNCTION}{number}")
+                printed = print_body(body, classes, f"{FUNCTION}{number}")
                 blocks.append([f"def body_{number}({self._names()}):", *indented(printed.lines)])
                 blocks += self._function(f"{FUNCTION}{number}", printed)
             when = " or ".join(sorted(" and ".join(branch.when) or "True" for branch in group))
             test = f"fits_{bodies.index(body) + 1}({self._names()})" + f" and ({when})" * (when != "True")
             entry += [f"if {tidy(test)}:", f"    return body_{number}({self._names()})"]
-        blocks += [self.fits(body, f"fits_{index + 1}") for index, body in enumerate(bodies)]
+        blocks += classes.blocks() + [self.fits(body, f"fits_{index + 1}") for index, body in enumerate(bodies)]
         return self._assemble(notes, [self._entry([*entry, unfit], bodies), *blocks], self._constructor())
 
     def parameters(self) -> list[inspect.Parameter]:
@@ -115,21 +96,27 @@ class Printer:
 
     @staticmethod
     def _assemble(notes: list[str], blocks: list[list[str]], copied: list[ast.stmt]) -> str:
-        texts = ["\n".join(piece for line in block for piece in wrapped(line)) for block in blocks]
+        texts = list(map(_wrapped, blocks))
         used = set().union(*map(names_in, texts))
-        texts += [text.strip() for name, text in _HELPERS.items() if name in used]
+        texts += [text.strip() for name, text in HELPERS.items() if name in used]
         imports = [ast.unparse(one) for one in copied if isinstance(one, ast.ImportFrom)]
         imports += [
             f"import {ast.unparse(name)}" for one in copied if isinstance(one, ast.Import) for name in one.names
         ]
-        imports += ["import math"] * ("math" in used) + ["import torch"]
+        used |= {"functools"} if "settings" in used else set()
+        imports += [f"import {name}" for name in ("functools", "math") if name in used] + ["import torch"]
         imports = sorted(set(imports), key=lambda line: ("__future__" not in line, line.split()[1], line))
         state = [ast.unparse(one) for one in copied if not isinstance(one, ast.Import | ast.ImportFrom)]
+        state = [text if '"""' in text else _wrapped(text.split("\n")) for text in state]
         if state:
             state[0] = f"# From the reference, to build the same state.\n{state[0]}"
         prose = "\n\n".join(textwrap.fill(note, WIDTH - 3) for note in notes).replace("\\", "\\\\").replace('"', "'")
         head = [f'"""{prose}\n"""'] * bool(notes) + ["\n".join(imports)] + ["aten = torch.ops.aten"] * ("aten" in used)
         return "\n\n\n".join(["\n\n".join(head), *state, *texts]) + "\n"
+
+
+def _wrapped(lines: list[str]) -> str:
+    return "\n".join(piece for line in lines for piece in wrapped(line))
 
 
 @dataclass(frozen=True)

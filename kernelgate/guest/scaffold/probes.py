@@ -8,9 +8,13 @@ from typing import Any
 
 import torch
 
+from kernelgate import devices
+from kernelgate.aten.dtypes import is_inexact
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.submission import STEP, Target
+from kernelgate.guest.inputs import seed_everything
 from kernelgate.guest.invocation import Invocation
+from kernelgate.guest.scaffold import reads
 from kernelgate.guest.scaffold.samples import Sample
 from kernelgate.model.report import Case
 from kernelgate.numeric.compare import bits_differ
@@ -27,6 +31,7 @@ class Probe:
     case: Case
     sample: Sample
     strides: dict[str, list[int]]  # by path
+    all_set: dict[str, bool]  # of each tensor of zeros and ones
 
     @functools.cached_property
     def layout_facts(self) -> list[str]:
@@ -44,7 +49,8 @@ class Probe:
     def facts(self) -> list[str]:
         shapes = {path: tensor.shape for path, tensor in self.sample.tensors.items()}
         ones = [f"{path}.shape[{at}] == 1" for path, shape in shapes.items() for at, n in enumerate(shape) if n == 1]
-        return self.layout_facts + ones
+        masks = [f"{'' if is_set else 'not '}{path}.all()" for path, is_set in self.all_set.items()]
+        return self.layout_facts + ones + masks
 
 
 def define(code: str) -> dict[str, Any]:
@@ -62,12 +68,20 @@ class Bench:
         """None where the reference itself refuses the case, as it may a layout."""
         with contextlib.suppress(Exception):
             call, due = self._expect(case)
-            probe = Probe(case, sample, {sample.paths[name]: one.strides for name, one in call.operands.items()})
+            operands = {sample.paths[name]: one for name, one in call.operands.items() if name not in call.draws}
+            given = {path: devices.current().open(one.values) for path, one in operands.items()}
+            masks = {path: one for path, one in given.items() if not is_inexact(one.dtype) and (one * one == one).all()}
+            strides = {path: one.strides for path, one in operands.items()}
+            probe = Probe(case, sample, strides, {path: bool(mask.all()) for path, mask in masks.items()})
             sizes = [*(values.size for values in call.tensors().values()), *map(torch.numel, due[0].values())]
             if sum(sizes) <= KEPT_ELEMENTS:
                 self._kept[probe] = call, due
             return probe
         return None
+
+    def answers(self, probe: Probe) -> list[reads.Answer]:
+        call = self._call(probe.case)
+        return reads.answers(lambda: Invocation(self._reference.target, call, guarded=False).forward)
 
     def target(self, code: str) -> Target:
         name = STEP if self._step and not self._reference.spec.is_module else "kernel"
@@ -83,11 +97,16 @@ class Bench:
         return next(_differences(given, due), None)
 
     def _expect(self, case: Case) -> tuple[Call, Results]:
-        call = self._prepare(case, Style(step=self._step))
+        call = self._call(case)
         return call, self._run(self._reference.target, call)
 
+    def _call(self, case: Case) -> Call:
+        return self._prepare(case, Style(step=self._step))
+
     def _run(self, target: Target, call: Call) -> Results:
-        measured, constants = Invocation(target, call, guarded=True).results()
+        invocation = Invocation(target, call, guarded=True)
+        seed_everything(0)  # for the draws that are not shared
+        measured, constants = invocation.results()
         return {key: tensor.detach().clone() for key, tensor in measured.items()}, constants
 
 

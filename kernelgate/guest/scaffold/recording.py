@@ -1,6 +1,6 @@
 """Recording the ATen operators that a reference runs on tensors that have sizes and no values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,12 +11,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelgate.guest.scaffold.lines import LineWatch
 from kernelgate.guest.scaffold.names import Names
-from kernelgate.guest.scaffold.program import Line, Operation, Program, Refusal, Value, mapped
+from kernelgate.guest.scaffold.program import EXPECT, Line, Operation, Program, Refusal, Scope, Value, mapped
+from kernelgate.guest.scaffold.reads import READS, Answer, as_read
 from kernelgate.guest.scaffold.scalars import Scalars
 
 MOST_OPERATIONS = 10_000
 MOST_CONSTANT_ELEMENTS = 4_096
-READS_VALUES = "it reads a tensor's values into Python, so what it does next may depend on the data"
+READS_VALUES = (
+    "it reads a tensor's values into Python, so what it does next may depend on the data; "
+    "use torch.where, or a setting of the model that does without"
+)
 
 aten = torch.ops.aten
 
@@ -42,9 +46,13 @@ class Recorder(TorchDispatchMode):
         self.spelling: str | None = None  # the method that was called, where the operator does not tell
         self.by_sequence: dict[int, Operation] = {}  # by the number that autograd gave the operation's node
         self.tensors: dict[int, tuple[Tensor, Value]] = {}  # holding the tensor keeps its id unique
+        self.given: dict[int, Value] = {}  # the inputs, by their tensors' ids
+        self.scope: Scope | None = None
+        self.answers: Iterator[Answer] = iter(())
+        self.on_operation: Callable[[Operation], None] = lambda _: None
 
     def refuse(self, message: str, kind: type[Refusal] = Refusal) -> NoReturn:
-        self.refusal = self.refusal or kind(message, self._line())
+        self.refusal = self.refusal or kind(message, self.undoing.line if self.undoing else self.lines.current())
         raise self.refusal
 
     def declare(self, tensor: Tensor) -> Value:
@@ -68,8 +76,22 @@ class Recorder(TorchDispatchMode):
         if len(self.program.operations) >= MOST_OPERATIONS:
             self.refuse(f"one call runs more than {MOST_OPERATIONS} operations", TooLong)
         operation = Operation(target, args, kwargs, result, self._line(), self.in_backward)
+        operation.scope = self.undoing.scope if self.in_backward and self.undoing else self.scope
+        ignores_values = str(target).startswith("aten.new_") or "_like." in str(target)
+        for value in operation.results:
+            value.varying = not ignores_values and any(operand.varying for operand in operation.operands)
         self.program.operations.append(operation)
+        self.on_operation(operation)
         return operation
+
+    def answer(self, tensor: Tensor) -> Any:
+        """What a real call read here. The printed code makes sure of it."""
+        answer, value = next(self.answers, None), self.value(tensor)
+        if value.varying or answer is None:
+            self.refuse(READS_VALUES)
+        if answer.matters:
+            self.add(EXPECT, [value, answer.value], {}, None)
+        return answer.value
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -82,7 +104,7 @@ class Recorder(TorchDispatchMode):
             if self.in_backward and func is aten.view_as_complex.default:
                 # Autograd makes its operand contiguous, which runs no operator for the layout that is traced.
                 given = [self.add("contiguous", given, {}, Value(given[0].shape, given[0].dtype)).result]
-            result = func(*args, **kwargs)
+            result = (_grouped_result if func is aten._grouped_mm.default else func)(*args, **kwargs)
             found: list[Tensor] = []
             mapped(result, lambda leaf: found.append(leaf) if isinstance(leaf, Tensor) else None)
             if not found and not func._schema.is_mutable:
@@ -104,8 +126,8 @@ class Recorder(TorchDispatchMode):
         return result
 
     def _screen(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        if torch.Tag.nondeterministic_seeded in func.tags and _draws(func, args, kwargs):
-            self.refuse(f"it draws random numbers, through {func.overloadpacket}; take them as an input")
+        if kwargs.get("generator") is not None:
+            self.refuse(f"it draws random numbers from a generator of its own, through {func.overloadpacket}")
         is_known = all(getattr(arg, "constant", None) is not None for arg in args if isinstance(arg, Tensor))
         if torch.Tag.data_dependent_output in func.tags and not is_known:
             self.refuse(READS_VALUES)
@@ -136,18 +158,20 @@ class Recorder(TorchDispatchMode):
     def _line(self) -> Line | None:
         if self.in_backward:
             return self.undoing.line if self.undoing else None
-        return self.lines.current()
+        return self.lines.current(calls=0)
 
     def _name(self, tensor: Tensor, name: str) -> None:
-        if id(tensor) in self.tensors and (value := self.value(tensor)).name is None:
-            value.name = name
+        if id(tensor) in self.tensors:
+            value = self.value(tensor)
+            value.name = value.name or name
+            if self.scope is not None:
+                value.names.setdefault(self.scope, name)
 
 
-def _draws(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    """Attention and dropout are tagged as random whatever their arguments."""
-    given = {argument.name: argument.default_value for argument in func._schema.arguments}
-    given |= dict(zip(given, args, strict=False)) | kwargs
-    return given.get("dropout_p") != 0 and given.get("training", given.get("train")) is not False
+def _grouped_result(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any, **__: Any) -> Tensor:
+    """PyTorch can size it without values only in bfloat16."""
+    groups = [] if a.dim() != b.dim() else [a.shape[0] if offs is None else offs.shape[0]]
+    return a.new_empty(*groups, a.shape[-2], b.shape[-1])
 
 
 class Spellings(torch.overrides.TorchFunctionMode):
@@ -161,6 +185,11 @@ class Spellings(torch.overrides.TorchFunctionMode):
         recorder, kwargs = self._recorder, kwargs or {}
         if func in (Tensor.numpy, Tensor.__array__, Tensor.data_ptr):
             recorder.refuse("it computes outside PyTorch's operators")
+        func, args = as_read(func, args)
+        if func in READS and isinstance(args[0], FakeTensor) and args[0].constant is None:
+            return recorder.answer(args[0])
+        if func in READS:
+            next(recorder.answers, None)
         if func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward):
             return self._differentiate(func, *args, **kwargs)
         is_contiguous = func is Tensor.contiguous and len(args) == 1 and not kwargs

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 import keyword
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass
@@ -21,6 +22,11 @@ from kernelgate.model.report import Point
 
 SELF = "self"
 _PLAIN = (type(None), bool, int, float, str, torch.dtype)
+
+
+def is_setting(path: str) -> bool:
+    """Whether it leads into a module."""
+    return re.match(rf"(isinstance\(|getattr\()*{SELF}\b", path) is not None
 
 
 def is_plain(value: object) -> bool:
@@ -49,6 +55,8 @@ class Walk:
 
     swap: Callable[[str, Any], Any]
     leaves: dict[str, Any] = field(default_factory=dict)  # as they were
+    swapped: dict[str, Any] = field(default_factory=dict)
+    settings: set[type] = field(default_factory=set)  # the dataclasses among them
     structure: list[str] = field(default_factory=list)  # conditions, each safe to test after those before it
     modules: dict[str, nn.Module] = field(default_factory=dict)  # the copies
     attributes: dict[tuple[int, str], str] = field(default_factory=dict)  # paths, by a copy's id and a name
@@ -71,9 +79,12 @@ class Walk:
         if isinstance(value, SimpleNamespace) or (is_dataclass(value) and hasattr(value, "__dict__")):
             settings = copy.copy(value)
             vars(settings).update({name: self.visit(item, f"{path}.{name}") for name, item in vars(value).items()})
+            if is_dataclass(value):
+                self.settings.add(type(value))
+                self.attributes |= {(id(settings), name): f"{path}.{name}" for name in vars(value)}
             return settings
         self.leaves[path] = value
-        swapped = self.swap(path, value)
+        swapped = self.swapped[path] = self.swap(path, value)
         if isinstance(value, Tensor):
             self._seen[id(value)] = path, swapped
         return swapped
@@ -83,23 +94,23 @@ class Walk:
         self._seen[id(module)] = path, twin
         for table in ("_parameters", "_buffers", "_modules"):
             members = vars(module)[table].items()
-            vars(twin)[table] = {name: self.visit(member, _member_path(module, path, name)) for name, member in members}
+            vars(twin)[table] = {name: self.visit(member, member_path(module, path, name)) for name, member in members}
         for name, value in vars(module).items():
-            if name in _BOOKKEEPING:
+            if name in BOOKKEEPING:
                 continue
-            where = self.attributes[id(twin), name] = _member_path(module, path, name)
+            where = self.attributes[id(twin), name] = member_path(module, path, name)
             vars(twin)[name] = self.visit(value, where)
         return twin
 
 
-_BOOKKEEPING = set(vars(nn.Module())) - {"training"}
+BOOKKEEPING = set(vars(nn.Module())) - {"training"}
 
 
 def _sequence(original: Any, items: list[Any]) -> Any:
     return items if isinstance(original, list) else tuple(items)
 
 
-def _member_path(module: nn.Module, path: str, name: str) -> str:
+def member_path(module: nn.Module, path: str, name: str) -> str:
     if name.isdigit() and isinstance(module, nn.Sequential | nn.ModuleList | nn.ParameterList):
         return f"{path}[{name}]"
     return f"{path}.{name}" if name.isidentifier() and not keyword.iskeyword(name) else f"getattr({path}, {name!r})"
@@ -115,6 +126,8 @@ class Sample:
     differentiable: list[str]  # in the order in which a step returns their gradients
     paths: dict[str, str]  # by the judge's name for each tensor
     integers: dict[str, int]  # the variables of `make_inputs`, which are good names for sizes
+    modules: dict[str, nn.Module]
+    twins: dict[str, Any]  # the leaves that `arguments` holds
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -162,6 +175,8 @@ def take_sample(reference: Reference, point: Point) -> Sample:
         differentiable=[paths[id(tensor)] for tensor in wanted],
         paths={name: paths[id(tensor)] for name, tensor in given.items()},
         integers=integers,
+        modules=walk.modules,
+        twins=walk.swapped,
     )
 
 

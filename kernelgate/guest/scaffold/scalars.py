@@ -13,6 +13,7 @@ from unittest import mock
 import sympy  # type: ignore[import-untyped]
 import torch
 from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._sympy.functions import FloorDiv, Max
 
@@ -107,8 +108,8 @@ class Scalars:
     def _shadows(self, names: dict[str, Any], functions: dict[Any, Any]) -> dict[str, Any]:
         to_float = self._function("float", float)
         shadows = {
-            "len": lambda value: value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value),
-            "isinstance": lambda value, kinds: isinstance(_example(value), kinds),
+            "len": length,
+            "isinstance": is_instance,
             "float": _StandIn("float", (), {"real": float, "convert": staticmethod(to_float)}),
             "int": _StandIn("int", (), {"real": int, "convert": staticmethod(_to_int)}),
         }
@@ -160,6 +161,15 @@ class _StandIn(type):
 
     def __instancecheck__(cls, value: Any) -> bool:
         return builtins.isinstance(value, cls.real)
+
+
+def length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
+
+
+def is_instance(value: Any, kinds: Any) -> bool:
+    """As in a real call."""
+    return kinds is not FakeTensor and isinstance(_example(value), kinds)
 
 
 def _to_int(*args: Any) -> Any:

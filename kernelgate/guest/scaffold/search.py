@@ -12,6 +12,7 @@ from kernelgate.guest.scaffold.names import Names, names_in
 from kernelgate.guest.scaffold.printing import Branch, Printer
 from kernelgate.guest.scaffold.probes import Bench, Probe, define
 from kernelgate.guest.scaffold.program import Refusal
+from kernelgate.guest.scaffold.reads import Answer
 from kernelgate.guest.scaffold.recording import TooLong
 from kernelgate.guest.scaffold.samples import Sample
 from kernelgate.guest.scaffold.sizes import fit_sizes
@@ -43,6 +44,7 @@ class Search:
         self._survey, self._bench, self._printer = survey, bench, printer
         self._compiled: dict[Body, Compiled] = {}
         self.branches: list[Branch] = []
+        self._answers: list[Answer] = []  # of the last point that could be run
         self._hindrance = ""  # what kept sizes from being symbolic
         self.largest: tuple[str, int] | None = None  # the key of DOMAIN that had to be cut short, and where
 
@@ -151,10 +153,12 @@ class Search:
         form = sample.form
         alike = [other for other in self._survey.samples if other.form == form]
         strides = probe.strides if probe else {}
+        self._answers = self._bench.answers(probe) if probe else self._answers
         for symbolic in (True, False):
             names = Names([*self._printer.passed])
             sizes = fit_sizes(alike, [axis.name for axis in self._survey.size_axes], names)
-            tracer = Tracer(self._reference, sample, sizes, names, self._device, self._printer.step, strides, symbolic)
+            step = self._printer.step
+            tracer = Tracer(self._reference, sample, sizes, names, self._device, step, strides, symbolic, self._answers)
             try:
                 self._compile(body := tracer.trace())
             except FaultError as error:

@@ -29,6 +29,7 @@ def simplify(program: Program) -> None:
         if operation.result not in list(program.upstream) and (original := _unchanged(operation, made)):
             same[operation.result] = original
             original.name = original.name or operation.result.name
+            original.names = operation.result.names | original.names
             original.gradient_of += operation.result.gradient_of
             original.part_of = operation.result.part_of or original.part_of
         else:
@@ -51,6 +52,8 @@ def _generalise(operation: Operation, made: dict[Value, Operation]) -> None:
         source = made.get(args[0])
         is_copy = target is aten._unsafe_view.default and source is not None and source.target is aten.clone.default
         operation.target, operation.args = "reshape", [source.args[0] if source and is_copy else args[0], args[1]]
+    if target is aten.slice_backward.default and args[3:] == [0, _WHOLE, 1]:
+        operation.target, operation.args = "contiguous", args[:1]
     keeps_layout = operation.kwargs.get("memory_format", torch.preserve_format) == torch.preserve_format
     if target is aten._to_copy.default and args[0].dtype != operation.result.dtype and keeps_layout:
         operation.target, operation.args, operation.kwargs = "to", [args[0], operation.result.dtype], {}
@@ -65,6 +68,8 @@ def _unchanged(operation: Operation, made: dict[Value, Operation]) -> Value | No
     if target is aten.slice.Tensor and args[2:] == [0, _WHOLE]:
         return source
     earlier = made.get(source) if isinstance(source, Value) else None
+    if target == "contiguous" and earlier and earlier.target == target:
+        return source
     if target in (aten.t.default, aten.transpose.int) and earlier and earlier.target is target:
         twice: Value = earlier.args[0]
         return twice if earlier.args[1:] == args[1:] else None
@@ -74,7 +79,7 @@ def _unchanged(operation: Operation, made: dict[Value, Operation]) -> Value | No
 def _needed(operations: list[Operation], live: set[Value]) -> list[Operation]:
     needed = []
     for operation in reversed(operations):
-        if operation.writes or operation.target == "size" or live.intersection(operation.results):
+        if operation.writes or operation.has_effect or live.intersection(operation.results):
             needed.append(operation)
             live.update(operation.operands)
     return needed[::-1]

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field
 
 from kernelgate.guest.scaffold.names import Names, identifier
-from kernelgate.guest.scaffold.samples import Sample
+from kernelgate.guest.scaffold.samples import Sample, is_setting
 
 MOST_FACTORS = 3
 
@@ -40,6 +40,7 @@ class Sizes:
     free: dict[str, Size] = field(default_factory=dict)
     products: dict[Place, Product] = field(default_factory=dict)
     named_products: dict[str, Place] = field(default_factory=dict)
+    floats: dict[str, str] = field(default_factory=dict)  # a module's that vary, with the first that always equals it
 
     def values_at(self, sample: Sample) -> dict[str, int]:
         values: dict[str, int] = {}
@@ -80,6 +81,10 @@ def fit_sizes(samples: list[Sample], axes: list[str], names: Names) -> Sizes:
         if called and len(sizes.products[place].factors) > 1 and place[1] is not None:
             sizes.named_products[names.fresh(called)] = place
             variables = {name: values for name, values in variables.items() if values != column}
+    firsts: dict[tuple[float, ...], str] = {}
+    for path in (path for path, leaf in first.leaves.items() if type(leaf) is float and is_setting(path)):
+        if len(set(values := tuple(sample.leaves.get(path, 0.0) for sample in samples))) > 1:
+            sizes.floats[path] = firsts.setdefault(values, path)
     order = {place: index for index, place in enumerate(places)}
     # A size with a divisor stays behind the sizes that it is made of.
     ranked = sorted(

@@ -2,35 +2,36 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from kernelgate.guest.scaffold.body import Body
 from kernelgate.guest.scaffold.expressions import expression, literal, short_name, tidy
+from kernelgate.guest.scaffold.layout import Statement, indented
 from kernelgate.guest.scaffold.names import Names, identifier
-from kernelgate.guest.scaffold.program import Operation, Value, mapped, values_in
+from kernelgate.guest.scaffold.program import END, FOR, Callee, Operation, Program, Value, mapped, values_in
 
 MOST_INLINED_CHARS = 70
 _FREE_VIEWS = {"t", "transpose", "permute", "unsqueeze", "expand"}  # they never copy, so they can be repeated
 _REARRANGEMENTS = {"reshape", "view", "contiguous", *_FREE_VIEWS}
 _STATISTICS = ("", "_mean", "_rstd")  # what the normalising operators return
+_LAYER_SAVED = "layer_saved"
 _VAGUE = {"to": "cast", "mm": "product", "bmm": "product", "addmm": "linear"}
 
 
-@dataclass(frozen=True)
-class Statement:
-    code: str
-    comment: str | None = None
-
-
 class Statements:
-    def __init__(self, body: Body) -> None:
-        self._program = program = body.program
-        self._names = Names(body.names.taken)
-        self.dtypes = {dtype: _dtype_name(body, path, self._names) for dtype, path in body.variable_dtypes.items()}
-        self.device = self._names.fresh("device")
+    """`named` spells the dtypes that are read from an argument, and under `torch.device` the device."""
+
+    def __init__(
+        self,
+        program: Program,
+        names: Names,
+        named: dict[Any, str] | None = None,
+        callees: dict[Callee, str] | None = None,
+    ) -> None:
+        self._program, self._names, self._callees = program, Names(names.taken), callees or {}
+        self.named = named or {}
+        self._fixed: dict[Value, str] = {}  # what a loop hands on keeps one name
         self._texts: dict[Value, str] = {}
         self._variables: dict[Value, str] = {}
         self._users: dict[Value, list[int]] = defaultdict(list)
@@ -38,9 +39,13 @@ class Statements:
             for value in operation.operands:
                 self._users[value].append(index)
         self._makers = {value: operation for operation in program.operations for value in operation.results}
-        self._returned = set(values_in([program.result, program.gradients]))
+        self._returned = set(values_in([program.result, program.gradients, program.handed_back]))
         for path, value in program.inputs.items():
             self._bind(value, path if path.isidentifier() else self._names.fresh(identifier(path)))
+        for value, path in program.members.items():
+            self._texts[value], self._variables[value] = path, identifier(path)
+        for value in program.taken:
+            self._bind(value, self._names.fresh(value.name or "given"))
         # The plain `d_x` is kept for the gradient that is returned.
         self._final: dict[Value, str] = {}
         for path, gradient in program.gradients.items():
@@ -49,19 +54,24 @@ class Statements:
         self.forward = self._statements(range(program.forward_length))
         for output, upstream in program.upstream.items():
             self._bind(upstream, self._names.fresh(f"d_{self.spell(output)}"))
+        for value in program.received:
+            owners = [self._variables[one] for one in (*value.gradient_of, value.part_of) if one in self._variables]
+            self._bind(value, self._names.fresh(f"d_{[*owners, 'output'][0]}"))
         self.backward = self._statements(range(program.forward_length, len(program.operations)))
 
     @property
     def tensor_names(self) -> list[str]:
-        return list(self._variables.values())
+        return [name for value, name in self._variables.items() if self._texts[value] == name != _LAYER_SAVED]
 
     def spell(self, value: Any) -> str:
         if isinstance(value, Value):
             return self._texts[value]
+        if isinstance(value, Callee):
+            return self._callees[value]
         if isinstance(value, torch.device):
-            return self.device if self._program.inputs else repr(value.type)
-        if isinstance(value, torch.dtype) and value in self.dtypes:
-            return self.dtypes[value]
+            return self.named.get(torch.device, repr(value.type))
+        if isinstance(value, torch.dtype) and value in self.named:
+            return self.named[value]
         return literal(value, self.spell)
 
     def _bind(self, value: Value, name: str) -> str:
@@ -69,9 +79,16 @@ class Statements:
         return name
 
     def _statements(self, indices: range) -> list[Statement]:
-        statements = []
+        statements: list[Statement] = []
         for index in indices:
             operation = self._program.operations[index]
+            if operation.target == FOR:
+                start, (before, header, ending) = len(statements), self._open_loop(index)
+                continue
+            if operation.target == END:
+                turn = [*(each.code for each in statements[start:]), *ending]
+                statements[start:] = [Statement("\n".join([*before, header, *indented(turn)]), _comment(operation))]
+                continue
             if operation.target == "size":
                 tensor, dimension, name = map(self.spell, operation.args)
                 statements.append(Statement(tidy(f"{name} = ({tensor}).shape[{dimension}]"), _comment(operation)))
@@ -83,15 +100,37 @@ class Statements:
                 statements.append(Statement(self._assignment(operation, code), _comment(operation)))
         return statements
 
+    def _open_loop(self, index: int) -> tuple[list[str], str, list[str]]:
+        """What comes before the loop, its first line, and its last ones."""
+        opening = self._program.operations[index]
+        closing = next(one for one in self._program.operations[index:] if one.target == END)
+        ((over,), starts), (entering, bound) = opening.args, opening.result
+        (ends, kept), (final, stack) = closing.args, closing.result
+        before = []
+        for start, inner, end, last in zip(starts, entering, ends, final, strict=True):
+            is_free = self._users[start] == [index] and start not in self._returned and start in self._makers
+            wanted = last.name or ("d_hidden" if opening.backward else "hidden")
+            is_reused = is_free and start in self._variables and (opening.backward or not last.name)
+            name = self._variables[start] if is_reused else self._names.fresh(wanted)
+            before += [f"{name} = {self.spell(start)}"] * (name != self.spell(start))
+            self._fixed[end] = self._bind(inner, self._bind(last, name))
+        if opening.backward:
+            return before, f"for layer, {self._bind(bound[0], _LAYER_SAVED)} in reversed({self.spell(over)}):", []
+        self._fixed |= dict.fromkeys(kept, _LAYER_SAVED)
+        before += [f"{self._bind(value, self._names.fresh(value.name))} = []" for value in stack]
+        appended = [f"{self.spell(value)}.append((layer, {_LAYER_SAVED}))" for value in stack]
+        return before, f"for layer in {self.spell(over)}:", appended
+
     def _assignment(self, operation: Operation, code: str) -> str:
         def is_used(value: Value | None) -> bool:
             return value is not None and (bool(self._users[value]) or value in self._returned)
 
         result = operation.result
-        if operation.writes and isinstance(result, Value) and result not in self._final:
+        is_in_place = operation.writes and not isinstance(operation.target, Callee)
+        if is_in_place and isinstance(result, Value) and result not in self._final:
             target = operation.kwargs.get("out") or operation.args[0]
             if short_name(operation).endswith("_") and target in self._variables and result not in self._returned:
-                self._texts[result] = self._variables[result] = self._variables[target]
+                self._texts[result], self._variables[result] = self._texts[target], self._variables[target]
                 return code
         if not any(map(is_used, operation.results)):
             return code
@@ -103,8 +142,8 @@ class Statements:
         )
 
     def _name(self, value: Value, operation: Operation) -> str:
-        if value in self._final:
-            return self._final[value]
+        if value in self._fixed or value in self._final:
+            return (self._final | self._fixed)[value]
         if wanted := self._own_name(value, operation):
             return self._names.fresh(wanted)
         if value in self._returned and not operation.backward:
@@ -122,6 +161,8 @@ class Statements:
         if value in self._variables:
             return self._variables[value]
         operation = self._makers[value]
+        if isinstance(operation.target, Callee):
+            return "grad" if operation.backward else identifier(operation.args[0].text.rpartition(".")[2] + " output")
         name = short_name(operation).strip("_").removeprefix("native_").removesuffix("_forward")
         name = "attention" if "attention" in name else _VAGUE.get(name, name)
         if name in _REARRANGEMENTS or name == "cast":
@@ -149,7 +190,7 @@ class Statements:
         operations, length = self._program.operations, self._program.forward_length
         operation = operations[index]
         value = operation.result
-        if not isinstance(value, Value) or operation.writes or value in self._returned:
+        if not isinstance(value, Value) or operation.writes or operation.has_effect or value in self._returned:
             return False
         users = self._users[value]
         if not users or self._own_name(value, operation) or len(code) > MOST_INLINED_CHARS:
@@ -160,13 +201,7 @@ class Statements:
         if len(users) > 1 or (index < length) != (users[0] < length) or _comment(user) != _comment(operation):
             return False
         # What is inlined runs later, and nothing may be written in between. A written tensor needs a name.
-        return user.target != "size" and not any(other.writes for other in operations[index : users[0] + 1])
-
-
-def _dtype_name(body: Body, path: str, names: Names) -> str:
-    if path.isidentifier() and isinstance(body.sample.leaves[path], torch.dtype):
-        return path
-    return names.fresh("dtype" if len(body.variable_dtypes) == 1 else f"{identifier(path)}_dtype")
+        return user.target not in ("size", FOR) and not any(other.writes for other in operations[index : users[0] + 1])
 
 
 def _comment(operation: Operation) -> str | None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,15 +17,18 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from kernelgate.aten import nesting
+from kernelgate.backends.origins import library_file
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.reference import Reference
 from kernelgate.guest.scaffold.backward import differentiate
 from kernelgate.guest.scaffold.body import Body
 from kernelgate.guest.scaffold.names import Names, identifier
-from kernelgate.guest.scaffold.program import Line, Refusal
+from kernelgate.guest.scaffold.program import ACCUMULATE, Line, Refusal
+from kernelgate.guest.scaffold.reads import Answer
 from kernelgate.guest.scaffold.recording import Divides, Recorder, Spellings
-from kernelgate.guest.scaffold.samples import SELF, Sample, Walk, is_plain, signature_of
-from kernelgate.guest.scaffold.scalars import SYMBOLIC, Scalars
+from kernelgate.guest.scaffold.samples import SELF, Sample, Walk, is_plain, is_setting, signature_of
+from kernelgate.guest.scaffold.scalars import SYMBOLIC, Scalars, is_instance, length
+from kernelgate.guest.scaffold.scopes import following_modules
 from kernelgate.guest.scaffold.simplify import simplify
 from kernelgate.guest.scaffold.sizes import Sizes
 from kernelgate.protocol.faults import source_line
@@ -40,6 +44,7 @@ class Tracer:
     step: bool
     strides: dict[str, list[int]] = field(default_factory=dict)  # by path, where they are not the sample's
     symbolic: bool = True  # off: every number is fixed, for operators that cannot be traced otherwise
+    answers: list[Answer] = field(default_factory=list)  # what a real call read into Python
 
     def trace(self) -> Body:
         multiples: dict[str, int] = {}
@@ -56,6 +61,8 @@ class Tracer:
         recorder.common_factors = {n: size.common_factor for n, size in self.sizes.free.items() if n not in multiples}
         self._body = body = Body(self.sample, self.sizes, names, recorder.program, self.step, dict(multiples))
         self._fakes: dict[str, Tensor] = {}
+        self._floats: dict[str, Any] = {}
+        recorder.answers = iter(self.answers)
         self._symbols = {name: self._symbol(name, value) for name, value in self.sizes.values_at(self.sample).items()}
         for name, place in self.sizes.named_products.items():
             self._scalars.name_product(self._product(*place), name)
@@ -102,8 +109,7 @@ class Tracer:
         if type(leaf) is int:
             return self._product(path, None)
         if type(leaf) is float and self.symbolic and math.isfinite(leaf):
-            name = self._body.floats[path] = path if path.isidentifier() else self._body.names.fresh(identifier(path))
-            return self._scalars.number(name, leaf)
+            return self._float(path, leaf)
         if not isinstance(leaf, Tensor):
             return leaf
         shape = [self._product(path, dimension) for dimension in range(leaf.dim())]
@@ -111,8 +117,21 @@ class Tracer:
         fake = torch.empty_strided(shape, strides, dtype=leaf.dtype, device=self.device)
         self._fakes[path] = fake.requires_grad_(leaf.requires_grad)
         value = self._recorder.program.inputs[path] = self._recorder.declare(fake)
-        value.name = path
+        value.name, value.varying = path, leaf.is_floating_point() or leaf.is_complex()
+        self._recorder.given[id(fake)] = value
         return fake
+
+    def _float(self, path: str, number: float) -> Any:
+        """A module's setting that never varies stays a constant."""
+        first, floats = self.sizes.floats.get(path) if is_setting(path) else path, self._body.floats
+        if first is None:
+            return number
+        if first not in floats:
+            wanted = identifier(first.rpartition(".")[2] if is_setting(first) else first)
+            floats[first] = first if first.isidentifier() else self._body.names.fresh(wanted)
+            self._floats[first] = self._scalars.number(floats[first], number)
+        floats[path] = floats[first]
+        return self._floats[first]
 
     def _run(self) -> None:
         recorder, program, walk = self._recorder, self._recorder.program, Walk(self._swap)
@@ -124,8 +143,10 @@ class Tracer:
         state = _attributes(walk)
         spellings = Spellings(recorder, functools.partial(differentiate, recorder))
         following = self._scalars.following() if self.symbolic else contextlib.nullcontext()
+        is_outlined = self.step and self.reference.spec.is_module
+        modules = following_modules(recorder, walk) if is_outlined else contextlib.nullcontext()
         with following, recorder:
-            with spellings, self._noting_reads(walk), recorder.lines.naming():
+            with spellings, self._noting_reads(walk), _passing_for_real(walk), modules, recorder.lines.naming():
                 result = function(*args, **bound.kwargs)
             if changed := [path for path, value in _attributes(walk).items() if value is not state.get(path)]:
                 raise Refusal(f"it assigns to {changed[0]}; only writing to a tensor in place can be scaffolded")
@@ -148,16 +169,44 @@ class Tracer:
             program.upstream = {recorder.value(o): recorder.declare(u) for o, u in zip(outputs, upstream, strict=True)}
         found = differentiate(recorder, torch.autograd.grad, outputs, [*wanted.values()], upstream, allow_unused=True)
         program.gradients = recorder.describe(dict(zip(wanted, found, strict=True)))
+        if any(operation.target == "size" for operation in program.operations):  # a name that all calls may need
+            program.operations, program.root = [one for one in program.operations if one.target != ACCUMULATE], None
+        if program.root is not None:
+            program.gradients = {path: one for path, one in program.gradients.items() if not is_setting(path)}
 
-    def _noting_reads(self, walk: Walk) -> contextlib.AbstractContextManager[Any]:
-        """The printed code tests only those attributes of a module that the trace has seen."""
+    @contextlib.contextmanager
+    def _noting_reads(self, walk: Walk) -> Iterator[None]:
+        """The printed code tests only those attributes of a module and its settings that the trace has seen."""
         self._body.unread = unread = set(walk.attributes.values())
 
-        def read(module: torch.nn.Module, name: str) -> Any:
-            unread.discard(walk.attributes.get((id(module), name), ""))
-            return object.__getattribute__(module, name)
+        def noting(stock: Any) -> Any:
+            def read(owner: object, name: str) -> Any:
+                unread.discard(walk.attributes.get((id(owner), name), ""))
+                return stock(owner, name)
 
-        return mock.patch.object(torch.nn.Module, "__getattribute__", read)
+            return read
+
+        with contextlib.ExitStack() as patches:
+            for kind in (torch.nn.Module, *walk.settings):
+                patches.enter_context(mock.patch.object(kind, "__getattribute__", noting(kind.__getattribute__)))
+            yield
+
+
+@contextlib.contextmanager
+def _passing_for_real(walk: Walk) -> Iterator[None]:
+    """Libraries ask whether a tensor is a fake, and then take another path than a real call does."""
+    shadows = {"isinstance": is_instance, "len": length}
+    files = {name: getattr(module, "__dict__", {}).get("__file__") or "" for name, module in list(sys.modules.items())}
+    packages = {type(module).__module__.partition(".")[0] for module in walk.modules.values()}
+    names = [name for name, file in files.items() if name.partition(".")[0] in packages and library_file(file)]
+    added = [(vars(sys.modules[name]), key) for name in names for key in shadows if key not in vars(sys.modules[name])]
+    try:
+        for space, key in added:
+            space[key] = shadows[key]
+        yield
+    finally:
+        for space, key in added:
+            del space[key]
 
 
 def _attributes(walk: Walk) -> dict[str, Any]:
