@@ -1,5 +1,7 @@
 """Names and kinds of dtypes."""
 
+import functools
+
 import numpy as np
 import torch
 
@@ -12,6 +14,7 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+@functools.cache
 def is_inexact(dtype: torch.dtype) -> bool:
     """A power of two and a packed pair are codes: a neighbouring one is wrong, as a neighbouring integer is."""
     return (dtype.is_floating_point or dtype.is_complex) and dtype not in (torch.float8_e8m0fnu, PACKED)

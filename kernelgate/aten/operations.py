@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._decomp import decomposition_table
@@ -64,6 +64,22 @@ def name_of(op: Any) -> str:
     return str(op._schema.name).partition("::")[2].removesuffix("_")
 
 
+class Facts(NamedTuple):
+    is_view: bool
+    changes_view: bool
+    is_mutable: bool
+    parameters: list[str]
+    written: list[str]
+
+
+@cache
+def facts_of(op: Any) -> Facts:
+    """Reading a schema takes longer than most small operations do."""
+    schema, changes_view = op._schema, torch.Tag.inplace_view in op.tags
+    written = [each.name for each in schema.arguments if each.is_write]
+    return Facts(op.is_view, changes_view, schema.is_mutable, [each.name for each in schema.arguments], written)
+
+
 def named_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     named = {each.name: each.default_value for each in op._schema.arguments}
     return named | dict(zip(named, args, strict=False)) | kwargs
@@ -75,10 +91,9 @@ def is_discontinuous(op: Any, kind: Kind, kwargs: dict[str, Any]) -> bool:
 
 def classify(op: Any, args: Any, kwargs: dict[str, Any], reads_floats: bool, gives: list[torch.dtype]) -> Kind:
     """`gives` holds the dtypes of the results."""
-    name = name_of(op)
-    floating = [is_inexact(dtype) for dtype in gives]
-    if op.is_view or torch.Tag.inplace_view in op.tags:
+    if (facts := facts_of(op)).is_view or facts.changes_view:
         return Kind.MOVE
+    name, floating = name_of(op), [is_inexact(dtype) for dtype in gives]
     if name in _SUMS or _accumulates(name, args, kwargs):
         return Kind.SUM if any(floating) else Kind.MOVE
     if name in _JUMPS or (reads_floats and _picks(op, name, floating)):

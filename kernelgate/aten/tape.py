@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelgate.aten import picks
 from kernelgate.aten.dtypes import is_inexact, is_real
-from kernelgate.aten.operations import PLAIN_PRODUCTS, Kind, classify, is_discontinuous, name_of
+from kernelgate.aten.operations import PLAIN_PRODUCTS, Kind, classify, facts_of, is_discontinuous, name_of
 from kernelgate.aten.picks import Pick
 from kernelgate.protocol.keys import Key
 
@@ -193,7 +193,7 @@ class _Recorder(TorchDispatchMode):
         if (
             torch.Tag.nondeterministic_seeded in operation.op.tags
         ):  # drawn once; screening refuses results that depend on it
-            source = operation.args[0] if operation.op._schema.is_mutable else None
+            source = operation.args[0] if facts_of(operation.op).is_mutable else None
             if source is None:
                 for tensor in tensors:
                     self.start(tensor, free=False)
@@ -231,7 +231,7 @@ class _Recorder(TorchDispatchMode):
             if _storage(tensor) not in self._histories:
                 self._bases[_storage(tensor)] = self._values[_identity(tensor)]
                 self._histories[_storage(tensor)] = history
-            elif operation.op._schema.is_mutable:
+            elif facts_of(operation.op).is_mutable:
                 self._histories[_storage(tensor)] = _merged(self._histories[_storage(tensor)], history, tensor)
         for tensor in written.values():
             self._histories[_storage(tensor)] = _merged(self._histories[_storage(tensor)], history, tensor)
@@ -240,11 +240,9 @@ class _Recorder(TorchDispatchMode):
 
 def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     """Batch norm's schema does not admit that it updates the running statistics."""
-    parameters = op._schema.arguments
-    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
-    names = [p.name for p in parameters if p.alias_info is not None and p.alias_info.is_write]
+    given, names = dict(zip(facts_of(op).parameters, args, strict=False)) | kwargs, facts_of(op).written
     if name_of(op).endswith("batch_norm") and given.get("training"):
-        names += ["running_mean", "running_var"]
+        names = [*names, "running_mean", "running_var"]
     return [leaf for leaf in flat([given.get(name) for name in names]) if isinstance(leaf, Tensor)]
 
 

@@ -1,6 +1,7 @@
 """Reference work, kept between jobs within a budget of bytes."""
 
 import math
+import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 
@@ -29,19 +30,21 @@ class Cache:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._entries: OrderedDict[Hashable, tuple[object, float]] = OrderedDict()
-        self._bytes = 0.0
+        self._bytes, self._lock = 0.0, threading.Lock()
 
     def get(self, key: Hashable) -> object | None:
-        if key not in self._entries:
-            return None
-        self._entries.move_to_end(key)
-        return self._entries[key][0]
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
 
     def put(self, key: Hashable, value: object) -> None:
         size = max(_size(value), len(buffers_in(value)) * self._max_bytes / MOST_BUFFERS)
-        if size > self._max_bytes // 4 or key in self._entries:  # one benchmark must not push out every small case
-            return
-        self._entries[key] = value, size
-        self._bytes += size
-        while self._bytes > self._max_bytes:
-            self._bytes -= self._entries.popitem(last=False)[1][1]
+        with self._lock:
+            if size > self._max_bytes // 4 or key in self._entries:  # one benchmark must not push out every small case
+                return
+            self._entries[key] = value, size
+            self._bytes += size
+            while self._bytes > self._max_bytes:
+                self._bytes -= self._entries.popitem(last=False)[1][1]

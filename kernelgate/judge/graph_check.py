@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from kernelgate.judge.aside import Aside
 from kernelgate.judge.capturing import Capturer, RaisedWhenTraced
 from kernelgate.judge.endings import Skipped, Undecided
 from kernelgate.judge.trials import Trials
 from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, Progress, Structure
-from kernelgate.protocol.calls import Site
+from kernelgate.protocol.calls import Call, Site
 from kernelgate.protocol.replies import Instruction
 from kernelgate.render.text import describe_case, describe_point
 from kernelgate.structural.constants import MOST_CONSTANTS
@@ -48,6 +49,7 @@ class GraphCheck:
     ours: Capturer
     structure: Structure
     rng: random.Random
+    aside: Aside  # for the reference, which is captured while the submission is
     sites: list[Site] = field(default_factory=list)
     gaps: dict[str, str] = field(default_factory=dict)  # why the graphs were not compared, by case
 
@@ -120,8 +122,15 @@ class GraphCheck:
     def _compare(self, case: Case) -> Identity:
         trials = self.trials
         try:
-            theirs = self._reference_graph(case.but(layout=CONTIGUOUS, layout_of=None, turn=0))
-            capture = self.ours.capture(trials.reference.call(case, trials.style), trials.style.step, case)
+            as_made = case.but(layout=CONTIGUOUS, layout_of=None, turn=0)
+            calls = [trials.reference.call(each, trials.style) for each in (as_made, case)]
+            due = self.aside.start(self._reference_graph, as_made, calls[0])
+            try:
+                capture = self.ours.capture(calls[1], trials.style.step, case)
+            except (Undecided, TooLargeError):
+                Aside.awaited(due)  # what keeps the reference from being captured is told first
+                raise
+            theirs = Aside.awaited(due)
             theirs = on_every_rank(theirs, self.ours.ranks) if self.ours.ranks else theirs
             identity = compare_graphs(theirs, capture.graph, self.rng)
         except TooLargeError:
@@ -141,11 +150,10 @@ class GraphCheck:
         self._elements += identity.cost
         return identity
 
-    def _reference_graph(self, case: Case) -> Graph:
+    def _reference_graph(self, case: Case, call: Call) -> Graph:
         reference, style = self.trials.reference, self.trials.style
 
         def capture() -> Graph:
-            call = reference.call(case, style)
             if not self.theirs.alive:
                 self.theirs.open()
             try:

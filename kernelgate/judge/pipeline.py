@@ -176,7 +176,8 @@ class _Run:
     def judge(self, source: Source) -> Result:
         """Each stage runs only while nothing has ended the job."""
         so_far = Result()
-        for stage in (self._read_reference, self._screen, lambda: self._check(source), self._time, self._try_uses):
+        screening, checking = (lambda: self._screen(source)), (lambda: self._check(source))
+        for stage in (self._read_reference, screening, checking, self._time, self._try_uses):
             so_far = so_far if so_far.ending else so_far.then(result_of(stage))
         return so_far.then(self._candidates[0].summary(so_far)) if self._candidates else so_far
 
@@ -191,8 +192,11 @@ class _Run:
         spec = self._reference.spec
         return Result(notes=spec.notes, peer=spec.peer, warnings=describe_sizes(spec.peer))
 
-    def _screen(self) -> Result:
-        warnings, rule = screen(self._reference, self._seed % PLANS, self._between_trials), self._reference.spec.rule
+    def _screen(self, source: Source) -> Result:
+        # A wrong guess only costs time.
+        is_step = any(b"def forward_backward(" in data for path, data in source.files.items() if path.endswith(".py"))
+        warnings = screen(self._reference, self._seed % PLANS, self._between_trials, is_step)
+        rule = self._reference.spec.rule
         required = [name for name in get_args(Requirement) if name in (*rule.require, *self._options.require)]
         level = self._options.equivalence or rule.equivalence
         self._rule = rule.model_copy(update={"equivalence": level, "require": required})

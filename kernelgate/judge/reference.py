@@ -55,6 +55,10 @@ class ReferenceHandle:
     def at_sizes(self, literals: dict[str, str]) -> "ReferenceHandle":
         return ReferenceHandle(self.source.at_sizes(literals), self.workshop, self._disk)
 
+    def twin(self) -> "ReferenceHandle":
+        """With a process of its own, and the same cache."""
+        return ReferenceHandle(self.source, self.workshop, self._disk)
+
     def plan(self, seed: int) -> Plan:
         plan = self.cached(requests.PlanCases(seed=seed))
         self._large = plan.in_slabs

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Callable
 
 from kernelgate.cases import sizes
+from kernelgate.judge.aside import with_help
 from kernelgate.judge.comparer import have_one_form
-from kernelgate.judge.endings import NotJudged, OverLimit, Skipped, Undecided
+from kernelgate.judge.endings import Failed, NotJudged, OverLimit, Skipped, Undecided
 from kernelgate.judge.reference import ReferenceHandle
 from kernelgate.judge.values import Comparison
 from kernelgate.model.codes import Reason
 from kernelgate.model.regimes import CONTIGUOUS, PLAIN
 from kernelgate.model.report import Case, Progress, Screening
 from kernelgate.protocol import requests
-from kernelgate.protocol.calls import Style
+from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.expectations import Expectation
 from kernelgate.protocol.keys import Key
 from kernelgate.protocol.replies import Outcome, Plan
@@ -27,11 +28,44 @@ _PROBES = 8
 _MOST_SHOWN_CHARS = 300
 
 
-def screen(reference: ReferenceHandle, seed: int, progress: Callable[[Progress], None]) -> list[str]:
-    """The warnings. An unusable reference raises `NotJudged`, and one that this worker cannot afford `Undecided`."""
-    return reference.remembered(
-        ("screening", seed), lambda: _screen(reference, reference.plan(seed), progress), list[str]
-    )
+def screen(
+    reference: ReferenceHandle, seed: int, progress: Callable[[Progress], None], step: bool = False
+) -> list[str]:
+    """The warnings. An unusable reference raises `NotJudged`, and one that this worker cannot afford `Undecided`.
+
+    With `step`, the work is that which an explicit step needs, if the reference suits one.
+    """
+
+    def screened(style: Style) -> list[str]:
+        return _screen(_Styled(reference, style), reference.plan(seed), progress)
+
+    with contextlib.suppress(Failed) if step else contextlib.nullcontext():
+        return reference.remembered(("screening", seed, step), lambda: screened(Style(step=step)), list[str])
+    return screen(reference, seed, progress)
+
+
+class _Styled:
+    """The reference, as one kind of submission meets it."""
+
+    def __init__(self, handle: ReferenceHandle, style: Style) -> None:
+        self.handle, self.style, self.spec, self.comparer = handle, style, handle.spec, handle.comparer
+
+    def call(self, case: Case) -> Call:
+        return self.handle.call(case, self.style)
+
+    def expectation(self, case: Case) -> Expectation:
+        return self.handle.expectation(case, self.style, self.spec.rule.precision)
+
+    def native(self, case: Case, plan: Plan) -> Outcome:
+        return self.handle.native(case, self.style, self.spec.rule.precision, is_large=case.point in plan.in_slabs)
+
+    def rerun(self, case: Case, reseed: int, replace: str | None = None) -> Outcome:
+        return self.handle.ask(requests.Rerun(case=case.but(turn=0), style=self.style, reseed=reseed, replace=replace))
+
+    def ahead(self, helper: ReferenceHandle, case: Case) -> None:
+        with contextlib.suppress(Skipped):
+            helper.call(case, self.style)
+            helper.expectation(case, self.style, self.spec.rule.precision)
 
 
 def described(spec: Spec, warnings: list[str]) -> Screening:
@@ -57,7 +91,7 @@ def needed_cases(plan: Plan) -> int:
     return max(1, min(FEWEST_CASES, len(plan.cases) // 4))
 
 
-def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress], None]) -> list[str]:
+def _screen(reference: _Styled, plan: Plan, progress: Callable[[Progress], None]) -> list[str]:
     cases = plan.cases or plan.large[:FEWEST_CASES]
     if not cases:
         raise Undecided(Reason.NEEDS_MEMORY, f"none of its points fits this worker; {plan.all_gaps[0].text}")
@@ -65,15 +99,15 @@ def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress
     tried = small or cases[:1]  # a large case is not kept, so preparing it would only be done twice
     usable: list[Case] = []
     skipped: Counter[str] = Counter()
-    for done, case in enumerate(tried):
+    for done, case in enumerate(with_help(reference.handle, tried, reference.ahead)):
         progress(Progress(stage="preparing the reference", done=done, total=len(tried)))
         try:
-            reference.call(case, Style())
-            _native(reference, case, plan)
-            if not small or _expectation(reference, case).informative:
+            reference.call(case)
+            reference.native(case, plan)
+            if not small or reference.expectation(case).informative:
                 usable.append(case)
             else:
-                is_empty = not all(values.size for values in reference.call(case, Style()).tensors().values())
+                is_empty = not all(values.size for values in reference.call(case).tensors().values())
                 skipped["there are no elements" if is_empty else "rounding drowns the results"] += 1
         except OverLimit as reason:
             if not usable:
@@ -96,25 +130,13 @@ def _screen(reference: ReferenceHandle, plan: Plan, progress: Callable[[Progress
     ]
 
 
-def _expectation(reference: ReferenceHandle, case: Case) -> Expectation:
-    return reference.expectation(case, Style(), reference.spec.rule.precision)
-
-
-def _native(reference: ReferenceHandle, case: Case, plan: Plan) -> Outcome:
-    return reference.native(case, Style(), reference.spec.rule.precision, is_large=case.point in plan.in_slabs)
-
-
-def _rerun(reference: ReferenceHandle, case: Case, reseed: int, replace: str | None = None) -> Outcome:
-    return reference.ask(requests.Rerun(case=case.but(turn=0), style=Style(), reseed=reseed, replace=replace))
-
-
-def _require_repeatable(reference: ReferenceHandle, case: Case, plan: Plan) -> None:
+def _require_repeatable(reference: _Styled, case: Case, plan: Plan) -> None:
     """Under other seeds. Small differences, as from atomics, are allowed unless bits are asked for."""
     is_large, spec = case.point in plan.in_slabs, reference.spec
-    random = reference.call(case, Style()).random
+    random = reference.call(case).random
     for reseed in (1,) if is_large else (1, 2):
         with contextlib.suppress(Skipped):
-            native, outcome = _native(reference, case, plan), _rerun(reference, case, reseed)
+            native, outcome = reference.native(case, plan), reference.rerun(case, reseed)
             keys = [
                 key
                 for key in _differing(reference, native, outcome)
@@ -123,7 +145,7 @@ def _require_repeatable(reference: ReferenceHandle, case: Case, plan: Plan) -> N
             due = {key: native.tensors[key] for key in keys if key in native.tensors}
             unlike = [key for key in keys if key not in due or not have_one_form(outcome.tensors.get(key), due[key])]
             if keys and not unlike:
-                results = Comparison(reference, case, Style(), spec.rule, outcome.tensors, due)
+                results = Comparison(reference.handle, case, reference.style, spec.rule, outcome.tensors, due)
                 unlike = [wrong.key] if (wrong := results.assess(is_large=is_large).wrong) else []
             if unlike:
                 raise NotJudged(
@@ -133,12 +155,12 @@ def _require_repeatable(reference: ReferenceHandle, case: Case, plan: Plan) -> N
                 )
 
 
-def _differing(reference: ReferenceHandle, native: Outcome, outcome: Outcome) -> list[Key]:
+def _differing(reference: _Styled, native: Outcome, outcome: Outcome) -> list[Key]:
     constants = [key for key, due in native.constants.items() if outcome.constants.get(key) != due]
     return sorted(reference.comparer.distance(outcome.tensors, native.tensors).other_bits + constants)
 
 
-def _unmet_choices(reference: ReferenceHandle, cases: list[Case], usable: list[Case]) -> list[str]:
+def _unmet_choices(reference: _Styled, cases: list[Case], usable: list[Case]) -> list[str]:
     warnings = []
     for axis in reference.spec.axes:
         if not axis.is_size:
@@ -147,11 +169,11 @@ def _unmet_choices(reference: ReferenceHandle, cases: list[Case], usable: list[C
     return warnings
 
 
-def _loose_tensors(reference: ReferenceHandle, plain: list[Case]) -> list[str]:
+def _loose_tensors(reference: _Styled, plain: list[Case]) -> list[str]:
     """A tensor whose allowance is always a good part of its values is hardly checked at all."""
     tightest: dict[Key, float] = {}
     for case in plain:
-        for key, due in _expectation(reference, case).tensors.items():
+        for key, due in reference.expectation(case).tensors.items():
             if due.looseness is not None:
                 tightest[key] = min(due.looseness, tightest.get(key, math.inf))
     return [
@@ -161,14 +183,14 @@ def _loose_tensors(reference: ReferenceHandle, plain: list[Case]) -> list[str]:
     ]
 
 
-def _vacuities(reference: ReferenceHandle, probes: list[Case], plan: Plan) -> list[str]:
+def _vacuities(reference: _Styled, probes: list[Case], plan: Plan) -> list[str]:
     """Results that no input moves, and inputs that move no result. Either lets a wrong kernel pass."""
     keys: set[Key] = set()
     redrawn: set[str] = set()
     moved: set[Key] = set()
     influential: set[str] = set()
     for case in probes:
-        call, native = reference.call(case, Style()), _native(reference, case, plan)
+        call, native = reference.call(case), reference.native(case, plan)
         keys |= native.outputs.keys()
         for name in call.operands:
             if (
@@ -178,7 +200,7 @@ def _vacuities(reference: ReferenceHandle, probes: list[Case], plan: Plan) -> li
             ):
                 continue
             with contextlib.suppress(Skipped):  # raised when the new draw equals the old
-                changed = set(_differing(reference, native, _rerun(reference, case, 1, replace=name)))
+                changed = set(_differing(reference, native, reference.rerun(case, 1, replace=name)))
                 redrawn.add(name)
                 moved |= changed
                 influential |= {name} if changed else set()

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from kernelgate.formats.source import Source
 from kernelgate.judge import witness
+from kernelgate.judge.aside import Aside
 from kernelgate.judge.candidate import PLANS, Candidate
 from kernelgate.judge.capturing import Capturer, ReferenceCapturer
 from kernelgate.judge.endings import Failed, NotJudged, Skipped, Undecided
@@ -147,9 +148,9 @@ class _StructureCheck:
     def _capturing(self, limit_s: float) -> Iterator[GraphCheck]:
         theirs, load = ReferenceCapturer(self._reference), requests.LoadForCapture(loading=self._candidate.loading)
         ours = Capturer(self._candidate.tools.server, self.source, limit_s, load, ranks=self._candidate.ranks)
-        with contextlib.closing(theirs), contextlib.closing(ours):
+        with contextlib.closing(theirs), contextlib.closing(ours), contextlib.closing(Aside()) as aside:
             self.structure.fusions, self._named = ours.bind(ours.open(), self._candidate.options.resolve)
-            yield GraphCheck(self.trials, theirs, ours, self.structure, self._rng)
+            yield GraphCheck(self.trials, theirs, ours, self.structure, self._rng, aside)
 
     def _test_fusions(self, sites: list[Site], limit_s: float) -> None:
         check = FusionCheck(self._candidate, self._named, limit_s, self.warnings, self._suspects)

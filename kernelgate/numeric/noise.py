@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
@@ -22,6 +22,7 @@ MOST_RANDOM_TERMS = 2**10
 _POOL_SIZE = 2**18
 
 
+@cache
 def is_narrow(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point and dtype.itemsize < 4
 
@@ -44,6 +45,11 @@ def _pool(device: torch.device) -> Tensor:
 @cache
 def _scaled_pool(device: torch.device, scale: float, shift: float) -> Tensor:
     return _pool(device) * scale + shift
+
+
+@lru_cache(1024)
+def _row_major(shape: torch.Size) -> tuple[int, ...]:
+    return torch.empty(shape, device="meta").stride()
 
 
 def finite(amplitude: Tensor) -> Tensor:
@@ -77,9 +83,9 @@ class Noise:
         if like.is_complex():  # either part of a product may cancel, so each errs by a share of the whole
             return torch.complex(self.draw(like.real, scale, shift), self.draw(like.real, scale))
         pool, count = _scaled_pool(like.device, scale * self.gain, shift), like.numel()
+        if count < _POOL_SIZE:
+            return pool.as_strided(like.shape, _row_major(like.shape), self._rng.randrange(_POOL_SIZE))
         starts = [self._rng.randrange(_POOL_SIZE) for _ in range(1 + count // _POOL_SIZE)]
-        if len(starts) == 1:
-            return pool.narrow(0, starts[0], count).view_as(like)
         return torch.cat([pool[start : start + _POOL_SIZE] for start in starts])[:count].view_as(like)
 
     def scaled(self, x: Tensor, unit: float) -> Tensor:

@@ -1,6 +1,7 @@
 """Replaying a tape in float64: exactly for the truth, or with noise for the allowance."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from kernelgate.aten import picks
 from kernelgate.aten.dtypes import is_inexact
 from kernelgate.aten.grouped import grouped_product
-from kernelgate.aten.operations import PLAIN_PRODUCTS, SCALINGS, Kind, name_of
+from kernelgate.aten.operations import PLAIN_PRODUCTS, SCALINGS, Kind, facts_of, name_of
 from kernelgate.aten.tape import ROUNDING_KINDS, Operation, Read, Tape, Value, flat, map_leaves
 from kernelgate.model.errors import is_out_of_memory
 from kernelgate.numeric import softmax
@@ -18,15 +19,17 @@ from kernelgate.numeric.noise import TF32_UNIT, Noise, is_double, is_narrow, nar
 from kernelgate.numeric.rounding import Rounder, with_operands
 from kernelgate.protocol.keys import Key
 
+_BITS = torch.ops.aten.view.dtype
 Nudge = Callable[[Tensor], Tensor]
 
 
+@functools.cache
 def _wide_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.complex128 if dtype.is_complex else torch.float64 if is_inexact(dtype) else dtype
 
 
 def widen(tensor: Tensor) -> Tensor:
-    return tensor.to(_wide_dtype(tensor.dtype))
+    return tensor if tensor.dtype is (wide := _wide_dtype(tensor.dtype)) else tensor.to(wide)
 
 
 def _like(value: Value, tensor: Tensor, *, copy: bool = False) -> Tensor:
@@ -84,17 +87,15 @@ class Replay:
         if operation.kind is Kind.SCALAR:
             self.scalars.append(float(self._operand(operation, operation.reads[0])))
             return
-        operands = [self._operand(operation, read) for read in operation.reads]
-        args, kwargs = _filled(operation, operands)
-        if torch.Tag.inplace_view in operation.op.tags:
+        operands, facts = [self._operand(operation, read) for read in operation.reads], facts_of(operation.op)
+        args, kwargs = _filled(operation, operands, wide=True)
+        if facts.changes_view:
             args[0] = args[0].detach()  # the old shape may be used again under another name
-        if operation.op is torch.ops.aten.view.dtype:  # bits mean nothing in float64
+        if operation.op is _BITS:  # they mean nothing in float64
             result = self._natively(operation, operands)
         else:
             try:
-                result = self._compute(
-                    operation, *(map_leaves(torch.dtype, _wide_dtype, part) for part in (args, kwargs))
-                )
+                result = self._compute(operation, args, kwargs)
             except (RuntimeError, NotImplementedError) as error:
                 if is_out_of_memory(error):
                     raise
@@ -103,8 +104,8 @@ class Replay:
         for value, tensor in zip(operation.results, flat(args[0] if result is None else result), strict=True):
             if value is None or tensor is None:  # such as a workspace that only one dtype's kernel needs
                 continue
-            if not operation.op._schema.is_mutable or torch.Tag.inplace_view in operation.op.tags:
-                self._live[value] = widen(tensor) if operation.op.is_view else _like(value, widen(tensor))
+            if not facts.is_mutable or facts.changes_view:
+                self._live[value] = widen(tensor) if facts.is_view else _like(value, widen(tensor))
             elif self._live.setdefault(value, tensor) is not tensor:
                 self._live[value].copy_(tensor)  # the operation wrote to a noisy copy of its operand
         for index in operation.side_writes:
@@ -174,6 +175,8 @@ class Replay:
             return picks.in_order(
                 given, picks.order_of_run(noise.tie_order, args[0].shape[given["dim"]], args[0].device)
             )
+        if operation.kind is Kind.MOVE:
+            return op(*args, **kwargs)
         first = next(value for value in operation.results if value is not None)
         unit = noise.unit(first.dtype)
         if operation.kind is Kind.SOFTMAX:
@@ -225,10 +228,17 @@ class Replay:
         return softmax.backward(grad, probs, dim, _recall(self._spreads, operation.reads[1], probs), slack, noise, unit)
 
 
-def _filled(operation: Operation, operands: list[Tensor]) -> tuple[Any, dict[str, Any]]:
+def _filled(operation: Operation, operands: list[Tensor], *, wide: bool = False) -> tuple[Any, dict[str, Any]]:
     in_order = iter(operands)
-    args, kwargs = map_leaves(Read, lambda _: next(in_order), [operation.args, operation.kwargs])
-    return args, kwargs
+
+    def filled(given: Any) -> Any:
+        if (kind := type(given)) is Read:
+            return next(in_order)
+        return (
+            list(map(filled, given)) if kind is list else _wide_dtype(given) if wide and kind is torch.dtype else given
+        )
+
+    return list(map(filled, operation.args)), {name: filled(given) for name, given in operation.kwargs.items()}
 
 
 def _recall(table: dict[int, Tensor], read: Read, like: Tensor) -> Tensor | None:
