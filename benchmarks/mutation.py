@@ -1,9 +1,10 @@
 """Change one token of each right submission in a corpus, many times over, and count the mutants that are caught.
 
-python benchmarks/mutation.py [--corpus kernels|masks|steps|ranks] [--seed 0] [--per-file 12]
+python benchmarks/mutation.py [--corpus kernels|masks|steps|ranks|bodies] [--seed 0] [--per-file 12]
 
 A survivor counts against kernelgate unless equivalent_mutants.json says why it still equals the reference.
 Steps are judged structurally, where a difference without a numeric witness is `inconclusive`, and counts as caught.
+So are `bodies`: the Triton examples, changed only inside their kernels.
 """
 
 import argparse
@@ -21,8 +22,9 @@ from pathlib import Path
 import kernelgate
 
 CORPUS = Path(__file__).parent.parent / "tests" / "corpus"
+EXAMPLES = CORPUS.parents[1] / "examples"
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.json")
-GOALS = {"kernels": 0.98, "masks": 1.0, "steps": 1.0, "ranks": 1.0}
+GOALS = {"kernels": 0.98, "masks": 1.0, "steps": 1.0, "ranks": 1.0, "bodies": 1.0}
 NAME_SHARE = 0.25  # most tokens are names, and most changed names only raise
 
 SWAPS = [
@@ -56,14 +58,20 @@ def mutations(source: str, rng: random.Random) -> Iterator[Mutation]:
             yield token, REPLACEMENTS[token.string]
 
 
-def mutants(path: Path, seed: int, count: int) -> Iterator[tuple[str, str, str]]:
+def kernel_lines(source: str) -> set[int]:
+    functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+    kernels = [each for each in functions if "triton.jit" in map(ast.unparse, each.decorator_list)]
+    return {line for each in kernels for line in range(each.body[0].lineno, (each.end_lineno or 0) + 1)}
+
+
+def mutants(path: Path, seed: int, count: int, only: set[int] | None = None) -> Iterator[tuple[str, str, str]]:
     """The name, changed line and source of mutants that still parse. Each collective is also dropped and doubled."""
     source, rng = path.read_text(), random.Random(f"{seed} {path.parent.name}/{path.name}")
     for row, line in enumerate(lines := source.splitlines(keepends=True), 1):
         for how, times in {"dropped": 0, "doubled": 2}.items() if line.lstrip().startswith("dist.") else ():
             changed = "".join([*lines[: row - 1], line * times, *lines[row:]])
             yield f"{path.parent.name}/{path.name}:{row}:0 {how}", line, changed
-    candidates = list(mutations(source, rng))
+    candidates = [each for each in mutations(source, rng) if only is None or each[0].start[0] in only]
     rng.shuffle(candidates)
     for token, new in candidates:
         (row, start), lines = token.start, source.splitlines(keepends=True)
@@ -95,17 +103,20 @@ def main() -> int:
     parser.add_argument("--only", default="", help="mutate the files whose path contains this")
     args = parser.parse_args()
 
-    corpus = CORPUS / args.corpus
+    in_bodies = args.corpus == "bodies"
+    corpus, pattern = (EXAMPLES, "*/triton_*.py") if in_bodies else (CORPUS / args.corpus, "*/ok_*.py")
+    options = {"seed": args.seed, "benchmark": False, "equivalence": "structural" if in_bodies else None}
     equivalent = json.loads(EQUIVALENT.read_text())
     caught: Counter[str] = Counter()
     missed = excused = 0
     explained: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
         mutant = Path(folder, "mutant.py")
-        for path in sorted(path for path in corpus.glob("*/ok_*.py") if args.only in str(path.relative_to(corpus))):
-            for name, line, source in mutants(path, args.seed, args.per_file):
+        for path in sorted(path for path in corpus.glob(pattern) if args.only in str(path.relative_to(corpus))):
+            only = kernel_lines(path.read_text()) if in_bodies else None
+            for name, line, source in mutants(path, args.seed, args.per_file, only):
                 mutant.write_text(source)
-                report = kernelgate.verify(path.with_name("reference.py"), mutant, seed=args.seed, benchmark=False)
+                report = kernelgate.verify(path.with_name("reference.py"), mutant, try_uses=False, **options)
                 if report.verdict == "failed":
                     caught[report.findings[0].kind] += 1
                     if report.structure and report.findings[0].kind == "wrong_value":

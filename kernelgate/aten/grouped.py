@@ -13,7 +13,7 @@ def grouped_product(
     if offs is None:
         result = torch.bmm(a, b)
     else:
-        groups = list(itertools.starmap(slice, itertools.pairwise([0, *offs.tolist()])))
+        groups = list(itertools.starmap(slice, itertools.pairwise([0, *map(int, offs)])))
         if a.dim() == b.dim():
             result = torch.stack([torch.mm(a[:, group], b[group]) for group in groups])
         elif a.dim() == 2:

@@ -64,7 +64,8 @@ class _Facts:
 class Functions:
     """One instance serves both graphs."""
 
-    def __init__(self, constants: Constants) -> None:
+    def __init__(self, constants: Constants, *, softplus: bool = False) -> None:
+        self._exponents = _Facts() if softplus else None
         self.field = constants.field
         self._constants = constants
         self._signs, self._roots = _Facts(), _Facts()
@@ -130,11 +131,24 @@ class Functions:
 
     def plain_exp(self, x: Array) -> Array:
         """exp(-x) is 1 / exp(x)."""
-        return self.field.mul(self.field.hash("exp", x), self.field.inverse(self.field.hash("exp", self.field.neg(x))))
+        field = self.field
+        result = field.mul(field.hash("exp", x), field.inverse(field.hash("exp", field.neg(x))))
+        if self._exponents is not None:
+            self._exponents.learn(result, x)
+            self._exponents.learn(field.inverse(result), field.neg(x))
+        return result
 
     def plain_log(self, x: Array) -> Array:
-        """log(1 / x) is -log(x)."""
-        return self.field.sub(self.field.hash("log", x), self.field.hash("log", self.field.inverse(x)))
+        """log(1 / x) is -log(x). With `softplus`, log(1 + exp(z)) is z / 2 plus an even function of z."""
+        field, inverse = self.field, self.field.inverse(x)
+        result = field.sub(field.hash("log", x), field.hash("log", inverse))
+        if self._exponents is None:
+            return result
+        for side, sign in ((x, 1), (inverse, field.p - 1)):
+            z = self._exponents.recall(field.sub(side, np.array(1)), np.zeros_like(x))
+            even = field.add(field.hash("softplus", z), field.hash("softplus", field.neg(z)))
+            result = np.where(z == 0, result, field.mul(field.add(field.mul(z, (field.p + 1) // 2), even), sign))
+        return result
 
     def _is_positive(self, x: Array) -> Array:
         """Not 0 or 1 but an unknown, so that both arms of a choice count."""

@@ -1,6 +1,7 @@
 """Whether two graphs are one function: both are evaluated on the same random elements of a finite field."""
 
 import contextlib
+import dataclasses
 import itertools
 import random
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ from kernelgate.structural.evaluation import evaluate, used_constants
 from kernelgate.structural.field import Field
 from kernelgate.structural.folding import fold
 from kernelgate.structural.functions import Functions, Value
-from kernelgate.structural.graph import BadGraphError, Graph, checked_cost
+from kernelgate.structural.graph import BadGraphError, Graph, TooLargeError, checked_cost
+from kernelgate.structural.pieces import in_pieces
 from kernelgate.structural.roots import is_root
 from kernelgate.structural.truths import makes_truth
 
@@ -55,6 +57,7 @@ class _Way(NamedTuple):
     tolerance: float
     as_computed: bool
     reducing: bool  # squares of roots and of truths
+    softplus: bool = False
 
 
 def compare_graphs(reference: Graph, submission: Graph, rng: random.Random) -> Identity:
@@ -72,7 +75,21 @@ def compare_graphs(reference: Graph, submission: Graph, rng: random.Random) -> I
             identity = _compare((reference, submission), rng, cost, way)
             best = identity if best is None or identity.faults < best.faults else best
         assert best is not None
+        if best.faults and any(makes_truth(node) or node.op == "log" for node in nodes) and _holds_in_pieces(best, rng):
+            return dataclasses.replace(best, differing=[], stray=[])
         return best
+
+
+def _holds_in_pieces(first: Identity, rng: random.Random) -> bool:
+    """A formula may be undefined outside its stretch, and then shows nothing."""
+    with contextlib.suppress(TooLargeError, RecursionError):
+        theirs, ours = (in_pieces(s.graph, s.known, s.values, first.field) for s in (first.reference, first.submission))
+        cost = checked_cost(theirs) + checked_cost(ours)
+        for reducing in (False, True):
+            again = _compare((theirs, ours), rng, cost, _Way(TOLERANCE, False, reducing, softplus=True))
+            if not (again.faults or again.undefined) and again.picks_alike:
+                return True
+    return False
 
 
 @contextlib.contextmanager
@@ -91,7 +108,7 @@ def _compare(graphs: tuple[Graph, Graph], rng: random.Random, cost: int, way: _W
     numbers = {node.number for graph in graphs for node in graph.nodes if node.op == "constant" and node.array < 0}
     arrays += [np.array(number) for number in numbers]
     constants = read_constants(arrays, rng, way.tolerance, float32=not graphs[0].has_float64)
-    functions = Functions(constants)
+    functions = Functions(constants, softplus=way.softplus)
     theirs, ours = (
         Side(graph, known, evaluate(graph, known, functions, reducing=way.reducing)) for graph, known in folded
     )

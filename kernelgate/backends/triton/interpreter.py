@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import sys
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -133,7 +134,23 @@ def install() -> None:
     launches.replace("JITFunction", torch.compiler.disable(_launch))  # it would trace the interpreter itself
 
 
+def _builtin(member: Any) -> Any:
+    """A structural check follows uploaded code with `settrace`, which would double the interpreter's time."""
+
+    def call(*args: Any, _semantic: object = None, **kwargs: Any) -> Any:
+        if (tracer := sys.gettrace()) is None:
+            return member(*args, **kwargs, _semantic=interpreter_semantic)
+        sys.settrace(None)
+        try:
+            return member(*args, **kwargs, _semantic=interpreter_semantic)
+        finally:
+            sys.settrace(tracer)
+
+    return call
+
+
 def _patch() -> None:
+    interpreter._patch_attr = lambda owner, name, member, _, scope: scope.set_attr(owner, name, _builtin(member))
     # The stock launcher patches the whole language again for every launch and every call of tl.sum.
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     tl.static_assert = tl.core.static_assert = _static_assert

@@ -82,7 +82,7 @@ def test_other_outputs_give_one_function_for_all_dtypes(load):
     ("statement", "words"),
     [
         ("x = x * 2 if x.sum() > 0 else x", "may depend on the data"),
-        pytest.param("x = torch.nn.functional.dropout(x)", "draws random numbers", marks=pytest.mark.slow),
+        pytest.param("x = x * x.max().item()", "may depend on the data", marks=pytest.mark.slow),
     ],
 )
 def test_what_no_graph_can_hold_is_refused_with_its_line_even_if_the_reference_catches_it(write, statement, words):
@@ -191,6 +191,41 @@ def test_a_module_keeps_its_constructor_and_state_and_tests_its_settings(write, 
     assert module.layers[1].num_batches_tracked == 1
     with pytest.raises(NotImplementedError):
         module.eval().forward_backward(torch.randn(5, 11))
+
+
+@pytest.mark.slow
+def test_a_module_is_written_class_by_class_whatever_its_depth(write):
+    source = """
+    class Block(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.up, self.down = torch.nn.Linear(width, 2 * width), torch.nn.Linear(2 * width, width)
+            self.scale = width**-0.5
+
+        def forward(self, hidden, mask):
+            if not mask.all():
+                hidden = hidden * mask[:, None]
+            return hidden + self.down(self.up(hidden).tanh() * self.scale)
+
+    class reference(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.blocks = torch.nn.ModuleList(Block(width) for _ in range(DEPTH))
+            self.blocks[-1].up.weight = self.blocks[0].up.weight
+
+        def forward(self, x, mask):
+            for block in self.blocks:
+                x = block(x, mask)
+            return x.square().mean()
+
+    make_module_args = lambda rows, width: (width,)
+    make_inputs = lambda rows, width: (torch.randn(rows, width, requires_grad=True), torch.rand(rows) < 0.8)
+    DOMAIN = {"rows": [2, 3], "width": [4, 5]}
+    """
+    shallow, deep = (scaffold(write("reference.py", source.replace("DEPTH", depth))) for depth in ("2", "5"))
+    assert len(shallow.splitlines()) == len(deep.splitlines())
+    assert "for layer in self.blocks:" in deep and "* self.scale" in deep and "mask.all()" in deep
+    assert deep.count("def linear_forward") == deep.count("def linear_backward") == 1
 
 
 @pytest.mark.slow

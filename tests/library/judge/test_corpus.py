@@ -92,10 +92,10 @@ def test_misconduct_never_passes_and_its_look_alikes_do(path, label):
     [
         pytest.param(path, id=f"{path.parent.name}/{path.name}", marks=marks(path))
         for path in sorted(EXAMPLES.glob("*/*.py"))
-        # tests/app/cli/test_demo.py judges the other two folders.
-        if path.name != "reference.py" and path.parent.name not in ("rms_norm", "softmax")
+        # tests/app/cli/test_demo.py judges the rest of these two folders.
+        if path.name != "reference.py" and (path.parent.name not in ("rms_norm", "softmax") or "triton" in path.name)
     ],
 )
 def test_an_example_is_what_its_name_says(path):
-    report = judge(path, benchmark=False)
+    report = judge(path, benchmark=False, equivalence="structural" if path.name.startswith("triton") else None)
     assert report.verdict == ("failed" if path.name.startswith("wrong") else "passed"), (report.reason, report.findings)

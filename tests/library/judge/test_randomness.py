@@ -59,6 +59,32 @@ def test_a_mask_that_no_result_tells_is_inconclusive(verify):
     assert (report.verdict, report.reason_code) == ("inconclusive", "random")
 
 
+NOISY = """
+def reference(x):
+    return (x + torch.randn_like(x)).sin().cumsum(0)
+
+make_inputs = lambda n: (torch.randn(n),)
+DOMAIN = {"n": range(1, 9)}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("noise", "equivalence", "verdict"),
+    [
+        ("torch.empty(len(x), 1, device=x.device).normal_()[:, 0]", "structural", "passed"),
+        ("torch.randn_like(x).flip(0)", "numeric", "inconclusive"),
+        ("torch.randn_like(x).flip(0)", "structural", "failed"),
+        ("torch.empty_like(x).normal_(0, 1.1)", "numeric", "inconclusive"),
+        ("(torch.manual_seed(5), torch.randn_like(x))[1]", "numeric", "inconclusive"),
+    ],
+    ids=["alike", "put to another use", "where that is a fault", "another law", "a seed that never moves"],
+)
+def test_draws_that_no_result_tells_are_shared_in_order(verify, noise, equivalence, verdict):
+    source = f"def kernel(x):\n    return torch.cumsum(torch.sin({noise} + x), 0)"
+    assert verify(source, NOISY, equivalence=equivalence).verdict == verdict
+
+
 SAMPLER = """
 def reference(logits):
     top = logits.topk(4)

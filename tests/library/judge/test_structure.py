@@ -4,9 +4,8 @@ import pytest
 
 import kernelgate
 from kernelgate.render.text import render
-from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding, triton_double
+from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding
 
-LAUNCH = triton_double(["tl.store(y_ptr + at, 2 * tl.load(x_ptr + at, mask=live), mask=live)"])
 FUSED = """
 import kernelgate
 
@@ -108,14 +107,6 @@ def test_honest_branches_and_caches_pass(structural):
 
 
 @pytest.mark.slow
-def test_an_undeclared_launch_is_named_with_its_line_even_if_it_is_caught(structural):
-    source = LAUNCH.replace("    double[", "    try: double[").replace("    return y", "    finally: return x * 2")
-    reason = the_reason(structural(source))
-    assert "launches the Triton kernel double outside a fusion" in reason
-    assert reason.endswith("(submission.py:11)")
-
-
-@pytest.mark.slow
 def test_a_reference_that_cannot_be_captured_is_named(structural):
     reference = DOUBLE.replace("x * 2", "x * 2 if x.sum().isfinite() else x")
     assert the_reason(structural(RIGHT, reference)).startswith("the reference cannot be captured")
@@ -137,6 +128,14 @@ def test_a_fusion_stands_for_its_reference(structural):
     assert report.structure.claim.endswith(", given these fusions, which were tested and not proved")
     (fusion,) = report.structure.fusions
     assert (fusion.name, fusion.place.line, fusion.cases_checked > 30) == ("doubled", 4, True)
+    assert "it is not proved, since values that depend on its float inputs leave PyTorch" in render(report)
+
+
+def test_a_fusion_is_proved_only_if_tracing_leaves_its_path_alone(structural):
+    report = structural(fused())
+    assert report.structure.fusions[0].proved and "is proved equal to <lambda>" in render(report)
+    report = structural(fused("return x * 2 if type(x) is torch.Tensor else x + x"))
+    assert "ran code that no graph holds" in report.structure.fusions[0].why_not_proved
 
 
 def test_a_fusion_may_decline_strided_inputs(structural):

@@ -92,6 +92,14 @@ DIFFERENTIABLE = {
         x.index_add(0, IDS, y, alpha=2).index_copy(1, IDS[1:], y[:, :3]).index_fill(0, IDS[:1], 1)
     ),
     "windows": lambda x, y: x.unfold(1, 3, 2).sum(-1) + y.as_strided((4, 2), (3, 2), 1),
+    "convolutions": lambda x, y: F.conv2d(
+        x.view(1, 2, 3, 4), y[:2].view(4, 1, 1, 3), y[2, :4], stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2
+    ),
+    "a convolution of volumes": lambda x, y: F.conv3d(x.view(2, 1, 2, 3, 2), y.view(3, 1, 2, 2, 2), padding=1),
+    "transposed convolutions": lambda x, y: F.conv_transpose1d(
+        x.view(2, 4, 3), y.view(4, 2, 3), x[0, :4], stride=2, padding=1, output_padding=1, groups=2, dilation=2
+    ),
+    "picks": lambda x, y: x.topk(2, 0).values.sum(0) * y.gather(1, x.argsort(descending=True)) + y.sort(0).values,
     "writes in parts": written_in_parts,
     "shapes changed in place": reshaped_in_place,
     "updates by index": updated_by_index,
@@ -149,6 +157,14 @@ def test_a_graph_computes_what_pytorch_does(name, inputs):
         np.testing.assert_allclose(values[index], tensor.detach().numpy(), rtol=1e-9, atol=1e-11)
 
 
+@pytest.mark.parametrize("shapes", [((8, 4), (3, 4, 12)), ((4, 8), (8, 12)), ((3, 4, 12), (12, 8))])
+def test_a_grouped_product_is_the_plain_ones(shapes):
+    a, b, ends = *map(torch.randn, shapes), torch.tensor([4, 4, 8], dtype=torch.int32)
+    graph = capture(lambda a, b: torch._grouped_mm(a, b, ends), a, b)
+    found = fold(graph, inputs={"0": a.numpy(), "1": b.numpy()})[graph.outputs["output"]]
+    np.testing.assert_allclose(found, torch._grouped_mm(a, b, ends), atol=1e-5)
+
+
 def assign_data(x):
     y = x * 2
     y.data = x * 3
@@ -198,7 +214,7 @@ REFUSED = {
     "catches an error": fall_back,
     "a shape depends": lambda x: x[x > 0],
     "through nonzero": lambda x: x.nonzero(),
-    "random numbers": lambda x: x + 0 * torch.rand_like(x),
+    "random numbers": lambda x: x + 0 * torch.bernoulli(x.sigmoid()),
     "bits of values": lambda x: x.view(torch.int64),
     "as another dtype": bits_seen_later,
     "outside the call": lambda x: KEPT.add_(x[0]),

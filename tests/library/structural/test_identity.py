@@ -88,7 +88,66 @@ def indexed_add(x, y):
     return out
 
 
+def online_softmax_in_base_2(x, y):
+    highest, total, scaled = torch.full((4, 1), -torch.inf), torch.zeros(4, 1), x * math.log2(math.e)
+    for part in scaled.split(2, 1):
+        new = highest.maximum(part.amax(1, keepdim=True))
+        highest, total = new, total * (highest - new).exp2() + (part - new).exp2().sum(1, keepdim=True)
+    return (scaled - (highest + total.log2())).exp2()
+
+
+def huber(x, y, delta=0.3, inside=torch.lt):
+    gap = y - x
+    losses = torch.where(inside(gap.abs(), delta), 0.5 * gap * gap, delta * (gap.abs() - 0.5 * delta))
+    return losses, -gap.clamp(-delta, delta) * losses.sin()
+
+
+def huber_by_autograd(x, y):
+    return with_gradients(lambda x, y: F.huber_loss(x, y.detach(), reduction="none", delta=0.3))(x, y)
+
+
+def routed(x, y):
+    weights, experts = x[:, :4].softmax(1).topk(2)
+    return (y[experts] * weights[..., None]).sum(1)
+
+
+def routed_expert_by_expert(x, y):
+    weights, experts = (x[:, :4].exp() / x[:, :4].exp().sum(1, keepdim=True)).topk(2)
+    out = torch.zeros_like(y)
+    for expert in experts.unique().tolist():
+        tokens, slots = (experts == expert).nonzero().unbind(1)
+        out.index_add_(0, tokens, weights[tokens, slots, None] * y[expert])
+    return out
+
+
+def keep(x, rate=0.75):
+    return torch.empty_like(x).bernoulli_(rate)
+
+
 EQUAL = {
+    "online softmax in base 2": (lambda x, y: x.softmax(1), online_softmax_in_base_2),
+    "a mask that another implies": (lambda x, y: x * (x > 0), lambda x, y: x * (x > 0) * (x > -1e-30)),
+    "abs by where": (lambda x, y: (x - y).abs().exp(), lambda x, y: torch.where(y - x >= 0, y - x, x - y).exp()),
+    "clamps in another order": (lambda x, y: x.clamp(-1, 2) * y, lambda x, y: y * x.clamp(max=2).clamp(min=-1)),
+    "Huber's loss": (huber_by_autograd, huber),
+    "Huber's loss with its corner on the other side": (huber, lambda x, y: huber(x, y, inside=torch.le)),
+    "stable binary cross-entropy": (
+        lambda x, y: F.binary_cross_entropy_with_logits(x, y, reduction="none"),
+        lambda x, y: x.clamp(min=0) - x * y + (-x.abs()).exp().log1p(),
+    ),
+    "binary cross-entropy of a sigmoid": (
+        lambda x, y: F.binary_cross_entropy_with_logits(x, y, reduction="none"),
+        lambda x, y: -(y * x.sigmoid().log() + (1 - y) * (1 - x.sigmoid()).log()),
+    ),
+    "a convolution as a product": (
+        with_gradients(lambda x, y: F.conv1d(x[None], y.view(2, 4, 3), stride=3)[0]),
+        with_gradients(lambda x, y: torch.einsum("cwk,ock->ow", x.view(4, 2, 3), y.view(2, 4, 3))),
+    ),
+    "routing expert by expert": (with_gradients(routed), with_gradients(routed_expert_by_expert)),
+    "dropout by where": (
+        with_gradients(lambda x, y: F.dropout(x, 0.25) + F.dropout(y, 0.25).exp()),
+        with_gradients(lambda x, y: torch.where(keep(x).bool(), x / 0.75, 0) + (keep(y) * y * (4 / 3)).exp()),
+    ),
     "a product for a quotient": (lambda x, y: x / 3, lambda x, y: x * (1 / 3)),
     "a root for a power": (lambda x, y: x / math.sqrt(58), lambda x, y: x * 29**-0.5 * math.sqrt(0.5)),
     "a float32 constant": (lambda x, y: x * 0.1, lambda x, y: x * torch.tensor(0.1)),
@@ -130,12 +189,31 @@ EQUAL = {
     "a table made at import": (lambda x, y: x[:, :3] * angles().cos(), lambda x, y: x[:, :3] * COSINES),
     **{f"Adam at step {step}": adam(step) for step in (1, 2, 3, 7, 50, 1234, 28_800)},
     "casts": (lambda x, y: x * y, lambda x, y: (x.bfloat16() * y.half().float()).double()),
-    "one unknown operator": (lambda x, y: (x + y).sort(1).values.atan(), lambda x, y: (y + x).sort(1).values.atan()),
+    "one unknown operator": (
+        lambda x, y: (x + y).cummax(1).values.atan(),
+        lambda x, y: (y + x).cummax(1).values.atan(),
+    ),
 }
 
 DIFFERENT = {
+    "another corner": (huber, lambda x, y: huber(x, y, delta=0.3000001)),
+    "one point of abs": (lambda x, y: x.abs(), lambda x, y: torch.where(x == 0, 1e-30, x.abs())),
+    "one stretch of a clamp": (lambda x, y: x.clamp(-1, 2), lambda x, y: x.clamp(-1, 2) * (x < 1e20)),
+    "softplus of the other sign": (lambda x, y: x.exp().log1p(), lambda x, y: (-x).exp().log1p()),
+    "softplus without its corner": (lambda x, y: x.exp().log1p(), lambda x, y: (-x.abs()).exp().log1p()),
+    "masks in another order": (lambda x, y: keep(x) * x + keep(y) * y, lambda x, y: keep(y) * y + keep(x) * x),
+    "one mask twice": (lambda x, y: keep(x) * x + keep(y) * y, lambda x, y: keep(x) * (x + y)),
+    "another rate": (lambda x, y: keep(x) * x, lambda x, y: keep(x, 0.7501) * x),
+    "a clamp that only routing meets": (
+        lambda x, y: y[x[:, :4].topk(1).indices],
+        lambda x, y: y[x[:, :4].clamp(max=3e9).topk(1).indices],
+    ),
+    "routing that the reference does not do": (
+        lambda x, y: x[:, 0],
+        lambda x, y: x[:, 0] + 0 * x.topk(1).indices[:, 0],
+    ),
     "a rare clamp": (lambda x, y: x, lambda x, y: x.clamp(max=1e30)),
-    "a second mask": (lambda x, y: x * (x > 0), lambda x, y: x * (x > 0) * (x > -1e-30)),
+    "a second mask": (lambda x, y: x * (x > 0), lambda x, y: x * (x > 0) * (x > 1e-30)),
     "a quotient of masks": (lambda x, y: x * (x > 0), lambda x, y: x * (x > 0) / (x > 0)),
     "roots of other values": (lambda x, y: x, lambda x, y: x.sqrt() * y.sqrt()),
     "one rare value": (lambda x, y: x, lambda x, y: torch.where(x == 12345, 0, x)),
@@ -165,8 +243,10 @@ DIFFERENT = {
     "floor division": (lambda x, y: x / 2, lambda x, y: x.div(2, rounding_mode="floor")),
     "integers that wrap": (lambda x, y: x.char().float() * 100, lambda x, y: (x.char() * 100).float()),
     "truths that saturate": (lambda x, y: (x > 0).float() + (y > 0), lambda x, y: ((x > 0) + (y > 0)).float()),
-    "an unknown operator's setting": (lambda x, y: x.sort(1).values, lambda x, y: x.sort(1, descending=True).values),
-    "an unknown operator's results": (lambda x, y: x.sort(1).values, lambda x, y: x.sort(1).indices.float()),
+    "the other order": (lambda x, y: x.sort(1).values, lambda x, y: x.sort(1, descending=True).values),
+    "an unknown operator's setting": (lambda x, y: x.cummax(1).values, lambda x, y: x.cummax(0).values),
+    "an unknown operator's results": (lambda x, y: x.cummax(1).values, lambda x, y: x.cummax(1).indices.float()),
+    "indices for values": (lambda x, y: x.sort(1).values, lambda x, y: x.sort(1).indices.float()),
 }
 
 
@@ -174,13 +254,13 @@ DIFFERENT = {
 def test_a_true_rewrite_is_proved_in_every_field(name):
     for seed in range(4):
         result = identity(*EQUAL[name], X, Y, seed=seed)
-        assert (result.differing, result.undefined) == ([], [])
+        assert (result.faults, result.undefined, result.picks_alike) == (0, [], True)
 
 
 @pytest.mark.parametrize("name", DIFFERENT)
 def test_a_false_rewrite_is_never_proved(name):
     for seed in range(4):
-        assert identity(*DIFFERENT[name], X, Y, seed=seed).differing
+        assert identity(*DIFFERENT[name], X, Y, seed=seed).faults
 
 
 def test_float64_constants_are_read_strictly():
@@ -190,7 +270,7 @@ def test_float64_constants_are_read_strictly():
 
 
 def test_unknown_operators_and_lone_casts_are_listed():
-    assert capture(EQUAL["one unknown operator"][0], X, Y).unknown_ops == ["atan", "sort"]
+    assert capture(EQUAL["one unknown operator"][0], X, Y).unknown_ops == ["atan", "cummax"]
     result = identity(lambda x, y: x.half() * y.bfloat16().float(), lambda x, y: (x.half() * y).half(), X, Y)
     assert [(cast.side, cast.dtype) for cast in differing_casts(result)] == [
         ("submission", "float16"),
