@@ -3,18 +3,22 @@
 import contextlib
 import os
 from collections.abc import Callable
+from concurrent.futures import wait
 
 from kernelgate.formats.source import REFERENCE_FILE, Source
+from kernelgate.judge.aside import Aside
 from kernelgate.judge.endings import NotJudged, Skipped, Undecided
 from kernelgate.judge.options import Options
 from kernelgate.judge.pipeline import Judge, usual_plan
+from kernelgate.judge.reference import ReferenceHandle
+from kernelgate.judge.screening import screen
 from kernelgate.judge.shared import shared_judge
 from kernelgate.model.codes import FindingKind, Reason
 from kernelgate.model.errors import BadFileError, SandboxError, UsageError
 from kernelgate.model.report import Case, Progress, Report
 from kernelgate.model.settings import MIB, JudgeSettings, validated
 from kernelgate.model.text import printable
-from kernelgate.protocol.calls import Style
+from kernelgate.protocol.calls import Call, Style
 from kernelgate.protocol.draft import LIMIT, Draft, WriteDraft
 from kernelgate.protocol.faults import Fault, FaultError
 from kernelgate.protocol.requests import LoadReference
@@ -35,9 +39,9 @@ def scaffold(reference: str | os.PathLike[str], *, progress: Callable[[Progress]
     seed = usual_plan(source)  # so that a later `verify` finds the reference work cached
     with shared_judge(validated(JudgeSettings)) as judge:
         progress(Progress(stage="tracing"))
-        spec, draft = write_draft(judge, source, seed)
+        spec, draft = write_draft(judge, source, seed, screens=True)
         code = "\n".join(str(printable(line)) for line in draft.code.split("\n"))
-        options = Options(seed=seed, benchmark=False, equivalence="bitwise")
+        options = Options(seed=seed, benchmark=False, equivalence="bitwise", try_uses=False)
         report = judge.verify(
             _narrowed(source, spec, draft), Source("scaffold.py", {"scaffold.py": code.encode()}), options, progress
         )
@@ -52,36 +56,40 @@ def stated_limits(code: str) -> list[str]:
     return [" ".join(paragraph.split()) for paragraph in paragraphs if paragraph.startswith(LIMIT)]
 
 
-def _plan(judge: Judge, source: Source, seed: int) -> tuple[Spec, list[Case]]:
-    with contextlib.closing(judge.handle(source)) as handle:
-        try:
-            if peer := handle.spec.peer:
-                raise UsageError(f"{source.name} is in {peer.format}'s format; scaffolds need our own")
-            plan = handle.plan(seed)
-            cases = plan.cases or plan.large
-            if not cases:
-                raise Skipped(f"no point of DOMAIN fits in memory; {plan.all_gaps[0].text}")
-            handle.call(cases[0], Style())
-            return handle.spec, cases
-        except (Skipped, Undecided) as reason:
-            raise UsageError(f"{source.name} is unusable: {reason}") from None
-        except NotJudged as stop:
-            if stop.ending.at_fault == "service":
-                raise SandboxError(str(stop)) from None
-            raise UsageError(f"{source.name} is unusable: {stop}") from None
+def _plan(handle: ReferenceHandle, seed: int) -> tuple[list[Case], Call]:
+    name = handle.source.name
+    try:
+        if peer := handle.spec.peer:
+            raise UsageError(f"{name} is in {peer.format}'s format; scaffolds need our own")
+        plan = handle.plan(seed)
+        cases = plan.cases or plan.large
+        if not cases:
+            raise Skipped(f"no point of DOMAIN fits in memory; {plan.all_gaps[0].text}")
+        return cases, handle.call(cases[0], Style())
+    except (Skipped, Undecided) as reason:
+        raise UsageError(f"{name} is unusable: {reason}") from None
+    except NotJudged as stop:
+        if stop.ending.at_fault == "service":
+            raise SandboxError(str(stop)) from None
+        raise UsageError(f"{name} is unusable: {stop}") from None
 
 
-def write_draft(judge: Judge, source: Source, seed: int) -> tuple[Spec, Draft]:
-    """The sandbox's own answer, which the judge has yet to check."""
-    settings = judge.settings
-    spec, cases = _plan(judge, source, seed)
-    with contextlib.closing(judge.server.spawn("scaffolder", source)) as sandbox:
-        try:
-            limit_s = settings.reference_timeout
-            sandbox.ask(LoadReference(memory_bytes=judge.server.memory_mb * MIB, seconds=limit_s), limit_s)
-            return spec, sandbox.ask(WriteDraft(cases=cases), limit_s)
-        except FaultError as error:
-            raise UsageError(f"{source.name} cannot be scaffolded: {_explained(error.fault, settings)}") from None
+def write_draft(judge: Judge, source: Source, seed: int, *, screens: bool = False) -> tuple[Spec, Draft]:
+    """The sandbox's own answer, which the judge has yet to check. `screens` does that check's first work meanwhile."""
+    settings, limit_s = judge.settings, judge.settings.reference_timeout
+    with contextlib.closing(judge.handle(source)) as handle, contextlib.closing(Aside()) as aside:
+        (cases, call), spec = _plan(handle, seed), handle.spec
+        is_step = [operand.shape for operand in call.upstream.values()] == [()]
+        screening = aside.start(screen, handle, seed, lambda _: None, is_step) if screens else None
+        with contextlib.closing(judge.server.spawn("scaffolder", source)) as sandbox:
+            try:
+                sandbox.ask(LoadReference(memory_bytes=judge.server.memory_mb * MIB, seconds=limit_s), limit_s)
+                draft = sandbox.ask(WriteDraft(cases=cases), limit_s)
+            except FaultError as error:
+                raise UsageError(f"{source.name} cannot be scaffolded: {_explained(error.fault, settings)}") from None
+        if screening is not None:
+            wait([screening])  # the check meets whatever went wrong in it again
+        return spec, draft
 
 
 def _explained(fault: Fault, settings: JudgeSettings) -> str:

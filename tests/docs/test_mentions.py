@@ -11,7 +11,7 @@ from tests.docs.pages import PAGES, ROOT, anchors, blocks, read, without_blocks
 KERNELGATE = typer.main.get_command(app)
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
 OF_PYTEST = {"--slow", "--kernelgate-seed", "--kernelgate-no-cache", "--kernelgate-stand-in"}
-OF_OTHER_PROGRAMS = {"--scale", *OF_PYTEST}  # the first is Compose's
+OF_OTHER_PROGRAMS = {"--scale", "--use_fast_math", *OF_PYTEST}  # Compose's and nvcc's
 
 
 def flags(command):

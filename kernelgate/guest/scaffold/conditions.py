@@ -7,6 +7,7 @@ import torch
 
 from kernelgate.guest.scaffold.body import Body
 from kernelgate.guest.scaffold.expressions import literal, tidy
+from kernelgate.guest.scaffold.layout import WIDTH
 from kernelgate.guest.scaffold.names import names_in
 from kernelgate.guest.scaffold.samples import is_plain, is_setting
 from kernelgate.guest.scaffold.settings import counts, setting_tests
@@ -81,7 +82,11 @@ def _conjunction(before: str, tests: list[str], after: str) -> list[str]:
     joined = " and ".join(tests)
     if len(joined) < 100:
         return [before + (f"({joined})" if after and " " in joined.replace(", ", "") else joined) + after]
-    return [f"{before}(", *(f"    {'and ' * bool(at)}{test}" for at, test in enumerate(tests)), f"){after}"]
+    lines = [f"    {'and ' * bool(at)}{test}" for at, test in enumerate(tests)]
+    lines = [
+        part for line in lines for part in line.replace(") == {", ")\n        == {", len(line) + 4 > WIDTH).split("\n")
+    ]
+    return [f"{before}(", *lines, f"){after}"]
 
 
 def _tensor_tests(body: Body) -> list[str]:

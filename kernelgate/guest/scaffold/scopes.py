@@ -3,12 +3,12 @@
 import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
-from torch import Tensor, nn
+from torch import SymInt, Tensor, nn
 
 from kernelgate.guest.scaffold.program import Operation, Scope
 from kernelgate.guest.scaffold.samples import SELF, Walk, member_path
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def following_modules(recorder: "Recorder", walk: Walk) -> Iterator[None]:
+def following_modules(recorder: "Recorder", walk: Walk, is_unread: Callable[[str], bool]) -> Iterator[None]:
     paths, stock = {id(module): path for path, module in walk.modules.items()}, nn.Module._call_impl
 
     def call_module(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -29,13 +29,6 @@ def following_modules(recorder: "Recorder", walk: Walk) -> Iterator[None]:
             scope.line = recorder.lines.current(calls=1)
             scope.path = parent.parts[id(module)] if parent else SELF
             _describe(scope, module, SELF, recorder)
-            own = f"{paths[id(module)]}."
-            numbers = {path: leaf for path, leaf in walk.swapped.items() if path.startswith(own)}
-            scope.numbers = {
-                f"{SELF}.{name}": recorder.scalars.code(leaf)
-                for path, leaf in numbers.items()
-                if (name := path.removeprefix(own)).removeprefix("config.").isidentifier() and _is_number(leaf)
-            }
             for name, argument in [
                 *zip(inspect.signature(module.forward).parameters, args, strict=False),
                 *kwargs.items(),
@@ -47,6 +40,18 @@ def following_modules(recorder: "Recorder", walk: Walk) -> Iterator[None]:
             return stock(module, *args, **kwargs)
         finally:
             recorder.scope = parent or scope
+            with recorder.lines.naming(on=False):
+                scope.numbers = numbers_of(paths[id(module)])
+
+    def numbers_of(owner: str) -> dict[str, Any]:
+        """An integer that was not read may still name a size. Any other could equal a number only by chance."""
+        found = {}
+        for path, leaf in walk.swapped.items():
+            name = path.removeprefix(f"{owner}.")
+            is_size = name.isidentifier() and isinstance(leaf, int | SymInt)
+            if name.removeprefix("config.").isidentifier() and _is_number(leaf) and (is_size or not is_unread(path)):
+                found[f"{SELF}.{name}"] = recorder.scalars.code(leaf)
+        return found
 
     with mock.patch.object(nn.Module, "_call_impl", call_module):
         yield

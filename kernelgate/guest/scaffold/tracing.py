@@ -144,7 +144,7 @@ class Tracer:
         spellings = Spellings(recorder, functools.partial(differentiate, recorder))
         following = self._scalars.following() if self.symbolic else contextlib.nullcontext()
         is_outlined = self.step and self.reference.spec.is_module
-        modules = following_modules(recorder, walk) if is_outlined else contextlib.nullcontext()
+        modules = following_modules(recorder, walk, self._body.is_unread) if is_outlined else contextlib.nullcontext()
         with following, recorder:
             with spellings, self._noting_reads(walk), _passing_for_real(walk), modules, recorder.lines.naming():
                 result = function(*args, **bound.kwargs)

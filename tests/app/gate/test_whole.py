@@ -75,7 +75,7 @@ def test_the_action_installs_itself_and_gates_a_pull_request(repo, github, tmp_p
     variables |= {"KERNELGATE_DEVICE": "cpu", "KERNELGATE_SANDBOX_READ": sysconfig.get_path("purelib")}
 
     done = run_action(workspace, variables, {"junit": "a b/$(x).xml", "server-token": TOKEN})
-    assert done.returncode == 1, done.stderr
+    assert (done.returncode, "FAILED" in done.stdout) == (1, True), done.stderr
     assert (packages / "kernelgate_app/gate/ci.py").exists() and (workspace / "a b/$(x).xml").exists()
     assert f"::error file={KERNEL},line=7," in done.stdout
     assert "PermissionError []" in github.comment and "`double` is removed from kernelgate.toml" in github.comment

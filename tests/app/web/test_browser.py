@@ -28,7 +28,7 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(site, page):
     bad = site.add(samples.failed(words, file=name, tensor=MARKUP), **upload)
     waiting, ruled = site.add(**upload), site.add(samples.passed(), code=b"# only this file is ruled out")
     admin = site.client("admin")
-    admin.post("/tokens", data={"csrf": admin.csrf, "label": MARKUP, "role": "submitter"})
+    admin.post("/tokens", data={"csrf": admin.csrf, "label": MARKUP, "user": "another"})
     admin.post(f"/submissions/{ruled}/disqualify", data={"csrf": admin.csrf, "reason": words})
 
     page.set_viewport_size({"width": 360, "height": 700})
