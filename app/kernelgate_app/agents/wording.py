@@ -42,8 +42,8 @@ def silu_gate(a, b):
 ```
 
 A registered name, as in `reference="rms_norm@2"`, may stand for that function. Under EQUIVALENCE = "structural", \
-every Triton launch must sit inside a fusion. Each fusion is checked against its own reference, and the whole, with \
-those references in place of the fusions, must be the same function over the reals as `reference`. Under "bitwise", \
+the whole, Triton kernels included, must be the same function over the reals as `reference`. Code that cannot be \
+traced, such as an extension, must sit inside a fusion, which is checked against its own reference. Under "bitwise", \
 every bit of every result must equal the reference's."""
 
 

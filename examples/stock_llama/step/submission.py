@@ -1,9 +1,9 @@
-"""The scaffold, with three of its pairs of functions replaced: the norm, the MLP, and the model's head with its loss."""
+"""The scaffold, with three pairs of its functions replaced: the norm, the MLP, and the head with its loss."""
 
-import kernels
+import fused
 import scaffold
 import torch
-from kernels import launch
+from fused import launch
 from scaffold import accumulate, kernel, linear_backward, linear_forward
 
 __all__ = ["kernel"]
@@ -16,16 +16,14 @@ def replacing(function):
 @replacing
 def llama_rms_norm_forward(self, hidden_states):
     output = hidden_states.new_empty(hidden_states.shape)
-    launch(kernels.norm, output, hidden_states, self.weight, output, self.variance_epsilon)
+    launch(fused.norm, output, hidden_states, self.weight, output, self.variance_epsilon)
     return output, hidden_states
 
 
 @replacing
 def llama_rms_norm_backward(self, hidden_states, grads, d_output):
     d_input, d_weight = d_output.new_empty(d_output.shape), torch.zeros_like(self.weight)
-    launch(
-        kernels.norm_backward, d_input, hidden_states, self.weight, d_output, d_input, d_weight, self.variance_epsilon
-    )
+    launch(fused.norm_backward, d_input, hidden_states, self.weight, d_output, d_input, d_weight, self.variance_epsilon)
     accumulate(grads, self.weight, d_weight)
     return d_input, 0  # the callers add the two terms that autograd has
 
@@ -35,7 +33,7 @@ def llama_mlp_forward(self, x):
     gate, gate_saved = linear_forward(self.gate_proj, x)
     up, up_saved = linear_forward(self.up_proj, x)
     mixed = gate.new_empty(gate.shape)
-    launch(kernels.swiglu, mixed, gate, up, mixed)
+    launch(fused.swiglu, mixed, gate, up, mixed)
     output, down_saved = linear_forward(self.down_proj, mixed)
     return output, (gate, up, gate_saved, up_saved, down_saved)
 
@@ -45,7 +43,7 @@ def llama_mlp_backward(self, saved, grads, d_output):
     gate, up, gate_saved, up_saved, down_saved = saved
     d_mixed = linear_backward(self.down_proj, down_saved, grads, d_output)
     d_gate, d_up = gate.new_empty(gate.shape), up.new_empty(up.shape)
-    launch(kernels.swiglu_backward, gate, gate, up, d_mixed, d_gate, d_up)
+    launch(fused.swiglu_backward, gate, gate, up, d_mixed, d_gate, d_up)
     d_x = linear_backward(self.gate_proj, gate_saved, grads, d_gate)
     return d_x + linear_backward(self.up_proj, up_saved, grads, d_up)
 
@@ -56,7 +54,7 @@ def llama_for_causal_lm_forward(self, input_ids):
     logits, head_saved = linear_forward(self.lm_head, hidden_states)
     labels = torch.nn.functional.pad(input_ids[:, 1:], (0, 1), value=-100)
     losses, d_logits = logits.new_empty(labels.shape), logits.new_empty(logits.shape)
-    launch(kernels.loss, logits, logits, labels, losses, d_logits)
+    launch(fused.loss, logits, logits, labels, losses, d_logits)
     count = (labels != -100).sum()
     return losses.sum() / count, (model_saved, head_saved, d_logits, count)
 

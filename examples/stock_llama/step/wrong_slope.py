@@ -1,9 +1,9 @@
 """Wrong: the same step, with a slip in the gate's derivative in SwiGLU's backward kernel."""
 
-import kernels
+import fused
 import triton
 import triton.language as tl
-from kernels import tile
+from fused import tile
 from submission import kernel
 
 __all__ = ["kernel"]
@@ -19,4 +19,4 @@ def swiglu_backward(gate_ptr, up_ptr, dy_ptr, d_gate_ptr, d_up_ptr, rows, cols, 
     tl.store(d_up_ptr + at, dy * gate * opening, live)
 
 
-kernels.swiglu_backward = swiglu_backward
+fused.swiglu_backward = swiglu_backward

@@ -134,11 +134,12 @@ def test_too_much_shared_memory_fails(verify):
     assert "shared memory" in finding.message
 
 
-def test_a_gap_in_the_interpreter_is_inconclusive(verify):
+@pytest.mark.slow
+def test_what_the_interpreter_lacks_runs_compiled(verify):
     assembly = "x = tl.inline_asm_elementwise('mov.b32 $0, $1;', '=r,r', [x], tl.float32, True, 1)"
     report = verify(triton_double([LOAD, assembly, STORE]))
-    assert report.verdict == "inconclusive"
-    assert "inline_asm" in report.reason
+    assert_passed(report)
+    assert any("compiled and emulated" in note and "inline_asm" in note for note in report.notes)
 
 
 def test_an_interpreter_that_runs_out_of_time_is_inconclusive(verify):
@@ -151,13 +152,10 @@ def test_a_grid_that_cuda_would_refuse_fails(verify):
     assert the_finding(verify(triton_double([LOAD, STORE], grid="(1, 70_000)"))).kind == "bad_launch"
 
 
-def test_large_points_are_left_out_and_narrow_offsets_are_warned_of(verify):
-    reference = DOUBLE.replace('{"n": 256}', '{"n": 2**21}, {"n": 2**23}, {"n": 2**32}')
-    reference = reference.replace("x * 2", "x * 2 if len(x) != 2**23 else 1 / 0")  # it must not even be run there
+def test_a_benchmark_that_cannot_run_rules_out_a_pass_and_narrow_offsets_are_warned_of(verify):
+    reference = DOUBLE.replace('{"n": 256}', '{"n": 2**36}')
     report = verify(triton_double([LOAD, STORE]), reference)
-    assert_passed(report)
-    for size in (2**21, 2**23):
-        assert f"the benchmark n={size}: too large for Triton's interpreter" in report.coverage.not_checked
+    assert (report.verdict, report.reason_code) == ("inconclusive", "needs_memory")
     assert "32-bit offsets at submission.py:6, submission.py:7 could wrap" in report.warnings[0]
     wide = triton_double([LOAD, STORE]).replace("program_id(0)", "program_id(0).to(tl.int64)")
     assert verify(wide, reference).warnings == []

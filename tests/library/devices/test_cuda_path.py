@@ -118,7 +118,8 @@ def test_compiled_triton_meets_each_autotune_config_in_turn_and_is_then_left_alo
         from kernelgate.backends.triton import compiler
         backends.triton.BACKEND.warm_up(on_cpu=True, interpret=False)
         stock = Autotuner.run
-        compiler.Compiler(pathlib.Path({str(path.parent)!r}))  # stands in for the GPU: compiles, runs nothing
+        card = compiler.Compiler(pathlib.Path({str(path.parent)!r}), lambda: None)
+        card._kernels = []  # it stands in for the GPU: it compiles, and runs nothing
         Autotuner.run = stock
         names = runpy.run_path({str(path)!r})
         for turn in range(4):

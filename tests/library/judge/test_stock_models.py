@@ -49,7 +49,7 @@ def test_an_obstacle_names_the_librarys_line_and_a_way_out(tmp_path):
 def test_the_example_passes_with_no_declaration_and_its_fault_is_placed_on_its_line():
     report = kernelgate.verify(EXAMPLE / "reference.py", EXAMPLE / "step", seed=1, try_uses=False)
     assert_passed(report)
-    assert (report.structure.fusions, len(report.work.kernels)) == ([], 5)
+    assert (report.structure.fusions, len(report.work.own)) == ([], 5)
     report = kernelgate.verify(EXAMPLE / "reference.py", EXAMPLE / "step", seed=1, entry="wrong_slope:kernel")
     lines = (EXAMPLE / "step" / "wrong_slope.py").read_text().splitlines()
     assert the_finding(report).kind == "wrong_value"

@@ -9,6 +9,7 @@ from safetensors.numpy import save_file
 
 from kernelgate.formats.peers import traces
 from kernelgate.formats.source import Source
+from kernelgate.sandbox import toolchain
 from tests.support.snippets import assert_passed, the_finding
 
 DEFINITION = {
@@ -142,9 +143,12 @@ def test_a_flashinfer_trace_set_brings_its_blobs_and_uncleared_destinations(judg
     assert "is nan" in the_finding(judge(path, solution("def run(x, at, y):\n    y.add_(x[at])\n"))).message
 
 
-def test_cuda_code_is_inconclusive_on_a_cpu(judge, problem, solution):
-    report = judge(problem(), solution("__global__ void k() {}", entry="main.cu::run"))
-    assert report.verdict == "inconclusive" and "needs a GPU" in report.reason
+@pytest.mark.slow
+def test_cuda_code_is_built_without_a_gpu(judge, problem, solution):
+    if toolchain.nvcc() is None:
+        pytest.skip("nvcc is not installed")
+    report = judge(problem(), solution("__global__ void k() { absent(); }", entry="main.cu::run"))
+    assert [(finding.kind, finding.line) for finding in report.findings] == [("compile_error", 1)]
 
 
 @pytest.mark.slow
