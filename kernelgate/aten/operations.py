@@ -39,7 +39,9 @@ _MOVES = _names("""
     empty empty_like empty_strided empty_permuted zeros zeros_like ones ones_like full full_like new_empty
     new_empty_strided new_zeros new_ones new_full fill zero scalar_tensor eye arange isnan isinf _local_scalar_dense
 """)
-_JUMPS = _names("sign sgn floor ceil round trunc heaviside copysign threshold threshold_backward hardtanh_backward")
+_JUMPS = _names("""
+    sign sgn floor ceil round trunc heaviside copysign threshold threshold_backward hardtanh_backward histc
+""")
 _INEXACT_JUMPS = _names("""
     remainder fmod frac floor_divide leaky_relu_backward elu_backward hardsigmoid_backward hardswish_backward
     hardshrink hardshrink_backward softshrink_backward _prelu_kernel_backward

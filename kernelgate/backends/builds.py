@@ -28,13 +28,16 @@ class CompilerError(Exception):
 
 def here(build: Build | PrecompileHeaders) -> Built:
     """In this process."""
+    from kernelgate.backends.cuda import stock_builds
     from kernelgate.backends.cuda.building import Building, precompile
 
     kernels: dict[str, CompiledKernel] = {}
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, FOLDER)).mkdir()
         try:
-            if isinstance(build, BuildExtension):
+            if isinstance(build, BuildExtension) and not build.emulated:
+                path = stock_builds.library(build, folder)
+            elif isinstance(build, BuildExtension):
                 path, kernels = Building(build, folder).library()
             else:
                 path = build_library(build, folder) if isinstance(build, BuildLibrary) else precompile(folder)

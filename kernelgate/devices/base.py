@@ -44,6 +44,11 @@ class Device(ABC):
     def __init__(self, allocate: Callable[[int], Buffer] = Buffer.create) -> None:
         self._allocate = allocate
 
+    @property
+    def arch(self) -> int:
+        """What to compile for, as 90 for `sm_90`."""
+        return 0
+
     @classmethod
     @abstractmethod
     def describe(cls) -> Hardware | None:

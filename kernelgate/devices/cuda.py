@@ -56,6 +56,11 @@ class Cuda(Device):
     def random_state(self) -> bytes:
         return super().random_state() + torch.cuda.get_rng_state().numpy().tobytes()
 
+    @property
+    def arch(self) -> int:
+        major, minor = torch.cuda.get_device_capability()
+        return 10 * major + minor
+
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 

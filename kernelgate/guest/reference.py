@@ -187,6 +187,9 @@ class ReferenceGuest:
     def ask_own_rule(self, request: requests.AskOwnRule) -> str | None:
         assert self._reference.own_rule is not None
         arguments, expected = self._arguments_and_result(request)
+        optional = self._reference.spec.calling.optional
+        if optional and len(request.outputs) < len(expected):
+            expected = expected[: max(len(request.outputs), len(expected) - len(optional))]
         if request.outputs.keys() != split_leaves(output_leaves(expected))[0].keys():
             return "it does not return the outputs that the reference does"
         actual = self._refilled(expected, request.outputs)

@@ -48,7 +48,7 @@ class Builds:
         if kept := self._disk.get(key):
             built = Built.model_validate(kept["built"])
         else:
-            readable = self._headers(limit_s) if isinstance(build, BuildExtension) else []
+            readable = self._headers(limit_s) if isinstance(build, BuildExtension) and build.emulated else []
             precompiled = {"precompiled": readable[0] if readable else None}
             built = self._ask(build.model_copy(update=precompiled), limit_s, readable)
             if built.fault is not None and built.fault.kind != FindingKind.COMPILE_ERROR:

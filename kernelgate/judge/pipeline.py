@@ -32,7 +32,7 @@ from kernelgate.model.settings import MIB, JudgeSettings
 from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox.keeper import KILLED
 from kernelgate.sandbox.policy import missing_layers
-from kernelgate.sandbox.process import heartbeat
+from kernelgate.sandbox.process import heartbeat, off_the_device
 from kernelgate.timing.device_lock import DeviceLock
 
 OnProgress = Callable[[Progress], None]
@@ -189,6 +189,8 @@ class _Run:
         device_id = self._tools.server.machine.hardware.device_id
         self._lock = DeviceLock(self._tools.settings.lock_dir, device_id, self._while_waiting)
         self._cleanup.callback(self._lock.close)
+        if self._tools.on_gpu:  # a compiler disturbs a timing on the CPU, and none on a GPU
+            self._cleanup.callback(off_the_device.reset, off_the_device.set(self._lock.stepped_out))
         spec = self._reference.spec
         return Result(notes=spec.notes, peer=spec.peer, warnings=describe_sizes(spec.peer))
 

@@ -43,6 +43,7 @@ class Tally:
         self.too_large: dict[str, Case] = {}  # by point
         self.unshared: set[str] = set()
         self.unmatched: set[str] = set()
+        self.left_out: set[Key] = set()
         self.is_guessed = False  # how its weights match the reference's
         self.power: defaultdict[Key, list[tuple[float, Case]]] = defaultdict(list)
         self.not_zero: set[Key] = set()
@@ -76,6 +77,7 @@ class Tally:
 
     def add(self, trial: Trial) -> None:
         self.bits_differ |= bool(trial.other_bits)
+        self.left_out.update(trial.left_out)
         if trial.skipped is not None:
             self.skipped[str(trial.skipped)] += 1
         if trial.outcome is None:
@@ -148,6 +150,7 @@ class Tally:
         return sizes.volume(self._spec, case.point)
 
     def gaps(self) -> Iterator[Gap]:
+        yield from (Gap.of(Unchecked.LEFT_OUT, f"{key}, which it does not return") for key in sorted(self.left_out))
         for reason, count in self.skipped.most_common():
             yield Gap.of(Unchecked.SKIPPED_CASES, f"{counted(count, 'case')} in which {reason}")
         for first in self.declined[:1]:

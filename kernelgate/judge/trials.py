@@ -42,6 +42,7 @@ class Trial:
     is_large: bool = False
     coarse: list[Key] = field(default_factory=list)  # the tensors that only the coarse bound judged
     unjudged: list[Key] = field(default_factory=list)  # the results of which a sample computed nothing
+    left_out: list[Key] = field(default_factory=list)  # outputs that its format lets it do without
     power: dict[Key, float] = field(default_factory=dict)
     near: list[Key] = field(default_factory=list)
     leans: list[Lean] = field(default_factory=list)
@@ -181,7 +182,11 @@ class Trials:
         is_large, random, has_masks = call.is_large, call.random, call.has_masks
         trial = Trial(case, outcome=outcome, is_large=is_large)
         native = self.reference.native(case, self.style, precision, is_large=is_large)
-        due = {key: values for key, values in native.tensors.items() if not outcome.excuses(key)}
+        optional = (Key("output", path) for path in self.reference.spec.calling.optional)
+        trial.left_out = [key for key in optional if key not in outcome.tensors and key not in outcome.constants]
+        due = {
+            key: each for key, each in native.tensors.items() if not outcome.excuses(key) and key not in trial.left_out
+        }
         if outcome.unsampled and _may_sample(case):
             judged = self.reference.comparer.complete(outcome, due)
             whole = {key: values for key, values in outcome.tensors.items() if key not in outcome.known}

@@ -110,6 +110,7 @@ class Unchecked(Code):
     NOT_EMULATED = "not_emulated", "Checks for which the emulator could not run its compiled Triton kernels."
     COARSE_BOUND = "coarse_bound", "Large results that were held to a looser bound than the numeric rule."
     UNSHARED_STATE = "unshared_state", "Parameters or buffers of the reference that the module does not have."
+    LEFT_OUT = "left_out", "Outputs that the problem's format makes optional, and the submission does not return."
     OTHER_PATH = "other_path", "Its other path, with or without a package that it uses if it can."
     USES = "uses", "Ways of calling it that could not be tried."
     DISTRIBUTION = "distribution", "Small differences between distributions."

@@ -35,6 +35,8 @@ class BuildExtension(Request[Built]):
     cuda_flags: list[str]
     link_flags: list[str]
     arch: int
+    emulated: bool = True  # or else it is built by torch's own rules
+    with_cuda: bool | None = None
     precompiled: str | None = None  # set by the judge: a header that has bindings.h compiled beside it
 
 

@@ -52,6 +52,7 @@ class Calling(BaseModel):
     output_dtype: str | None = None
     inputs: int = 0
     outputs: dict[str, str] = {}  # their dtypes
+    optional: list[str] = []  # the paths of the last outputs, which a submission may leave out
     destinations: dict[str, list[list[int]]] = {}  # the outputs' shapes, by the inputs'
 
 

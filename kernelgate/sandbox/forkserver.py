@@ -126,7 +126,7 @@ class ForkServer:
             toolchain=[*self.toolchain, *readable],
             namespaces=namespaces,
             private_root=can_hide and (tool is not None or not machine.landlock_abi),
-            device=machine.hardware.device,
+            device="cpu" if guest == "builder" else machine.hardware.device,
             threads=self._settings.threads,
             tool=tool,
             rank=rank,

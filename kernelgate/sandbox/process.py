@@ -10,6 +10,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -36,6 +37,10 @@ Builder = Callable[[Build, float], Built]
 
 # Called now and then during a long request. It may raise, to end the job.
 heartbeat: ContextVar[Callable[[], None]] = ContextVar("heartbeat", default=lambda: None)
+# Around a build, during which the process that asked for it stands still.
+off_the_device: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar(
+    "off the device", default=contextlib.nullcontext
+)
 
 
 class Sandbox:
@@ -121,8 +126,12 @@ class Sandbox:
                 self._channel.send({"buffer": Buffer.create(nbytes) if room >= 0 else None})
             elif "build" in message and self._build is not None:
                 started = time.monotonic()
-                built = self._build(adapter(Build).validate_python(message["build"]), BUILDING_S - self.building_s)
-                taken_s = min(time.monotonic() - started, BUILDING_S - self.building_s)
+                self.pause()
+                with off_the_device.get()():
+                    built = self._build(adapter(Build).validate_python(message["build"]), BUILDING_S - self.building_s)
+                    ended = time.monotonic()
+                self.resume()
+                taken_s = min(ended - started, BUILDING_S - self.building_s) + time.monotonic() - ended
                 self.building_s, self._deadline = self.building_s + taken_s, self._deadline + taken_s
                 self._channel.send({"built": built})
             else:

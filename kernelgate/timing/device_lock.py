@@ -21,6 +21,7 @@ class DeviceLock:
     def __init__(self, folder: Path, device_id: str, while_waiting: Callable[[], None]) -> None:
         self._while_waiting = while_waiting
         self._files: list[int] = []
+        self._is_alone = False
         self.trouble: str | None = None  # why the device may not be ours alone
         try:
             for name in ("queue", "gate", "lock"):
@@ -45,9 +46,20 @@ class DeviceLock:
         try:
             if self._files and self._wait(self._files[0], fcntl.LOCK_EX):
                 self._take_from_checkers()
+            self._is_alone = True
             yield
         finally:
+            self._is_alone = False
             self._release()
+
+    @contextlib.contextmanager
+    def stepped_out(self) -> Iterator[None]:
+        """For work that does not use the device. A timer keeps its turn."""
+        if not self._is_alone:
+            self._release()
+        yield
+        if not self._is_alone:
+            self.give_way()
 
     def _take_from_checkers(self) -> None:
         """One that is in a long call cannot step out. The gate then opens again, so that the others go on."""

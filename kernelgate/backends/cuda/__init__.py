@@ -13,11 +13,10 @@ from kernelgate.backends.base import Around, Tracer
 
 
 class Cuda:
-    """On a GPU, torch builds extensions as usual, and their launches are not seen."""
+    """On a GPU, the launches of extensions are not seen."""
 
     def warm_up(self, *, on_cpu: bool, interpret: bool) -> None:
-        if on_cpu:
-            importlib.import_module(f"{__name__}.extensions").install()
+        importlib.import_module(f"{__name__}.extensions").install()
 
     def is_kernel(self, value: object) -> bool:
         return False

@@ -1,14 +1,15 @@
-"""`torch.utils.cpp_extension` on the stand-in: what has CUDA sources is built elsewhere, and loaded here."""
+"""`torch.utils.cpp_extension`: an extension is built in another sandbox, and loaded here."""
 
 import inspect
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from torch.utils import cpp_extension
 
+from kernelgate import devices
 from kernelgate.backends import builds, watch
 from kernelgate.backends.cuda import runtime
 from kernelgate.backends.cuda.lines import Lines
@@ -47,7 +48,7 @@ def _request(given: dict[str, Any]) -> BuildExtension:
     files = dict(_files(folders, sources, near))
     if sum(path.stat().st_size for path in files.values()) > MOST_SOURCE_BYTES:
         why = f"the sources of its extension exceed {MOST_SOURCE_BYTES // 2**20} MiB"
-        watch.current.stop(watch.current.fault_here(Reason.TOO_LARGE, why))
+        raise watch.current.fault_here(Reason.TOO_LARGE, why)
 
     def portable(flags: list[str] | None) -> list[str]:
         words = [word for flag in flags or [] for word in (flag.split() if flag.strip().startswith("-") else [flag])]
@@ -67,7 +68,10 @@ def _request(given: dict[str, Any]) -> BuildExtension:
 
 
 def _load(given: dict[str, Any]) -> Any:
-    request, now = _request(given), watch.current
+    try:
+        request, now = _request(given), watch.current
+    except FaultError as error:
+        watch.current.stop(error)
     if (key := request.model_dump_json()) not in _loaded:
         built, lines = builds.request(request), Lines(now.root, request.files)
         if (fault := built.fault) is not None:
@@ -82,14 +86,31 @@ def _load(given: dict[str, Any]) -> Any:
     return _loaded[key]
 
 
+def _load_as_it_is(given: dict[str, Any], stock: Callable[[], Any]) -> Any:
+    """Where that fails, torch tries here: the code may need more than its sources, and must get torch's own error."""
+    try:
+        request = _request(given)
+    except (OSError, FaultError):
+        return stock()
+    update = {"emulated": False, "with_cuda": given["with_cuda"], "arch": devices.current().arch}
+    if (key := (request := request.model_copy(update=update)).model_dump_json()) not in _loaded:
+        if (built := builds.request(request)).library is None:
+            return stock()
+        folder = builds.saved(built, request.name).parent
+        _loaded[key] = cpp_extension._import_module_from_library(request.name, folder, given["is_python_module"])
+    return _loaded[key]
+
+
 def install() -> None:
     stock = cpp_extension._jit_compile
 
     def build(*args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(stock).bind(*args, **kwargs).arguments
         has_cuda = given["with_cuda"] or any(str(source).endswith((".cu", ".cuh")) for source in given["sources"])
+        if given["is_standalone"] or (has_cuda and not (sight.now.is_shown or devices.current().is_gpu)):
+            return stock(*args, **kwargs)
         return (
-            _load(given) if has_cuda and sight.now.is_shown and not given["is_standalone"] else stock(*args, **kwargs)
+            _load(given) if has_cuda and sight.now.is_shown else _load_as_it_is(given, lambda: stock(*args, **kwargs))
         )
 
     cpp_extension._jit_compile = build

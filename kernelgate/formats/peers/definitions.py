@@ -14,7 +14,7 @@ from kernelgate.aten import nesting
 from kernelgate.aten.nesting import parameter_names
 from kernelgate.formats import reference as own
 from kernelgate.formats.loading import user_code
-from kernelgate.formats.peers import documents, draws
+from kernelgate.formats.peers import documents, draws, sparse_index
 from kernelgate.formats.peers.documents import DEFINITION_FILE, Definition, InputOrigin, TensorType, Tolerance
 from kernelgate.formats.peers.entries import returning, signature_of
 from kernelgate.formats.peers.listing import Listing, Point, Reading, structured
@@ -48,6 +48,7 @@ class _Problem:
         self.workloads = documents.read_workloads((reading.root / documents.WORKLOAD_FILE).read_bytes())
         self.is_flashinfer = self.workloads[0].is_flashinfer
         self.share_of_elements = 0.95 if definition.op_type == "moe" else 1.0  # in FlashInfer-Bench's rule
+        self.is_indexer = self.is_flashinfer and definition.name.startswith(sparse_index.PREFIX)
         for name, kind in (definition.inputs | definition.outputs).items():
             own.require(kind.dtype in DTYPES, f"{name} has the dtype {kind.dtype}, which kernelgate cannot compare")
         maker = definition.custom_inputs_entrypoint
@@ -114,6 +115,8 @@ class _Problem:
                 tensor, is_fixed = torch.zeros(shape) if is_probe else file.get_tensor(origin.tensor_key), True
         elif self.definition.op_type == "sampling" and name == "probs":
             tensor, is_fixed = draws.probabilities(shape).to(dtype), True
+        elif self.is_indexer and name == sparse_index.KEYS:
+            tensor, is_fixed = sparse_index.packed_keys(shape), True
         elif self.is_flashinfer or kind.shape is None:
             tensor, is_fixed = draws.by_dtype(shape, dtype), False
         else:
@@ -145,9 +148,21 @@ class _Problem:
     def complaint(self, point: Point, inputs: Any, expected: Any, actual: Any) -> str | None:
         theirs = Tolerance(required_matched_ratio=self.share_of_elements, takes_the_larger=True)
         tolerance = theirs if self.is_flashinfer else self.workload(point).tolerance
-        pairs = zip(self.definition.outputs, *(nesting.leaves(side, "") for side in (expected, actual)), strict=True)
+        if self.is_indexer:
+            try:
+                expected, actual = (sparse_index.sorted_scores(inputs, side) for side in (expected, actual))
+            except AssertionError as error:
+                return str(error)
+            tolerance = theirs.model_copy(update={"allow_negative_inf": True})
+        pairs = zip(self.definition.outputs, *(nesting.leaves(side, "") for side in (expected, actual)), strict=False)
         faults = [(name, _fault(due, given, tolerance)) for name, (_, due), (_, given) in pairs]
-        return next((f"{name} {fault}" for name, fault in faults if fault), None)
+        return next((f"{name}{', by its scores,' * self.is_indexer} {fault}" for name, fault in faults if fault), None)
+
+    def check(self, inputs: Any, outputs: Any) -> None:
+        """For the indexer, whose answer is not unique."""
+        (expected,) = (leaf for _, leaf in nesting.leaves(self.run(*inputs), ""))
+        complaint = self.complaint({}, inputs, expected, outputs)
+        assert complaint is None, complaint
 
 
 def _shape(kind: TensorType, axes: dict[str, int]) -> list[int]:
@@ -192,13 +207,16 @@ def read(reading: Reading) -> Reference:
     with user_code(reading.root, "reading its shapes"):
         destinations = dict(map(problem.destinations, listing.points))
     outputs = {name: kind.dtype for name, kind in definition.outputs.items()}
-    as_ours = {
+    as_ours: dict[str, Any] = {
         "reference": returning(problem.run, outputs, cast=True),
         "make_inputs": problem.make_inputs,
         "FIXED_VALUES": sorted({*problem.fixed, *structured(origins)}),
     }
+    as_ours |= {"check": problem.check} if problem.is_indexer else {}
     keys = [name for name in definition.axes if name in variable or name in peer.sizes]
     if max(Counter(repr([point[key] for key in keys]) for point in listing.points).values()) > 1:
         keys.append(_WORKLOAD)
     calling = Calling(format=name, inputs=len(definition.inputs), outputs=outputs, destinations=destinations)
+    if problem.is_flashinfer and definition.name.startswith("dsa_sparse_attention") and list(outputs)[1:] == ["lse"]:
+        calling.optional = ["output[1]"]
     return listing.build(as_ours, calling, problem.complaint, lambda point: {key: point[key] for key in keys})

@@ -52,6 +52,7 @@ class Signature(BaseModel):
 
 
 class Definition(Signature):
+    name: str = ""
     """A FlashInfer-Bench or SOL-ExecBench problem."""
 
     reference: str

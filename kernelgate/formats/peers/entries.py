@@ -60,7 +60,7 @@ def with_output_dtype(function: Function, dtype: str | None) -> Function:
     return call
 
 
-def returning(function: Function, outputs: dict[str, str], *, cast: bool = False) -> Function:
+def returning(function: Function, outputs: dict[str, str], *, cast: bool = False, optional: int = 0) -> Function:
     """A definition's outputs may come by name, in order or as Python numbers. This gives one tensor, or a tuple."""
 
     def as_due(value: Any, dtype: str, device: torch.device | None) -> Any:
@@ -74,10 +74,10 @@ def returning(function: Function, outputs: dict[str, str], *, cast: bool = False
         if isinstance(result, dict) and result.keys() >= outputs.keys():
             result = [result[name] for name in outputs]
         values = result if isinstance(result, tuple | list) else [result]
-        if len(values) != len(outputs):
+        if not len(outputs) - optional <= len(values) <= len(outputs):
             return result
-        values = [as_due(*pair, _device_of(args)) for pair in zip(values, outputs.values(), strict=True)]
-        return values[0] if len(values) == 1 else tuple(values)
+        values = [as_due(*pair, _device_of(args)) for pair in zip(values, outputs.values(), strict=False)]
+        return values[0] if len(outputs) == 1 else tuple(values)
 
     return call
 
@@ -125,7 +125,9 @@ def adapted(function: Function, name: str, calling: Calling, solution: Solution 
         takes += f" and {len(calling.outputs)} for the outputs" if has_destinations else ""
         hint = f"; set destination_passing_style to {str(not has_destinations).lower()}" if returns or fills else ""
         raise FaultError(FindingKind.NO_ENTRY_POINT, takes + hint)
-    return WithDestinations(function, calling) if has_destinations else returning(function, calling.outputs)
+    if has_destinations:
+        return WithDestinations(function, calling)
+    return returning(function, calling.outputs, optional=len(calling.optional))
 
 
 def _names_outputs(function: Function, calling: Calling) -> bool:
@@ -151,10 +153,14 @@ def build(root: Path, solution: Solution, calling: Calling) -> ModuleType:
     """A solution in C++ or CUDA."""
     from torch.utils import cpp_extension
 
+    from kernelgate.formats.peers import tvm_binding
+
     sources = [str(root / source.path) for source in solution.sources if source.path.endswith(_COMPILED)]
     binding = solution.spec.binding or ("tvm-ffi" if calling.format == "FlashInfer-Bench" else "torch")
+    if binding == "tvm-ffi":
+        return tvm_binding.build(root, sources, solution)
     if binding != "torch":
-        message = f"it uses the binding {binding[:40]}, and kernelgate builds only torch's"
+        message = f"it uses the binding {binding[:40]}, and kernelgate builds only torch's and TVM's"
         raise FaultError(Reason.MISSING_PACKAGE, message)
     flags, headers = solution.spec.compile_options or CompileOptions(), [str(root)]
     if calling.format == "SOL-ExecBench":

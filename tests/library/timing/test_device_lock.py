@@ -97,3 +97,15 @@ def test_a_verdict_waits_for_anothers_timing(turn, verify):
             verdict = pool.submit(verify, RIGHT, progress=watch)
             assert waited.result(60) and not verdict.done()
         assert_passed(verdict.result())
+
+
+def test_a_timer_need_not_wait_for_a_judge_that_has_stepped_out(tmp_path):
+    def never():
+        raise AssertionError("it had to wait")
+
+    builder, timer = (DeviceLock(tmp_path, "card", never) for _ in range(2))
+    builder.give_way()
+    with builder.stepped_out(), timer.alone():
+        pass
+    with pytest.raises(AssertionError, match="had to wait"), timer.alone():
+        pass

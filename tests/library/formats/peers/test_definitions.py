@@ -224,9 +224,80 @@ def in_a_trace_set(workloads):
     return [{"definition": "d", "workload": workload, "solution": None, "evaluation": None} for workload in workloads]
 
 
-def test_flashinfers_solutions_have_tvms_binding_unless_they_name_another(judge, problem, solution):
-    report = judge(problem(in_a_trace_set(WORKLOADS)), solution("#include <tvm/ffi/function.h>", entry="a.cu::run"))
-    assert report.reason_code == "missing_package" and "tvm-ffi" in report.reason
+WITH_TVM = """
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/function.h>
+
+__global__ void twice(const float* x, float* y) { y[threadIdx.x] = FACTOR * x[threadIdx.x]; }
+
+void run(tvm::ffi::TensorView x, tvm::ffi::TensorView y) {
+  TVM_FFI_ICHECK_EQ(x.device().device_type, kDLCUDA);
+  twice<<<1, x.size(0)>>>(static_cast<const float*>(x.data_ptr()), static_cast<float*>(y.data_ptr()));
+}
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, run);
+"""
+
+
+def of_flashinfer(problem, name, inputs, outputs, reference, given=None):
+    def typed(tensors):
+        return {key: {"shape": shape, "dtype": dtype} for key, (dtype, *shape) in tensors.items()}
+
+    made = {key: {"type": "random"} for key in inputs} | (given or {})
+    workloads = in_a_trace_set([{"uuid": "a", "axes": {"rows": 3}, "inputs": made}])
+    axes = {"rows": {"type": "var"}}
+    return problem(workloads, name=name, axes=axes, inputs=typed(inputs), outputs=typed(outputs), reference=reference)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("factor", "verdict"), [("2", "passed"), ("3", "failed")])
+def test_flashinfers_solutions_have_tvms_binding_unless_they_name_another(judge, problem, solution, factor, verdict):
+    if toolchain.nvcc() is None:
+        pytest.skip("nvcc is not installed")
+    row = "float32", "rows"
+    path = of_flashinfer(problem, "twice", {"x": row}, {"y": row}, "def run(x):\n    return 2 * x\n")
+    report = judge(path, solution(WITH_TVM.replace("FACTOR", factor), entry="a.cu::run"))
+    assert (report.verdict, [kernel.name for kernel in report.kernels][:1]) == (verdict, ["twice"]), report.reason
+
+
+@pytest.mark.parametrize(("results", "verdict"), [("2 * x", "passed"), ("2 * x, x", "failed"), ("3 * x", "failed")])
+def test_sparse_attention_may_leave_out_its_second_output(judge, problem, put, results, verdict):
+    row, reference = ("float32", "rows"), "def run(x):\n    return 2 * x, -x\n"
+    path = of_flashinfer(problem, "dsa_sparse_attention_small", {"x": row}, {"output": row, "lse": row}, reference)
+    report = judge(path, put("kernel.py", f"def run(x):\n    return {results}\n"))
+    assert (report.verdict, report.peer.passed) == (verdict, verdict == "passed"), report.reason
+    assert verdict == "failed" or any("output[1]" in gap for gap in report.coverage.not_checked)
+
+
+INDEXER = """
+import torch
+
+def run(q, cache, weights, lengths, pages):
+    values, scales = cache.flatten(1).split([4 * 8, 4 * 4], 1)
+    keys = values.contiguous().view(torch.float8_e4m3fn).float().view(-1, 8)
+    keys = keys * scales.contiguous().view(torch.float32).view(-1, 1)
+    tokens = (pages[:, :, None] * 4 + torch.arange(4, device=q.device)).flatten(1).long()
+    scores = (weights[:, None] @ (q.float() @ keys[tokens].mT).relu())[:, 0]
+    scores = scores.masked_fill(torch.arange(8, device=q.device) >= lengths[:, None], -torch.inf)
+    return tokens.gather(1, scores.topk(3).indices){}.int()
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [(".flip(1)", None), ("[:, [0, 1, 1]]", "twice"), (".roll(1, 0)", "outside its sequence"), (" ^ 1", "")],
+)
+def test_the_indexer_is_judged_by_the_scores_of_its_tokens(judge, problem, put, change, words):
+    inputs = {"q": ("float8_e4m3fn", "rows", 2, 8), "k_index_cache_fp8": ("int8", 6, 4, 1, 12)}
+    inputs |= {"weights": ("float32", "rows", 2), "lengths": ("int32", "rows"), "pages": ("int32", "rows", 2)}
+    stored = {"lengths": np.array([8, 6, 8], np.int32), "pages": np.arange(6, dtype=np.int32).reshape(3, 2)}
+    given = {name: {"type": "safetensors", "path": "blob.safetensors", "tensor_key": name} for name in stored}
+    outputs = {"tokens": ("int32", "rows", 3)}
+    path = of_flashinfer(problem, "dsa_topk_indexer_small", inputs, outputs, INDEXER.format(""), given)
+    save_file(stored, path / "blob.safetensors")
+    kernel = INDEXER.replace("return ", "return (").replace("{}.int()", f"{change}).int()")
+    report = judge(path, put("kernel.py", kernel))
+    assert_passed(report) if words is None else the_finding(report)
+    assert report.peer.passed == (words is None) and (words or "") in (report.peer.message or "")
 
 
 @pytest.mark.parametrize(
