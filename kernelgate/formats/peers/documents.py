@@ -52,9 +52,9 @@ class Signature(BaseModel):
 
 
 class Definition(Signature):
-    name: str = ""
     """A FlashInfer-Bench or SOL-ExecBench problem."""
 
+    name: str = ""
     reference: str
     op_type: str | None = None
     custom_inputs_entrypoint: str | None = None
