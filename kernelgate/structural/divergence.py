@@ -115,8 +115,7 @@ def _symptom(identity: Identity, label: str) -> tuple[str, list[Place], list[Pla
 
 def _first_undefined(side: Side, index: int) -> int:
     def is_undefined(source: int) -> bool:
-        value = side.values[source]
-        return value.known is None and bool(np.isnan(value.specials).any())
+        return source not in side.known and bool(np.isnan(side.values[source].specials).any())
 
     while source := next(filter(is_undefined, side.graph.nodes[index].inputs), None):
         index = source

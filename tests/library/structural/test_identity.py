@@ -306,6 +306,11 @@ def test_a_wrong_table_is_named_where_it_is_made():
     assert divergence.submission[0].line == wrong_base.__code__.co_firstlineno + 1
 
 
+def test_a_result_that_no_input_reaches_and_nothing_wrote_is_called_undefined():
+    parting = find_parting(identity(lambda x, y: x.T, lambda x, y: (torch.empty_like(x) * 2).T, X, Y))
+    assert parting.divergence.message.startswith("output is undefined")
+
+
 def test_attention_rounds_alike_on_every_backend():
     assert differing_casts(identity(*EQUAL["flash attention"], X.bfloat16(), Y.bfloat16())) == []
 
