@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from kernelgate.guest.scaffold.survey import Survey
 
 _ABOUT = (
-    "Written by `kernelgate scaffold` from the reference's autograd graph. "
+    "Written by `kernelgate scaffold` from the reference's autograd graph, with the operators of the device {}. "
     "It raises NotImplementedError on arguments that are not as its traces assumed."
 )
 
@@ -41,7 +41,7 @@ class ScaffolderGuest(RandomGuest):
         search.run()
         notes, benchmarks = self._limits(search, survey)
         limit = "; it covers {} <= {}".format(*search.largest) if search.largest else ""
-        code = printer.file(search.branches, [_ABOUT, *notes], limit)
+        code = printer.file(search.branches, [_ABOUT.format(self._device.name), *notes], limit)
         if len(code) > MOST_CHARS:
             raise FaultError(FindingKind.RAISED, f"its scaffold would have more than {MOST_CHARS} characters")
         return Draft(code=code, largest=dict([search.largest] if search.largest else []), benchmarks=benchmarks)

@@ -120,12 +120,10 @@ class _StructureCheck:
             raise Undecided(Reason.GRAPHS_DIFFER, f"the graphs differ once {how}: {message}; {advice}")
         self._fail_with_witness(difference.case, witness.near(difference.parting.constants), [])
         self._test_fusions(sites, limit_s)  # a wrong declared reference is the likeliest cause
-        lone = ", ".join(f"{constant:g}" for constant in difference.parting.constants)
         raise Undecided(
             Reason.GRAPHS_DIFFER,
-            f"the graphs differ, and no input was found that shows it: {message}"
-            + (f"; only one side has {lone}" if lone else "")
-            + ". If the step is right, compute the lines named here as the reference does, comparisons included",
+            f"the graphs differ, and no input was found that shows it: {message}{difference.parting.remark}"
+            ". If the step is right, compute the lines named here as the reference does, comparisons included",
         )
 
     def diagnose(self, finding: Finding) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, Never, TypeVar, cast
 
 from kernelgate.model.errors import UsageError
 
-DECLARE = "do that in a plain function, and declare it with @kernelgate.fusion"
+DECLARE = "put that code, or its launch, in a plain function, and declare it with @kernelgate.fusion"
 REFERENCE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}(@[1-9][0-9]{0,8})?")
 
 Function = TypeVar("Function", bound=Callable[..., Any])

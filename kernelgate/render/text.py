@@ -227,7 +227,7 @@ def claim_rows(structure: Structure) -> list[Row]:
     if structure.claim is None:
         return rows
     points = list(dict.fromkeys(describe_point(case.point) for case in structure.cases))
-    others = f" and {len(points) - 1} more points" if len(points) > 1 else ""
+    others = f" and {counted(len(points) - 1, 'more point')}" if len(points) > 1 else ""
     rows[:0] = [("claim", structure.claim), ("shapes", points[0] + others)]
     rows += [("fusion", _fusion_standing(fusion)) for fusion in structure.fusions]
     casts = defaultdict(list)

@@ -157,6 +157,12 @@ def read_constants(arrays: Iterable[np.ndarray], rng: random.Random, tolerance: 
     return Constants(field, magnitudes, residues, scales, readings, are_simple)
 
 
+def well_known(number: float) -> float:
+    """The constant that it is at float32's precision, or else itself."""
+    near = (exact for exact in _WELL_KNOWN.values() if abs(abs(number) - exact) <= FLOAT32_ULP * exact)
+    return math.copysign(next(near, number), number)
+
+
 def _merge(
     magnitudes: list[float], scalars: set[float], tolerance: float, float32: bool
 ) -> tuple[dict[float, float], list[str]]:

@@ -10,6 +10,7 @@ from kernelgate.structural.identity import Identity, Side
 
 MOST_PLACES, MOST_TENSORS, MOST_CONSTANTS = 3, 1000, 6
 _LARGEST_PART = 10**6  # of a factor; a random residue has so simple a fraction once in 10,000 times
+_MASKING = 1e4
 _COMMONPLACE = (0.0, 0.5, 1.0, 2.0)
 
 Fingerprint = tuple[int, ...]
@@ -19,6 +20,7 @@ Fingerprint = tuple[int, ...]
 class Parting:
     divergence: Divergence
     constants: list[float]  # in the unmatched nodes: where a numeric difference may show
+    remark: str = ""  # on those constants
 
 
 def _fingerprint(field: Field, residues: np.ndarray, *, exact: bool = False) -> Fingerprint | None:
@@ -153,7 +155,20 @@ def find_parting(identity: Identity) -> Parting:
     divergence = Divergence(
         message=message, tensors=identity.differing[:MOST_TENSORS], reference=theirs, submission=ours
     )
-    return Parting(divergence, list(dict.fromkeys(lone))[:MOST_CONSTANTS])
+    lone = list(dict.fromkeys(lone))[:MOST_CONSTANTS]
+    return Parting(divergence, lone, _remark(identity, strictly[1], lone))
+
+
+def _remark(identity: Identity, unmatched: list[int], lone: list[float]) -> str:
+    """Where the submission uses each constant that the reference does not."""
+    ours, places = identity.submission, dict[float, Place | None]()
+    for index in unmatched:
+        places |= {n: ours.graph.place(index) for n in _constants(ours, [index]) if n in lone and n not in places}
+    parts = [f"only the submission has {number:.10g}" + f" ({place})" * bool(place) for number, place in places.items()]
+    parts += [f"only the reference has {number:.10g}" for number in lone if number not in places]
+    has_mask = any(np.isinf(known).any() for known in identity.reference.known.values())
+    is_finite_mask = has_mask and any(number >= _MASKING for number in places)
+    return "".join(f"; {part}" for part in parts + ["a finite mask is not the reference's -inf"] * is_finite_mask)
 
 
 def differing_casts(identity: Identity) -> list[Cast]:

@@ -29,14 +29,18 @@ _APPLIED: dict[str, Callable[..., np.ndarray]] = {
 
 
 def fold(
-    graph: Graph, *, as_computed: bool = False, inputs: Mapping[str, np.ndarray] | None = None
+    graph: Graph,
+    *,
+    as_computed: bool = False,
+    meant: Callable[[float], float] = float,
+    inputs: Mapping[str, np.ndarray] | None = None,
 ) -> dict[int, np.ndarray]:
     """The values of the nodes that are known. `as_computed` takes tables as the program rounded them."""
     known: dict[int, np.ndarray] = {}
     for index, node in enumerate(graph.nodes):
         value: np.ndarray | float | None = None
         if node.op == "constant" or (node.op == "table" and as_computed):
-            value = graph.arrays[node.array] if node.array >= 0 else node.number
+            value = graph.arrays[node.array] if node.array >= 0 else meant(node.number)
         elif node.op in ("input", "switch"):
             value = (inputs or {}).get(node.name)
         elif all(source in known for source in node.inputs):

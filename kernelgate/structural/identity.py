@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelgate.structural.constants import STRICT_TOLERANCE, TOLERANCE, Constants, read_constants
+from kernelgate.structural.constants import STRICT_TOLERANCE, TOLERANCE, Constants, read_constants, well_known
 from kernelgate.structural.evaluation import evaluate, used_constants
 from kernelgate.structural.field import Field
 from kernelgate.structural.folding import fold
@@ -102,7 +102,9 @@ def _distrusting() -> Iterator[None]:
 
 
 def _compare(graphs: tuple[Graph, Graph], rng: random.Random, cost: int, way: _Way) -> Identity:
-    folded = [(graph, fold(graph, as_computed=way.as_computed)) for graph in graphs]
+    # Before a product hides it, as 1.44269504 in `scale * 1.44269504`.
+    meant = well_known if way.tolerance == TOLERANCE and not graphs[0].has_float64 else float
+    folded = [(graph, fold(graph, as_computed=way.as_computed, meant=meant)) for graph in graphs]
     arrays = [known[index] for graph, known in folded for index in used_constants(graph, known)]
     # Also the numbers that went into folded ones, of which the other side's constants may be products.
     numbers = {node.number for graph in graphs for node in graph.nodes if node.op == "constant" and node.array < 0}

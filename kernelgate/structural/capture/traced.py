@@ -1,5 +1,6 @@
 """The tensors that captured code sees. They have no memory of their own, so nothing can read it unseen."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
 
@@ -69,7 +70,12 @@ class Traced(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.detach().clone().requires_grad_(self.requires_grad)
 
-    data_ptr = _refusing(".data_ptr()")
+    def data_ptr(self) -> int:
+        """Triton's descriptors ask for it, to test its alignment."""
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("triton."):
+            _refusing(".data_ptr()")()
+        return self.eager.data_ptr()
+
     storage = _refusing(".storage()")
     __dlpack__ = _refusing("DLPack")
     __reduce_ex__ = _refusing("pickling")

@@ -32,6 +32,24 @@ def test_most_of_the_language_is_followed(structural):
     assert report.structure.claim.endswith("integer inputs")
 
 
+def test_descriptors_from_the_host_are_followed(structural):
+    source = """
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        @triton.jit
+        def double(source, target):
+            at = [tl.program_id(0) * 32]
+            target.store(at, 2 * source.load(at))
+
+        def kernel(x):
+            x = torch.nn.functional.pad(whole := x, (0, -len(x) % 4 + 4))
+            y = torch.empty_like(x)
+            double[(triton.cdiv(len(x), 32),)](*(TensorDescriptor.from_tensor(each, [32]) for each in (x, y)))
+            return y[: len(whole)]
+    """
+    assert_passed(structural(source))
+
+
 def test_atomic_sums_and_a_store_that_is_read_again_are_followed(structural):
     before = "tl.store(y_ptr + at, 3 * x, mask=live)", "tl.debug_barrier()"
     lines = [LOAD, *before, "tl.atomic_add(y_ptr + at, 2 * x - tl.load(y_ptr + at, mask=live), mask=live)"]

@@ -127,6 +127,10 @@ def keep(x, rate=0.75):
 EQUAL = {
     "online softmax in base 2": (lambda x, y: x.softmax(1), online_softmax_in_base_2),
     "a mask that another implies": (lambda x, y: x * (x > 0), lambda x, y: x * (x > 0) * (x > -1e-30)),
+    "a rounded log2(e) in a product": (
+        lambda x, y: (x / 8).exp(),
+        lambda x, y: (x * (torch.full((), 0.125) * 1.44269504)).exp2(),
+    ),
     "abs by where": (lambda x, y: (x - y).abs().exp(), lambda x, y: torch.where(y - x >= 0, y - x, x - y).exp()),
     "clamps in another order": (lambda x, y: x.clamp(-1, 2) * y, lambda x, y: y * x.clamp(max=2).clamp(min=-1)),
     "Huber's loss": (huber_by_autograd, huber),
@@ -294,6 +298,11 @@ def test_a_difference_names_both_lines_and_its_constant():
     assert parting.divergence.reference[0].line == layers.__code__.co_firstlineno + 2
     assert parting.divergence.submission[0].line == wrong_line.__code__.co_firstlineno + 2
     assert parting.constants == [12.5]
+
+
+def test_a_finite_mask_is_named_with_its_line():
+    remark = find_parting(identity(*DIFFERENT["-1e9 for -inf"], X, Y)).remark
+    assert "only the submission has 1000000000 (test_identity.py:" in remark and "a finite mask" in remark
 
 
 def wrong_base(x, y):
