@@ -131,6 +131,10 @@ def _constants(side: Side, nodes: list[int]) -> list[float]:
     return [number for found in numbers for number in found.tolist() if np.isfinite(number)]
 
 
+def _compares_with(side: Side, index: int, numbers: list[float]) -> bool:
+    return side.graph.nodes[index].op in ("greater", "maximum") and any(n in numbers for n in _constants(side, [index]))
+
+
 def find_parting(identity: Identity) -> Parting:
     if not identity.differing:
         message = "it sorts or picks by scores that are not shown to equal those that the reference does it by"
@@ -146,12 +150,14 @@ def find_parting(identity: Identity) -> Parting:
     if symptom is None and nodes[0] and not nodes[1]:
         message += ": a term may be missing"
     nodes = nodes if any(nodes) else strictly
+    numbers = [_constants(side, found) for side, found in zip(sides, strictly, strict=True)]
+    lone = [n for own, other in (numbers[::-1], numbers) for n in own if n not in other and n not in _COMMONPLACE]
+    # A threshold of its own is likelier to be the fault than whatever comes before it.
+    nodes[1].sort(key=lambda index: not _compares_with(identity.submission, index, lone))
     theirs, ours = (_places(side, found) for side, found in zip(sides, nodes, strict=True))
     if symptom is not None:
         message = symptom[0]
         theirs, ours = symptom[1:] if any(symptom[1:]) else (theirs, ours)
-    numbers = [_constants(side, found) for side, found in zip(sides, strictly, strict=True)]
-    lone = [n for own, other in (numbers[::-1], numbers) for n in own if n not in other and n not in _COMMONPLACE]
     divergence = Divergence(
         message=message, tensors=identity.differing[:MOST_TENSORS], reference=theirs, submission=ours
     )

@@ -235,6 +235,7 @@ class _Programs:
 
     def _load(self, run: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **options: Any) -> Any:
         lanes, result = self._lanes(pointers, mask), run(pointers, mask, other, *rest, **options)
+        self._tracer.step(0)
         filling = self._tracer.constant(np.zeros(1)) if other is None else self._expression(other)
         loaded = self._tracer.load(*lanes, arithmetic.torch_name(result.dtype), filling)
         if loaded is None:
