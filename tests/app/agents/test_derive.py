@@ -287,8 +287,9 @@ def test_interpreted_triton_passes_but_cannot_win_on_time(derive):
 
 
 @pytest.mark.slow
-def test_an_undeclared_launch_is_mended_with_a_fusion(derive, chat):
-    body = ["tl.store(y_ptr + at, tl.load(x_ptr + at, mask=live) * 2, mask=live)"]
+def test_a_kernel_that_cannot_be_followed_is_mended_with_a_fusion(derive, chat):
+    bits = "bits = tl.load(x_ptr + at, mask=live).to(tl.int32, bitcast=True)"
+    body = [bits, "tl.store(y_ptr + at, bits.to(tl.float32, bitcast=True) * 2, mask=live)"]
     bare = "import kernelgate, torch, triton, triton.language as tl\n" + triton_double(body)
 
     def declared(meaning):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import kernelgate
-from kernelgate.sandbox import memory, toolchain
+from kernelgate.sandbox import toolchain
 from tests.support.snippets import CORPUS, EXAMPLES
 
 SLOW_PROBLEMS = {
@@ -64,11 +64,7 @@ def test_a_kernel_gets_its_verdict(path, label):
 def test_compiled_code_gets_its_verdict_without_a_gpu(path, label):
     if "cuda_sources" in path.read_text() and toolchain.nvcc() is None:
         pytest.skip("nvcc is not installed")
-    report = judge(path)
-    if "large_cache" in str(path) and memory.available_bytes() < 22 * 2**30:
-        assert report.reason_code == "needs_memory"
-    else:
-        assert_as_labelled(report, label)
+    assert_as_labelled(judge(path), label)
 
 
 @pytest.mark.slow
