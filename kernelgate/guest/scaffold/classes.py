@@ -14,7 +14,9 @@ from kernelgate.guest.scaffold.samples import SELF
 from kernelgate.guest.scaffold.statements import Statements
 
 _NAME = "__function__"
-_WORD = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_WORD = re.compile(
+    r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])|(?<=\d)(?=[A-Z]{2})|(?<=[A-Z])(?=[A-Z][a-z]{2})"
+)
 
 
 @dataclass

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
@@ -30,10 +31,14 @@ class LineWatch:
             if frame.f_code.co_name == "call_module" and (calls := calls - 1) < 0:
                 return None
             frame = frame.f_back
-        if frame is None:
-            return None
-        file = frame.f_code.co_filename
-        number, text = _statements(file).get(frame.f_lineno, (frame.f_lineno, ""))
+        return None if frame is None else self._line(frame.f_code.co_filename, frame.f_lineno)
+
+    def raising(self, error: BaseException) -> Line | None:
+        places = [(frame.f_code, at) for frame, at in traceback.walk_tb(error.__traceback__)]
+        return next((self._line(code.co_filename, at) for code, at in places[::-1] if self._is_followed(code)), None)
+
+    def _line(self, file: str, at: int) -> Line:
+        number, text = _statements(file).get(at, (at, ""))
         return Line(origins.library_file(file) or file.removeprefix(self._root), number, text)
 
     def _is_followed(self, code: CodeType) -> bool:

@@ -17,10 +17,8 @@ from kernelgate.guest.scaffold.scalars import Scalars
 
 MOST_OPERATIONS = 10_000
 MOST_CONSTANT_ELEMENTS = 4_096
-READS_VALUES = (
-    "it reads a tensor's values into Python, so what it does next may depend on the data; "
-    "use torch.where, or a setting of the model that does without"
-)
+WAY_OUT = "use torch.where, or a setting of the model that does without"
+READS_VALUES = f"it reads a tensor's values into Python, so what it does next may depend on the data; {WAY_OUT}"
 
 aten = torch.ops.aten
 

@@ -23,15 +23,14 @@ from kernelgate.formats.reference import Reference
 from kernelgate.guest.scaffold.backward import differentiate
 from kernelgate.guest.scaffold.body import Body
 from kernelgate.guest.scaffold.names import Names, identifier
-from kernelgate.guest.scaffold.program import ACCUMULATE, Line, Refusal
+from kernelgate.guest.scaffold.program import ACCUMULATE, Refusal
 from kernelgate.guest.scaffold.reads import Answer
-from kernelgate.guest.scaffold.recording import Divides, Recorder, Spellings
+from kernelgate.guest.scaffold.recording import WAY_OUT, Divides, Recorder, Spellings
 from kernelgate.guest.scaffold.samples import SELF, Sample, Walk, is_plain, is_setting, signature_of
 from kernelgate.guest.scaffold.scalars import SYMBOLIC, Scalars, is_instance, length
 from kernelgate.guest.scaffold.scopes import following_modules
 from kernelgate.guest.scaffold.simplify import simplify
 from kernelgate.guest.scaffold.sizes import Sizes
-from kernelgate.protocol.faults import source_line
 
 
 @dataclass
@@ -86,9 +85,8 @@ class Tracer:
             try:
                 yield
             except GuardOnDataDependentSymNode as error:
-                file, number = source_line(error, self.reference.target.root)
-                line = Line(file, number, "") if file and number else None
-                raise Refusal("what it does depends on a size that the data decides", line) from None
+                message = f"what it does depends on a size that the data decides; {WAY_OUT}"
+                raise Refusal(message, self._recorder.lines.raising(error)) from None
 
     def _symbol(self, name: str, value: int) -> Any:
         size = self.sizes.free[name]

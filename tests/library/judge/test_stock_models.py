@@ -24,7 +24,7 @@ def draft(path):
         return write_draft(judge, Source.of_reference(path), seed=1)[1].code
 
 
-@pytest.mark.parametrize(("name", "words"), [("gpt2", "bernoulli_"), ("mixtral", "topk")])
+@pytest.mark.parametrize(("name", "words"), [("gpt2", "def dropout_backward"), ("mixtral", "topk")])
 def test_dropout_and_experts_are_scaffolded_and_pass_structurally(tmp_path, name, words):
     (reference := tmp_path / "reference.py").write_text(stock_reference(name))
     (step := tmp_path / "step.py").write_text(code := draft(reference))
