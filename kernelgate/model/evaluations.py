@@ -24,7 +24,7 @@ class Terms(BaseModel):
 
 
 class Sample(Terms):
-    reference: str = Field(description="The source of a reference or of a KernelBench problem")
+    reference: str = Field(description="The source of a reference, in any format of one file")
     kernel: str = Field(description="The source of the submission")
 
 

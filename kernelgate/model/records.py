@@ -151,7 +151,7 @@ class Score(BaseModel):
     timed: int  # problems that passed with a speed-up
     fast_p: dict[str, float]  # where the speed-up's whole interval is above p
     own_fast_p: dict[str, float] = {}  # the same, of kernels that meet `own_kernel`
-    plain_fast_p: dict[str, float] = {}  # KernelBench's, which ignores the interval
+    plain_fast_p: dict[str, float] = {}  # ignores the interval, as published figures do
     geomean: float  # over all problems, each counted as at least 1
     geomean_of_timed: float | None
 

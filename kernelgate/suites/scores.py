@@ -48,7 +48,7 @@ def variants(score: Score) -> list[tuple[str, str]]:
     """The figures that are shown beside the one that ranks."""
     kinds = {
         "with own_kernel required": score.own_fast_p,
-        "ignoring intervals, as KernelBench does": score.plain_fast_p,
+        "ignoring intervals, as published figures do": score.plain_fast_p,
     }
     return [(title, describe_shares(shares)) for title, shares in kinds.items()]
 

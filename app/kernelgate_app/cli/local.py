@@ -43,7 +43,7 @@ def verify(
     against_entry: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="That one's entry point.")] = None,
     save_inputs: Annotated[Path | None, typer.Option(metavar="DIR", help="Save failing inputs as safetensors.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the reports as one page.")] = None,
-    traces: Annotated[Path | None, typer.Option(metavar="FILE", help="Add FlashInfer-Bench's trace records.")] = None,
+    traces: Annotated[Path | None, typer.Option(metavar="FILE", help="Add a trace record for each workload.")] = None,
     references: Annotated[
         str | None, typer.Option(metavar="DIR|URL", help="Where to find the references that fusions name.")
     ] = None,

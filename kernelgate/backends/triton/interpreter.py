@@ -50,11 +50,11 @@ def _launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> dr
     for hook in self.pre_run_hooks:
         hook(*args, **kwargs)
     if not warmup:
-        run(self, bound.arguments, grid)
+        run_programs(self, bound.arguments, grid)
     fixed = {each.name: bound.arguments[each.name] for each in self.params if each.is_constexpr}
 
     def again(grid: Any, values: tuple[Any, ...]) -> None:
-        run(self, dict(zip(self.arg_names, values, strict=True)) | fixed, grid)
+        run_programs(self, dict(zip(self.arg_names, values, strict=True)) | fixed, grid)
 
     return driver.Loaded(self.fn.__name__, kwargs, again)
 
@@ -65,7 +65,7 @@ def _body(kernel: Any) -> Any:
     return kernel.interpreted
 
 
-def run(self: Any, given: dict[str, Any], grid: Any) -> None:
+def run_programs(self: Any, given: dict[str, Any], grid: Any) -> None:
     now, kernel = watch.current, self.fn.__name__
     if _self_test_failure is not None:
         message = f"Triton {triton.__version__} is not supported: {_self_test_failure}"

@@ -289,5 +289,5 @@ def install(patches: contextlib.ExitStack, tracer: Tracer) -> None:
                 programs._refuse("orders its programs with atomics, and only one order would be proved")
 
     interpreter.install()
-    patches.callback(setattr, interpreter, "run", untraced := interpreter.run)
-    interpreter.run = run  # type: ignore[assignment]
+    patches.callback(setattr, interpreter, "run_programs", untraced := interpreter.run_programs)
+    interpreter.run_programs = run  # type: ignore[assignment]

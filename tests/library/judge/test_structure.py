@@ -152,7 +152,11 @@ def test_python_floats_are_tried_at_another_value_unless_they_are_fixed(structur
     assert "once Python float arguments take other values" in the_reason(structural(ignoring, SCALED))
     assert_passed(structural(ignoring, SCALED + 'FIXED_VALUES = ["by"]'))
     dropping = SCALED.replace("x * by", "torch.nn.functional.dropout(2 * x, by)").replace("2.0)", "0.0)")
-    report = structural(ignoring, dropping)
+    assert "once Python float arguments take other values" in the_reason(structural(ignoring, dropping))
+    report = structural(
+        ignoring,
+        dropping.replace("torch.nn.functional.dropout(2 * x, by)", "2 * x + x[x > 1e9].sum() if by else 2 * x"),
+    )
     assert_passed(report)
     assert any("other Python floats" in gap for gap in report.coverage.not_checked)
     inside = "import kernelgate\n@kernelgate.fusion(reference=torch.mul)\n" + ignoring

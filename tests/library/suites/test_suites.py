@@ -79,7 +79,7 @@ def test_a_size_reaches_each_format_that_has_it(tmp_path):
     card = score_suite(*folders, set={"rows": 3, "size": 3, "n": 3}, benchmark=False, results=results)
     assert (card.score.fast_p["0"], card.adjusted) == (1, 3)
     sizes = [list(json.loads(line)["report"]["peer"]["sizes"]) for line in results.read_text().splitlines()]
-    assert sizes == [["rows"], ["size"], ["n"]]
+    assert sorted(sizes) == [["n"], ["rows"], ["size"]]
 
 
 def test_kernels_are_matched_by_name_in_each_layout(tmp_path, caplog):
@@ -172,7 +172,7 @@ def test_local_scoring_resumes_and_judges_again_only_what_changed(tmp_path):
         before = results.read_bytes() if results.exists() else b""
         card = score_suite(suite, kernels, results=results, **{"benchmark": False} | options)
         lines = results.read_bytes().removeprefix(before).strip().splitlines()
-        return [json.loads(line)["filename"] for line in lines], [problem.outcome for problem in card.problems]
+        return sorted(json.loads(line)["filename"] for line in lines), [problem.outcome for problem in card.problems]
 
     def interrupt(progress):
         if progress.done:
@@ -181,10 +181,11 @@ def test_local_scoring_resumes_and_judges_again_only_what_changed(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         judged(progress=interrupt)
     outcomes = ["passed", "failed", "failed", "missing"]
-    assert judged() == (["b.py"], outcomes)
+    (left,) = {"a.py", "b.py"} - {json.loads(results.read_bytes())["filename"]}  # either may end first
+    assert judged() == ([left], outcomes)
     assert judged() == ([], outcomes)
     results.write_bytes(results.read_bytes()[:-40])
-    assert judged() == (["b.py"], outcomes)
+    assert judged() == ([left], outcomes)
     folder_of(kernels, {"b.py": RIGHT})
     assert judged() == (["b.py"], ["passed", "passed", "failed", "missing"])
     folder_of(suite, {"a.py": OURS.replace("* 2", "* 3")})
