@@ -53,7 +53,7 @@ class Context(Assembly):
         self.frame = self.largest_frame = 0
         self.carry = self.fresh()
         self.stops: list[tuple[FaultKind, str]] = [(Reason.NOT_EMULATED, "lanes that meet from different instructions")]
-        self.has_fence = self.is_cuda = False
+        self.has_fence = self.asks_for_active_lanes = self.is_cuda = False
 
     def declare(self, variable: Variable) -> None:
         scope = self.scopes[-1]

@@ -31,7 +31,7 @@ class Setup(ctypes.Structure):
 
 
 class Luck(ctypes.Structure):
-    _fields_ = _fields(c_int64, "reverse stale garbage only_site")
+    _fields_ = _fields(c_int64, "reverse apart stale garbage only_site")
 
 
 class Event(ctypes.Structure):

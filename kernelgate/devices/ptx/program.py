@@ -39,6 +39,7 @@ class Program:
     local_bytes: int
     grains: tuple[int, int]  # of global and shared memory
     is_cuda: bool  # C++, whose rules are stricter than those that Triton's compiler needs
+    lanes_may_part: bool  # Triton's compiler counts on lanes that run in step, and so does code with `__activemask()`
     is_ordered: bool  # its threads signal to each other through memory
     sites: list[tuple[str, int] | None]
     stops: list[tuple[FaultKind, str]]
@@ -110,6 +111,7 @@ class Image:
             local_bytes=c.largest_frame,
             grains=(_grain(flat, "global"), _grain(flat, "shared")),
             is_cuda=self._is_cuda,
+            lanes_may_part=self._is_cuda and not c.asks_for_active_lanes,
             is_ordered=c.has_fence and _listens(flat, machine.updates),
             sites=[line and (files[line[0]], line[1]) for line in translator.sites],
             stops=c.stops,

@@ -68,6 +68,7 @@ def _both(c: Context, i: Instruction, value: Value, truth: Value) -> None:
 
 @translates("activemask")
 def _active(c: Context, i: Instruction) -> Value:
+    c.asks_for_active_lanes = True
     return _together(c, "active")
 
 

@@ -92,6 +92,8 @@ inline void charge(Block& block, s64 budget, const Step& step) {
   if (launch.stopped || spent > budget) throw event(block, OVER_BUDGET, step, 0);
 }
 
+inline u32 leading_lane(const Luck& luck, u32 mask) { return luck.reverse ? 1u << (31 - __builtin_clz(mask)) : mask & -mask; }
+
 // Until the group waits, parts, or passes `next`. Returns false if it is waiting for memory to change.
 inline bool advance(Block& block, Warp& warp, Group group, int next, s64 budget) {
   const Step* steps = block.launch.setup.steps;
@@ -116,6 +118,11 @@ inline bool advance(Block& block, Warp& warp, Group group, int next, s64 budget)
       if (step.code == CODE_branch && step.guard >= 0) group.last_branch = group.pc;
       if (!mask) continue;
       int thread = warp.index * LANES + __builtin_ctz(mask);
+      if (block.launch.luck.apart && CODE_load <= step.code && step.code <= CODE_update) {
+        u32 lane = leading_lane(block.launch.luck, group.mask);
+        park(group.pc, group.mask & ~lane);
+        group.mask = lane, mask &= lane;
+      }
       switch (step.code) {
         case CODE_branch:  // to x; y says that the loop reads what other threads write
           if (block.tally.work > WORK_BETWEEN_LOOKS) charge(block, budget, step);
@@ -181,14 +188,18 @@ inline bool meet_apart(Block& block, Warp& warp) {
 // Returns whether it did anything.
 inline bool run_warp(Block& block, Warp& warp, s64 budget) {
   std::vector<Group>& groups = warp.groups;
+  const Luck& luck = block.launch.luck;
   int polling = -1;  // the groups up to this step have had their turn
   for (bool has_run = false;; has_run = true) {
     Group chosen{INT32_MAX, 0, Group::READY, -1, 0};
+    u32 ready = 0;
     for (size_t at = 0; at < groups.size(); ++at) {
       Group& group = groups[at];
       for (size_t other = 0; other < at && group.state == Group::AT_COLLECTIVE; ++other)
         if (groups[other].state == group.state && groups[other].pc == group.pc) group.state = Group::READY;
-      if (group.state == Group::READY && group.pc > polling) chosen.pc = std::min(chosen.pc, group.pc);
+      if (group.state != Group::READY || group.pc <= polling) continue;
+      ready |= group.mask;
+      if (luck.apart ? group.mask & leading_lane(luck, ready) : group.pc < chosen.pc) chosen.pc = group.pc;
     }
     if (chosen.pc == INT32_MAX) return meet_apart(block, warp) || has_run;
     int next = INT32_MAX, kept = 0;
@@ -197,7 +208,7 @@ inline bool run_warp(Block& block, Warp& warp, s64 budget) {
         chosen.mask |= group.mask, chosen.last_branch = std::max(chosen.last_branch, group.last_branch);
         continue;
       }
-      if (group.state == Group::READY && group.pc > chosen.pc) next = std::min(next, group.pc);
+      if (group.state == Group::READY && group.pc > chosen.pc && !luck.apart) next = std::min(next, group.pc);
       groups[kept++] = group;
     }
     groups.resize(kept);

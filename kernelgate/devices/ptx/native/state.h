@@ -43,6 +43,7 @@ struct Setup {
 // Choices that a GPU may make either way.
 struct Luck {
   s64 reverse;    // warps run from the last to the first
+  s64 apart;      // lanes run one by one, in that order, until they wait for each other
   s64 stale;      // a write that races arrives late
   s64 garbage;    // each byte of what was never written
   s64 only_site;  // elsewhere, nothing is late and garbage is 0; -1 for everywhere

@@ -44,6 +44,17 @@ FAULTS = {
         ("/**/", "bar.sync 0;"),
     ),
     "lanes that do not wait": ("race", 2, f"{FILL} /**/\n{read(1)}\n{OUT}", ("/**/", "bar.warp.sync -1;")),
+    "a write that overtakes another lane's read": (
+        *("race", 2),
+        f"{FILL} bar.sync 0;\n{read(1)} /**/\nst.shared.u32 [own], 0; {OUT}",
+        ("/**/", "bar.warp.sync -1;"),
+    ),
+    "lanes that read while the others write": (
+        *("race", 2),
+        f"{FILL} bar.sync 0; and.b32 r5, t, 1; setp.eq.u32 p0, r5, 0; @p0 bra WRITE;\n{read(1)} {OUT} exit;\n"
+        "WRITE: st.shared.u32 [own], 0;",
+        ("own, 4;", "own, 8;"),
+    ),
     "a warp's barrier for two warps": ("race", 2, f"{FILL} bar.warp.sync -1;\n{read(32)}\n{OUT}", ("128", "64")),
     "a copy that is not waited for": (
         *("race", 2),
@@ -113,6 +124,21 @@ def test_triton_may_rely_on_the_order_within_a_warp_but_not_between_warps():
     emulate(module(f"{FILL}\n{read(1)}\n{OUT}"), GIVEN, is_cuda=False)
     with pytest.raises(FaultError, match=r"warp . of program 0"):
         emulate(module(f"{FILL}\n{read(32)}\n{OUT}"), GIVEN, is_cuda=False)
+
+
+def test_lanes_may_count_on_running_in_step_through_volatile_memory():
+    rounds = (
+        f"ld.volatile.shared.u32 r4, [own+{4 * far}]; add.u32 r2, r2, r4; st.volatile.shared.u32 [own], r2;"
+        for far in (32, 16, 8, 4, 2, 1)
+    )
+    body = f"{FILL} bar.sync 0; setp.ge.u32 p0, t, 32; @p0 exit; {''.join(rounds)} ld.shared.u32 r3, [own]; {OUT}"
+    assert emulate(module(body), GIVEN[:64])[0][0, 0] == GIVEN[:64].sum()
+
+
+def test_the_first_active_lane_may_write_for_its_warp():
+    body = f"""{FILL} activemask.b32 r4; mov.u32 r5, %lanemask_lt; and.b32 r4, r4, r5; setp.eq.u32 p0, r4, 0;
+        @p0 st.global.u32 [all_out], r2;"""
+    assert emulate(module(body), GIVEN[:32])[0][0, 0] == GIVEN[0, 0]
 
 
 def test_lanes_meet_again_after_code_that_the_compiler_put_last():
