@@ -129,9 +129,9 @@ class Source:
             return self
         return Source(self.name, self.files | {SIZING_FILE: sizing.model_dump_json(indent=2).encode()})
 
-    def at_sizes(self, literals: dict[str, str]) -> "Source":
-        """The same problem with these sizes set, and none reduced."""
-        sizing = Sizing(set=self.sizing.set | literals)
+    def at_sizes(self, literals: dict[str, str], *, reduce: bool = False) -> "Source":
+        """The same problem with these sizes set. `reduce` is for the others."""
+        sizing = Sizing(set=self.sizing.set | literals, reduce_sizes=reduce)
         return Source(self.name, self.files | {SIZING_FILE: sizing.model_dump_json().encode()})
 
     def text(self, path: str) -> str:

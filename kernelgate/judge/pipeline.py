@@ -10,6 +10,7 @@ from typing import Self, get_args
 
 from kernelgate.formats import ranks
 from kernelgate.formats.source import Source
+from kernelgate.judge import own_sizes
 from kernelgate.judge.benchmarking import Benchmarking
 from kernelgate.judge.cache import Cache
 from kernelgate.judge.candidate import PLANS, Candidate, Tools
@@ -149,13 +150,23 @@ class Judge:
     def _verify(self, handle: ReferenceHandle, submission: Source, options: Options, progress: OnProgress) -> Report:
         started, reference = time.monotonic(), handle.source
         seed = options.seed if options.seed is not None else usual_plan(reference) + PLANS * secrets.randbelow(10**6)
+        result = self._run(handle, submission, options, seed, progress)
+        if own_sizes.is_undecided_by_sizes(result) and (sizes := own_sizes.restorable(handle, submission)):
+            untimed = options.model_copy(update={"benchmark": False})  # or it would rank beside times at other sizes
+            again = self._run(handle.at_sizes(sizes, reduce=True), submission, untimed, seed, progress)
+            result = own_sizes.settled(result, again, sizes)
+        job = Job(reference.name, submission.name, seed, _replay_command(reference, submission.name, seed, options))
+        return build_report(job, result, time.monotonic() - started)
+
+    def _run(
+        self, handle: ReferenceHandle, submission: Source, options: Options, seed: int, progress: OnProgress
+    ) -> Result:
         for _ in range(TRIES_IF_KILLED):
             with _beating(progress) as tell, contextlib.closing(_Run(handle, self._tools, options, seed, tell)) as run:
                 result = run.judge(submission)
             if not (result.ending and KILLED in f"{result.ending.reason} {result.finding and result.finding.message}"):
                 break
-        job = Job(reference.name, submission.name, seed, _replay_command(reference, submission.name, seed, options))
-        return build_report(job, result, time.monotonic() - started)
+        return result
 
     def handle(self, reference: Source) -> ReferenceHandle:
         return ReferenceHandle(reference, self._workshop)

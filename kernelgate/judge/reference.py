@@ -52,8 +52,8 @@ class ReferenceHandle:
     def spec(self) -> Spec:
         return self.remembered("spec", lambda: self._start()[1], Spec)
 
-    def at_sizes(self, literals: dict[str, str]) -> "ReferenceHandle":
-        return ReferenceHandle(self.source.at_sizes(literals), self.workshop, self._disk)
+    def at_sizes(self, literals: dict[str, str], *, reduce: bool = False) -> "ReferenceHandle":
+        return ReferenceHandle(self.source.at_sizes(literals, reduce=reduce), self.workshop, self._disk)
 
     def twin(self) -> "ReferenceHandle":
         """With a process of its own, and the same cache."""

@@ -1,6 +1,7 @@
 """A peer's kernel may be written for the problem's own sizes alone, and then a verdict at others says little.
 
-A copy in which those numbers follow the sizes shows whether it is. That can only make a verdict `inconclusive`.
+A copy in which those numbers follow the sizes shows whether it is. That can only make a verdict `inconclusive`, which
+own_sizes.py may then settle.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from kernelgate.formats.source import Source
 from kernelgate.judge.candidate import Candidate
 from kernelgate.judge.endings import Undecided
 from kernelgate.judge.literals import Literals, numbers_in
+from kernelgate.judge.own_sizes import restorable
 from kernelgate.judge.results import Result
 from kernelgate.judge.trials import LARGE_BUDGET, Trials
 from kernelgate.model.codes import FindingKind, Reason
@@ -40,7 +42,7 @@ def doubt_sizes(candidate: Candidate, so_far: Result) -> Result:
 
 class _Copies:
     def __init__(self, trials: Trials, source: Source, peer: Peer) -> None:
-        self._trials, self._literals = trials, Literals(source, peer.sizes)
+        self._trials, self._source, self._literals = trials, source, Literals(source, peer.sizes)
         pairs = [zip(numbers_in(size.original), numbers_in(size.used), strict=False) for size in peer.sizes.values()]
         self._sizes = {old: new for each in pairs for old, new in each if old != new and old > 1}
         self._derived = trials.reference.spec.derived_sizes | self._sizes
@@ -52,6 +54,8 @@ class _Copies:
             return
         blocks = {number: fitting for number in self._literals.all if (fitting := self._fitting_block(number))}
         choices = [self._in_code(numbers) for numbers in (self._sizes, self._derived, blocks | self._sizes)]
+        if any(choices) and restorable(self._trials.reference, self._source):  # which says more than a copy can
+            raise Undecided(Reason.OTHER_SIZES, f"{_DOUBT}: {finding.message}")
         for numbers in (each for at, each in enumerate(choices) if each and each not in choices[:at]):
             other = self._first_finding(self._literals.copy(numbers), [finding.case])
             if other is None:

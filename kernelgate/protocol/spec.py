@@ -73,6 +73,7 @@ class Spec(BaseModel):
     peer: Peer | None = None
     derived_sizes: dict[int, int] = {}  # what dimensions and their products became when sizes were changed
     long_points: list[LongPoint] = []
+    most_weight: int = 0  # up to which reduced sizes may be given their own values again
     settings: dict[Text, Text] = {}  # those that name inputs, for people
     notes: list[Text] = []
     gaps: list[Gap] = []

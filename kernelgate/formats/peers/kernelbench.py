@@ -15,7 +15,7 @@ from kernelgate.devices.tensors import pieces
 from kernelgate.formats import reference as own
 from kernelgate.formats.loading import user_code
 from kernelgate.formats.peers import reduction
-from kernelgate.formats.peers.listing import Listing, Point, Reading, reduced_weight, structured, try_probe
+from kernelgate.formats.peers.listing import Listing, Point, Reading, kept_weight, reduced_weight, structured, try_probe
 from kernelgate.formats.peers.probing import Probe, Prober
 from kernelgate.formats.reference import Reference
 from kernelgate.formats.sizing import assigned_names
@@ -111,6 +111,7 @@ def read(reading: Reading, tree: ast.Module) -> Reference:
         reference.spec.derived_sizes = reduction.derived(full, used)
     if peer.reduced:
         reference.spec.long_points = _long_points(problem, sizes, point)
+        reference.spec.most_weight = kept_weight()
     return reference
 
 

@@ -211,6 +211,38 @@ def test_a_product_of_the_full_sizes_is_no_wrong_value(verify, count):
     assert report.verdict == "inconclusive" and "passes with 160 for 2048" in report.reason
 
 
+WIDE_MEAN = problem("x.mean(1)", sizes="rows, cols = 65536, 3000")
+
+
+def test_a_reduced_size_that_the_code_names_is_restored(verify):
+    report = verify(kernel("x.sum(1) / 3000"), WIDE_MEAN, reduce_sizes=True, benchmark=True)
+    assert_passed(report)
+    assert report.coverage.largest_point["cols"] == 3000 and list(report.peer.sizes) == ["rows"]
+    assert "the problem's own cols=3000, and not timed" in report.warnings[-1] and not report.timings
+    assert "--set" not in report.replay
+
+
+def test_a_fault_beside_a_named_size_is_shown_at_that_size(verify):
+    finding = the_finding(verify(kernel("x[:, 1:].sum(1) / 3000"), WIDE_MEAN, reduce_sizes=True))
+    assert (finding.kind, finding.case.point["cols"]) == ("wrong_value", 3000)
+
+
+def test_a_size_that_the_user_set_is_not_restored(verify):
+    report = verify(kernel("x.sum(1) / 3000"), WIDE_MEAN, reduce_sizes=True, set={"cols": 50})
+    assert report.reason_code == "other_sizes" and "passes with 50 for 3000" in report.reason
+
+
+def test_sizes_that_are_too_heavy_are_not_restored(verify):
+    report = verify(kernel("x.sum() / (65536 * 3000)"), WIDE_MEAN.replace("mean(1)", "mean()"), reduce_sizes=True)
+    assert report.reason_code == "other_sizes" and "for 65536 in its code" in report.reason
+
+
+def test_a_kernel_that_only_the_full_size_launches_is_judged_there(verify):
+    guarded = relu_kernel("-tl.load(x + tl.program_id(0) * n + at)", "relu(x) if len(x[0]) // 2000 else x.relu()")
+    report = verify(guarded, problem("x.relu()", sizes="rows, cols = 96, 2048"), reduce_sizes=True)
+    assert the_finding(report).case.point["cols"] == 2048
+
+
 def test_a_kernel_that_is_never_launched_does_not_pass(verify):
     report = verify(relu_kernel("1", "relu(x) if x.numel() // 100_000 else x.relu()"), RELU)
     assert report.verdict == "inconclusive" and "launched none" in report.reason
