@@ -21,7 +21,10 @@ MOST_ENTRY_BYTES = 64 * MIB
 _ENDING = ".entry"
 # The parts of kernelgate that an entry depends on.
 _ALL = ("**/*.py", "**/*.h", "**/*.cpp")
-_BUILDING = ("backends/**/build*.py", "backends/cuda/preludes.py", "backends/**/*.h", "backends/**/*.cpp")
+_BUILDING = (
+    *("backends/**/*build*.py", "backends/cuda/preludes.py", "backends/cuda/diagnostics.py"),
+    *("backends/**/*.h", "backends/**/*.cpp"),
+)
 
 
 class _File:

@@ -151,10 +151,10 @@ class Judge:
         started, reference = time.monotonic(), handle.source
         seed = options.seed if options.seed is not None else usual_plan(reference) + PLANS * secrets.randbelow(10**6)
         result = self._run(handle, submission, options, seed, progress)
-        if own_sizes.is_undecided_by_sizes(result) and (sizes := own_sizes.restorable(handle, submission)):
+        if own_sizes.is_undecided_by_sizes(result) and (fuller := own_sizes.restored(handle, submission)):
             untimed = options.model_copy(update={"benchmark": False})  # or it would rank beside times at other sizes
-            again = self._run(handle.at_sizes(sizes, reduce=True), submission, untimed, seed, progress)
-            result = own_sizes.settled(result, again, sizes)
+            again = self._run(handle.of(fuller), submission, untimed, seed, progress)
+            result = own_sizes.settled(result, again, reference, fuller)
         job = Job(reference.name, submission.name, seed, _replay_command(reference, submission.name, seed, options))
         return build_report(job, result, time.monotonic() - started)
 

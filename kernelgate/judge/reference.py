@@ -53,11 +53,14 @@ class ReferenceHandle:
         return self.remembered("spec", lambda: self._start()[1], Spec)
 
     def at_sizes(self, literals: dict[str, str], *, reduce: bool = False) -> "ReferenceHandle":
-        return ReferenceHandle(self.source.at_sizes(literals, reduce=reduce), self.workshop, self._disk)
+        return self.of(self.source.at_sizes(literals, reduce=reduce))
+
+    def of(self, source: Source) -> "ReferenceHandle":
+        return ReferenceHandle(source, self.workshop, self._disk)
 
     def twin(self) -> "ReferenceHandle":
         """With a process of its own, and the same cache."""
-        return ReferenceHandle(self.source, self.workshop, self._disk)
+        return self.of(self.source)
 
     def plan(self, seed: int) -> Plan:
         plan = self.cached(requests.PlanCases(seed=seed))

@@ -13,7 +13,7 @@ from kernelgate.formats.source import Source
 from kernelgate.judge.candidate import Candidate
 from kernelgate.judge.endings import Undecided
 from kernelgate.judge.literals import Literals, numbers_in
-from kernelgate.judge.own_sizes import restorable
+from kernelgate.judge.own_sizes import restored
 from kernelgate.judge.results import Result
 from kernelgate.judge.trials import LARGE_BUDGET, Trials
 from kernelgate.model.codes import FindingKind, Reason
@@ -54,7 +54,7 @@ class _Copies:
             return
         blocks = {number: fitting for number in self._literals.all if (fitting := self._fitting_block(number))}
         choices = [self._in_code(numbers) for numbers in (self._sizes, self._derived, blocks | self._sizes)]
-        if any(choices) and restorable(self._trials.reference, self._source):  # which says more than a copy can
+        if any(choices) and restored(self._trials.reference, self._source):  # which says more than a copy can
             raise Undecided(Reason.OTHER_SIZES, f"{_DOUBT}: {finding.message}")
         for numbers in (each for at, each in enumerate(choices) if each and each not in choices[:at]):
             other = self._first_finding(self._literals.copy(numbers), [finding.case])

@@ -91,6 +91,7 @@ def confine(policy: Policy) -> list[str]:
         signals_are_scoped = policy.namespaces or landlock.version() >= landlock.FIRST_VERSION_WITH_SCOPES
         seccomp.install(guard_signals=not signals_are_scoped, for_cuda=policy.cuda, may_connect=policy.tool is not None)
         layers.append("seccomp")
+        seccomp.let_utime_miss_files()
     return layers + (["namespaces"] if policy.namespaces else [])
 
 

@@ -6,6 +6,7 @@ import os
 import platform
 import socket
 import struct
+from typing import Any
 
 from kernelgate.sandbox.linux import libc
 
@@ -84,6 +85,15 @@ def install(*, guard_signals: bool, for_cuda: bool, may_connect: bool) -> None:
 
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
     libc("prctl", 22, 2, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0)  # PR_SET_SECCOMP, filter
+
+
+def let_utime_miss_files() -> None:
+    """The filter reports success even for a file that is absent, and then `Path.touch` does not create it."""
+
+    def utime(path: Any, *_: Any, dir_fd: int | None = None, follow_symlinks: bool = True, **times: Any) -> None:
+        os.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
+
+    os.utime = utime
 
 
 def _fail(code: int) -> Instruction:

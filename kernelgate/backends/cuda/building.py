@@ -9,11 +9,11 @@ from torch.utils import cpp_extension
 
 from kernelgate.backends import builds
 from kernelgate.backends.builds import CompilerError, run
-from kernelgate.backends.cuda import preludes
-from kernelgate.model.codes import FindingKind, Reason
+from kernelgate.backends.cuda import diagnostics, preludes
+from kernelgate.model.codes import Reason
 from kernelgate.model.kernels import CompiledKernel
 from kernelgate.protocol.builds import BuildExtension
-from kernelgate.protocol.faults import MAX_ERROR_CHARS, FaultError
+from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox import toolchain
 
 _RUNTIME = Path(__file__).with_name("native") / "runtime.cpp"
@@ -25,14 +25,9 @@ _THEIR_LIBRARIES = re.compile(r"-l(cu|nv|nccl|torch_cuda|c10_cuda)\w*")
 _THEIR_SYMBOLS = re.compile(
     r"(__)?(cuda|cublas|cudnn|curand|cusparse|cusolver|cufft|cu|nvrtc|nccl)[A-Z]\w*|_ZNK?(2at|3c10)4cuda\w*"
 )
-_ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:fatal |catastrophic )?error\b.*", re.MULTILINE)
-_ABSENT = re.compile(r"((?:cutlass/|cute/|cub/|thrust/|cu[a-z]{3,}|nccl|nv[a-z]+)[\w/.]*): No such file")
 _USAGE = re.compile(
     r"Compiling entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers([^\n]*)", re.DOTALL
 )
-# A second module, or one that binds an undeclared function. Generated code is full of both.
-_NO_HEADER_MENDS = re.compile(r"redefinition of .*PyInit_|was not declared in this scope.*\n.*wrap_pybind_function")
-_OF_THE_STAND_IN = r"kernelgate[_/]|cublas|CUBLAS|\bk?CPU\b|is_xla"
 _CANARY = "#include <cuda_runtime.h>\n#include <Python.h>\n__global__ void canary() {}\n"
 
 
@@ -101,20 +96,35 @@ class Building:
 
     def _compile(self, at: int) -> str:
         text = "\n".join([self._request.files[self._request.sources[at]], *self._headers])
+        steps = ["-c", self._request.sources[at], "-o", f"{at}.o"]
         try:
-            return self._compile_with(at, text, lean=preludes.may_be_lean(text))
+            return self._run_compiler(at, text, steps, lean=preludes.may_be_lean(text))
         except CompilerError as error:
-            if not preludes.may_be_lean(text) or _NO_HEADER_MENDS.search(str(error)):
+            if not preludes.may_be_lean(text) or not self._may_need_all_headers(at, text, str(error)):
                 raise
-            return self._compile_with(at, text, lean=False)
+            return self._run_compiler(at, text, steps, lean=False)
 
-    def _compile_with(self, at: int, text: str, *, lean: bool) -> str:
-        request, source = self._request, self._request.sources[at]
+    def _may_need_all_headers(self, at: int, text: str, output: str) -> bool:
+        """Searching them for a name is far quicker than compiling them."""
+        if diagnostics.advice(output):
+            return False
+        if (name := diagnostics.unknown_name(output)) is None:
+            return True
+        (self._folder / "empty.cpp").touch()
+        with_macros = ["-Xcompiler", "-dD"] if self._is_cuda(at) else ["-dD"]
+        self._run_compiler(at, text, ["-E", *with_macros, "empty.cpp", "-o", "all.ii"], lean=False, precompiled=False)
+        return bool(re.search(rf"\b{name}\b", (self._folder / "all.ii").read_text(errors="replace")))
+
+    def _is_cuda(self, at: int) -> bool:
+        return self._request.sources[at].endswith((".cu", ".cuh"))
+
+    def _run_compiler(self, at: int, text: str, steps: list[str], *, lean: bool, precompiled: bool = True) -> str:
+        request = self._request
         (self._folder / f"{at}.h").write_text(preludes.prelude(text, Path(cpp_extension.include_paths()[0]), lean=lean))
-        common = [f"-DTORCH_EXTENSION_NAME={request.name}", f"-Ioverlay-{lean}", "-include", f"{at}.h"]
-        common += ["-c", source, "-o", f"{at}.o"]
-        if not source.endswith((".cu", ".cuh")):
-            first = ["-include", request.precompiled] if request.precompiled and preludes.uses_python(text) else []
+        common = [f"-DTORCH_EXTENSION_NAME={request.name}", f"-Ioverlay-{lean}", "-include", f"{at}.h", *steps]
+        if not self._is_cuda(at):
+            header = request.precompiled if precompiled and preludes.uses_python(text) else None
+            first = ["-include", header] if header else []
             return run(_host_command(*first, *common, *_kept(request.flags), *self._cuda_headers), self._folder)
         flags = _kept(request.cuda_flags)
         flags += [] if any(re.match("--?std", flag) for flag in flags) else [builds.torch_standard()]
@@ -152,23 +162,11 @@ class Building:
 
     def _blamed(self, output: str) -> FaultError:
         output = re.sub(r"(?m)^ptxas info.*\n|^ +\d+ bytes stack frame.*\n", "", output).replace(f"{self._folder}/", "")
-        if absent := _ABSENT.search(output):
-            return FaultError(Reason.MISSING_PACKAGE, f"it builds with {absent[1]}, which is not installed here")
+        if absent := diagnostics.absent_header(output):
+            return FaultError(Reason.MISSING_PACKAGE, f"it builds with {absent}, which is not installed here")
         if lack := builds.lack_of_room(output) or self._canary():
             return FaultError(Reason.MISSING_PACKAGE, lack)
-        first = _ERROR.search(output)
-        excerpt = "\n".join(output[first.start() if first else 0 :].strip().splitlines()[: 3 if first else 8])
-        excerpt = excerpt[:MAX_ERROR_CHARS]
-        files = "|".join(map(re.escape, self._request.files))
-        own = re.search(rf"({files})[(:](\d+)", excerpt) or re.search(rf"({files})[(:](\d+)", output)
-        place = (own[1], int(own[2])) if own else (None, None)
-        if first and first[1] in self._request.files:
-            excerpt = excerpt[excerpt.index("error") :]
-        has_replaced = any(name in text for name in preludes.REPLACED for text in self._request.files.values())
-        if re.search(_OF_THE_STAND_IN + r"|cuda::|CUDA[A-Z]" * has_replaced, excerpt):
-            why = f"it does not compile with the stand-in's headers, which lack parts of torch and cuBLAS: {excerpt}"
-            return FaultError(Reason.NOT_EMULATED, why, *place)
-        return FaultError(FindingKind.COMPILE_ERROR, f"{self._request.name} does not compile: {excerpt}", *place)
+        return diagnostics.fault_of(self._request, output)
 
     def _canary(self) -> str | None:
         (self._folder / "canary.cu").write_text(_CANARY)

@@ -1,5 +1,6 @@
 """`torch.utils.cpp_extension`: an extension is built in another sandbox, and loaded here."""
 
+import hashlib
 import inspect
 import os
 import re
@@ -15,12 +16,13 @@ from kernelgate.backends.cuda import runtime
 from kernelgate.backends.cuda.lines import Lines
 from kernelgate.devices.stand_in import sight
 from kernelgate.model.codes import Reason
-from kernelgate.protocol.builds import MOST_SOURCE_BYTES, BuildExtension
+from kernelgate.protocol.builds import MOST_SOURCE_BYTES, BuildExtension, Built
 from kernelgate.protocol.faults import FaultError
 from kernelgate.sandbox import toolchain
 
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inl", ".inc", ".tpp", ".cu", ".cc", ".cpp")
-_loaded: dict[str, Any] = {}
+_NAMES_THE_MODULE = re.compile(r"PYBIND11_MODULE\s*\(\s*TORCH_EXTENSION_NAME\b")
+_loaded: dict[tuple[str, str], Any] = {}
 
 
 def _files(folders: dict[str, Path], sources: list[Path], near: list[Path]) -> Iterator[tuple[str, Path]]:
@@ -56,7 +58,7 @@ def _request(given: dict[str, Any]) -> BuildExtension:
             words = [re.sub(rf"{re.escape(str(folder))}(?=/|$)", name, word) for word in words]
         return words
 
-    return BuildExtension(
+    request = BuildExtension(
         name=given["name"],
         files={name: path.read_text(errors="replace") for name, path in files.items()},
         sources=list(files)[: len(sources)],
@@ -65,6 +67,22 @@ def _request(given: dict[str, Any]) -> BuildExtension:
         link_flags=portable(given["extra_ldflags"]),
         arch=sight.now.card.arch,
     )
+    return _named_by_content(request) if given["is_python_module"] and request.name.isidentifier() else request
+
+
+def _named_by_content(request: BuildExtension) -> BuildExtension:
+    """Much code puts the time or a random number in the name, and would be built again in every process."""
+    text = "\n".join(request.files.values())
+    if not 0 < len(_NAMES_THE_MODULE.findall(text)) == text.count("TORCH_EXTENSION_NAME"):
+        return request
+    digest = hashlib.sha256(request.model_dump_json(exclude={"name"}).encode()).hexdigest()
+    return request.model_copy(update={"name": f"extension_{digest[:16]}"})
+
+
+def _imported(built: Built, request: BuildExtension, given: dict[str, Any]) -> Any:
+    """Each name that the code gives has its own copy, with its own variables. The last part names the entry point."""
+    name = ".".join(dict.fromkeys([given["name"], request.name]))
+    return cpp_extension._import_module_from_library(name, builds.saved(built, name).parent, given["is_python_module"])
 
 
 def _load(given: dict[str, Any]) -> Any:
@@ -72,17 +90,14 @@ def _load(given: dict[str, Any]) -> Any:
         request, now = _request(given), watch.current
     except FaultError as error:
         watch.current.stop(error)
-    if (key := request.model_dump_json()) not in _loaded:
+    if (key := (given["name"], request.model_dump_json())) not in _loaded:
         built, lines = builds.request(request), Lines(now.root, request.files)
         if (fault := built.fault) is not None:
             place = lines.of(fault.file, fault.line) if fault.file and fault.line else now.here()
-            now.stop(FaultError(fault.kind, fault.message, *place))
-        library = builds.saved(built, request.name)
+            now.stop(FaultError(fault.kind, fault.message.replace(request.name, given["name"]), *place))
         runtime.started().expect(built.kernels, lines)
         watch.has_built_kernels |= bool(built.kernels)
-        _loaded[key] = cpp_extension._import_module_from_library(
-            request.name, library.parent, given["is_python_module"]
-        )
+        _loaded[key] = _imported(built, request, given)
     return _loaded[key]
 
 
@@ -93,11 +108,11 @@ def _load_as_it_is(given: dict[str, Any], stock: Callable[[], Any]) -> Any:
     except (OSError, FaultError):
         return stock()
     update = {"emulated": False, "with_cuda": given["with_cuda"], "arch": devices.current().arch}
-    if (key := (request := request.model_copy(update=update)).model_dump_json()) not in _loaded:
+    request = request.model_copy(update=update)
+    if (key := (given["name"], request.model_dump_json())) not in _loaded:
         if (built := builds.request(request)).library is None:
             return stock()
-        folder = builds.saved(built, request.name).parent
-        _loaded[key] = cpp_extension._import_module_from_library(request.name, folder, given["is_python_module"])
+        _loaded[key] = _imported(built, request, given)
     return _loaded[key]
 
 

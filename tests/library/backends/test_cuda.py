@@ -8,6 +8,7 @@ import kernelgate
 from kernelgate.backends.cuda import building, preludes
 from kernelgate.backends.cuda.lines import Lines
 from kernelgate.judge import builds
+from kernelgate.protocol.builds import BuildExtension
 from kernelgate.sandbox import toolchain
 from tests.support.snippets import CORPUS, DOUBLE, RIGHT, assert_passed, the_finding
 
@@ -99,6 +100,16 @@ def test_a_benchmark_runs_at_its_size_and_the_same_sources_are_built_once(doubli
     assert the_finding(doubling("constant", reference=large)).case.point["n"] > 256
 
 
+@needs_nvcc
+def test_a_name_that_changes_needs_no_new_build_and_has_its_own_variables(doubling, write, tmp_path, monkeypatch):
+    doubling("plain")
+    monkeypatch.setattr(builds.Builds, "_ask", lambda *args: pytest.fail("it was built again"))
+    unique = LOADER.replace('load("doubling"', "load(f\"doubling_{__import__('time').time_ns()}\"")
+    twice = unique.format("0") + "first = extension\n" + unique.format('extension.run(x, "constant")')
+    write("project/kernel.py", f"{twice}assert first.run is not extension.run")
+    assert_passed(kernelgate.verify(write("reference.py", SMALL), tmp_path / "project", seed=1))
+
+
 BROKEN = '''
 from torch.utils.cpp_extension import load_inline
 try:
@@ -117,6 +128,37 @@ def test_a_compile_error_fails_at_its_line_though_it_is_caught(verify):
     finding = the_finding(verify(BROKEN % ("", "2 * y[0]") + RIGHT))
     assert (finding.kind, finding.file, finding.line) == ("compile_error", "submission.py", 7)
     assert '"y" is undefined' in finding.message
+
+
+MISBOUND = """
+from torch.utils.cpp_extension import load_inline
+load_inline("misbound", {!r}, cuda_sources="__global__ void twice() {{}}", functions=["twice"])
+"""
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    ("cpp", "words"),
+    [
+        ("", "must be a host function that `cpp_sources` declares"),
+        ("void twice(); PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}", "keep one of them"),
+        ('void twice(at::Tensor x) { AT_DISPATCH_FLOATING_TYPES(x.type(), "", [] {}); }', "`x.scalar_type()`"),
+        ("void twice() { at::cuda::getCurrentCUDAStream(); }", "getCurrentCUDAStream"),
+    ],
+)
+def test_a_common_mistake_in_the_bindings_is_named(verify, cpp, words):
+    finding = the_finding(verify(MISBOUND.format(cpp) + RIGHT))
+    assert finding.kind == "compile_error" and finding.message.startswith("misbound does not compile")
+    assert words in finding.message
+
+
+@needs_nvcc
+@pytest.mark.parametrize(("name", "is_declared"), [("TORCH_LIBRARY", True), ("rows_in_tile", False)])
+def test_all_of_torchs_headers_are_compiled_only_for_a_name_that_they_have(tmp_path, name, is_declared):
+    text, flags = "#include <torch/types.h>", {"flags": [], "cuda_flags": [], "link_flags": []}
+    request = BuildExtension(name="lean", files={"k.cu": text}, sources=["k.cu"], arch=90, **flags)
+    output = f'k.cu(2): error: identifier "{name}" is undefined'
+    assert building.Building(request, tmp_path)._may_need_all_headers(0, text, output) == is_declared
 
 
 @needs_nvcc

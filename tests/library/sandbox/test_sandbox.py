@@ -110,6 +110,11 @@ def test_other_files_keep_their_mode_and_times(judge, tmp_path):
     assert (file.stat().st_mode, file.stat().st_mtime) == (before.st_mode, before.st_mtime)
 
 
+def test_touching_a_new_file_creates_it(judge):
+    report = run(judge, "import pathlib; pathlib.Path('new').touch(); print('made', os.path.exists('new'))")
+    assert "made True" in report.log
+
+
 def test_its_own_source_is_read_only(judge):
     assert_denied(judge, "open(__file__, 'a')")
 

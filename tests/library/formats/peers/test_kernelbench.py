@@ -227,6 +227,15 @@ def test_a_fault_beside_a_named_size_is_shown_at_that_size(verify):
     assert (finding.kind, finding.case.point["cols"]) == ("wrong_value", 3000)
 
 
+def test_a_named_size_does_not_shrink_to_make_room_for_another(verify):
+    deep = problem(
+        "x.mean((1, 2))", sizes="rows, cols, depth = 65536, 3000, 24", inputs="[torch.rand(rows, cols, depth)]"
+    )
+    report = verify(kernel("x.sum((1, 2)) / 3000 / 24"), deep, reduce_sizes=True)
+    assert_passed(report)
+    assert list(report.peer.sizes) == ["rows"]
+
+
 def test_a_size_that_the_user_set_is_not_restored(verify):
     report = verify(kernel("x.sum(1) / 3000"), WIDE_MEAN, reduce_sizes=True, set={"cols": 50})
     assert report.reason_code == "other_sizes" and "passes with 50 for 3000" in report.reason

@@ -3,6 +3,7 @@
 #define AT_PER_OPERATOR_HEADERS
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
+#include <torch/version.h>
 
 namespace torch {
 using namespace at;
