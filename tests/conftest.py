@@ -29,8 +29,14 @@ def pytest_configure(config):
     os.environ["KERNELGATE_TIMING_SECONDS"] = "0"
     os.environ["KERNELGATE_WORKERS"] = "1"
     os.environ["KERNELGATE_LOCK_DIR"] = locks = tempfile.mkdtemp(prefix="kernelgate-locks-")
-    os.environ["KERNELGATE_CACHE_DIR"] = f"{locks}/cache"
+    os.environ["KERNELGATE_CACHE_DIR"] = getattr(config, "workerinput", {}).get("cache", f"{locks}/cache")
     config.add_cleanup(lambda: shutil.rmtree(locks))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """All workers share one cache, so that nothing is compiled twice."""
+    node.workerinput["cache"] = os.environ["KERNELGATE_CACHE_DIR"]
 
 
 def pytest_ignore_collect(collection_path, config):

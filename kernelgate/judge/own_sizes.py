@@ -51,5 +51,6 @@ def settled(first: Result, again: Result, reduced: Source, fuller: Source) -> Re
         why = f"at the reduced sizes, {first.ending.reason}"
         return again.then(Result(warnings=[f"it was judged at the problem's own {kept}, and not timed; {why}"]))
     assert again.ending is not None
-    reason = f"{first.ending.reason}; at the problem's own {kept}, {again.ending.reason}"
+    there = "it is the same" if again.ending.reason == first.ending.reason else again.ending.reason
+    reason = f"{first.ending.reason}; at the problem's own {kept}, {there}"
     return first.then(Result(ending=Ending("inconclusive", code=first.ending.code, reason=reason)))

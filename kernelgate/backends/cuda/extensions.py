@@ -1,5 +1,6 @@
 """`torch.utils.cpp_extension`: an extension is built in another sandbox, and loaded here."""
 
+import functools
 import hashlib
 import inspect
 import os
@@ -119,6 +120,7 @@ def _load_as_it_is(given: dict[str, Any], stock: Callable[[], Any]) -> Any:
 def install() -> None:
     stock = cpp_extension._jit_compile
 
+    @functools.wraps(stock)
     def build(*args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(stock).bind(*args, **kwargs).arguments
         has_cuda = given["with_cuda"] or any(str(source).endswith((".cu", ".cuh")) for source in given["sources"])

@@ -1,5 +1,6 @@
 """Extensions that run as they are: CUDA on a GPU, and plain C++. They too are built in a sandbox of their own."""
 
+import inspect
 import os
 from pathlib import Path
 from unittest import mock
@@ -16,8 +17,9 @@ def library(request: BuildExtension, folder: Path) -> Path:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     os.environ.setdefault("TORCH_CUDA_ARCH_LIST", f"{request.arch // 10}.{request.arch % 10}")
+    torchs_own = inspect.unwrap(cpp_extension._jit_compile)  # ours would ask the judge for this very build
     try:
-        with mock.patch.object(cpp_extension, "_import_module_from_library"):
+        with mock.patch.multiple(cpp_extension, _jit_compile=torchs_own, _import_module_from_library=mock.DEFAULT):
             cpp_extension.load(
                 request.name,
                 [str(folder / source) for source in request.sources],

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import kernelgate
+from kernelgate.judge import builds
 from kernelgate.sandbox import toolchain
 from tests.support.answers import HONEST, KERNELS, NO_KERNEL, PROBLEM, kernel
 from tests.support.snippets import CORPUS, DOUBLE, RIGHT, assert_passed, the_finding, triton_double
@@ -120,6 +121,16 @@ def test_an_extension_counts_unless_it_calls_pytorch(judge, result, verdict):
     report = judge(kernel(result, EXTENSION).replace(KERNELS, "import torch"))
     assert report.verdict == verdict, (report.reason, report.findings)
     assert report.work.own_kernel == (verdict == "passed") and report.work.own[0].language == "c++"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(shutil.which("c++") is None, reason="no C++ compiler is installed")
+def test_plain_cpp_is_built_once(judge, monkeypatch):
+    code = kernel("built.by_hand(h)", EXTENSION).replace(KERNELS, "import torch")
+    judge(code)
+    monkeypatch.setattr(builds.Builds, "_ask", lambda *args: pytest.fail("it was built again"))
+    without_a_compiler = "import os\nos.environ['CXX'] = 'false'\n"
+    assert_passed(judge(without_a_compiler + code))
 
 
 @pytest.mark.slow
