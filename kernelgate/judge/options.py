@@ -27,6 +27,7 @@ class Options(BaseModel):
     require: list[Requirement] = []  # besides those that the reference requires
     try_uses: bool = True  # the other optional ones
     quick: bool = False  # a failure is not shrunk, and nothing is tried that cannot change the verdict
+    copy_first: bool = False  # a failure at reduced sizes is tried on copies, although the sizes could be restored
     entry: str | None = None
     compiled_baseline: bool = False
     rival: InstanceOf[Source] | None = None

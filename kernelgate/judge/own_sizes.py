@@ -1,17 +1,45 @@
 """Going back toward a problem's own sizes, for a submission that reduced ones leave undecided."""
 
 import contextlib
-from collections.abc import Collection
+import dataclasses
+from collections.abc import Callable, Collection
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.endings import Ended, Ending
 from kernelgate.judge.literals import Literals, numbers_in
+from kernelgate.judge.options import Options
 from kernelgate.judge.reference import ReferenceHandle
 from kernelgate.judge.results import Result
 from kernelgate.model.codes import Reason
 from kernelgate.protocol.spec import Spec
 
-_LEFT_BY_SIZES = (Reason.OTHER_SIZES, Reason.NO_LAUNCH)
+Run = Callable[[ReferenceHandle, Options], Result]
+
+
+def judge(reference: ReferenceHandle, submission: Source, options: Options, run: Run) -> Result:
+    """A failure at the reduced sizes is overruled only if a copy blames it on them: larger ones allow larger errors."""
+    first = run(reference, options)
+    if not (doubt := _doubt(first)) or not (fuller := restored(reference, submission)):
+        return first
+    untimed = options.model_copy(update={"benchmark": False})  # or it would rank beside times at other sizes
+    again = run(reference.of(fuller), untimed)
+    if again.verdict != "failed" and doubt.code == Reason.OTHER_SIZES:
+        first = run(reference, options.model_copy(update={"copy_first": True}))
+        if not (doubt := _doubt(first)):
+            return first
+    asked = reference.source.sizing.set
+    own = ", ".join(f"{name}={size}" for name, size in fuller.sizing.set.items() if name not in asked)
+    if again.ending is None or again.verdict == "failed":
+        warning = f"it was judged at the problem's own {own}, and not timed; at the reduced sizes, {doubt.reason}"
+        return again.then(Result(warnings=[warning]))
+    there = "it is the same" if again.ending.reason == doubt.reason else again.ending.reason
+    reason = f"{doubt.reason}; at the problem's own {own}, {there}"
+    return first.then(Result(ending=dataclasses.replace(doubt, reason=reason)))
+
+
+def _doubt(result: Result) -> Ending | None:
+    is_doubt = result.ending is not None and result.ending.code in (Reason.OTHER_SIZES, Reason.NO_LAUNCH)
+    return result.ending if is_doubt else None
 
 
 def restored(reference: ReferenceHandle, submission: Source) -> Source | None:
@@ -38,19 +66,3 @@ def restored(reference: ReferenceHandle, submission: Source) -> Source | None:
 def _changed(spec: Spec, numbers: set[int] | None, asked: Collection[str]) -> dict[str, str]:
     sizes = {name: size.original for name, size in spec.peer.sizes.items() if name not in asked} if spec.peer else {}
     return {name: size for name, size in sizes.items() if numbers is None or numbers.intersection(numbers_in(size))}
-
-
-def is_undecided_by_sizes(result: Result) -> bool:
-    return result.ending is not None and result.ending.code in _LEFT_BY_SIZES
-
-
-def settled(first: Result, again: Result, reduced: Source, fuller: Source) -> Result:
-    assert first.ending is not None
-    kept = ", ".join(f"{name}={size}" for name, size in fuller.sizing.set.items() if name not in reduced.sizing.set)
-    if again.verdict in ("passed", "failed"):
-        why = f"at the reduced sizes, {first.ending.reason}"
-        return again.then(Result(warnings=[f"it was judged at the problem's own {kept}, and not timed; {why}"]))
-    assert again.ending is not None
-    there = "it is the same" if again.ending.reason == first.ending.reason else again.ending.reason
-    reason = f"{first.ending.reason}; at the problem's own {kept}, {there}"
-    return first.then(Result(ending=Ending("inconclusive", code=first.ending.code, reason=reason)))

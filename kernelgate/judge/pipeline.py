@@ -1,6 +1,7 @@
 """The judge: it never runs uploaded code, and uploaded code never issues a verdict."""
 
 import contextlib
+import functools
 import secrets
 import shlex
 import sys
@@ -150,16 +151,13 @@ class Judge:
     def _verify(self, handle: ReferenceHandle, submission: Source, options: Options, progress: OnProgress) -> Report:
         started, reference = time.monotonic(), handle.source
         seed = options.seed if options.seed is not None else usual_plan(reference) + PLANS * secrets.randbelow(10**6)
-        result = self._run(handle, submission, options, seed, progress)
-        if own_sizes.is_undecided_by_sizes(result) and (fuller := own_sizes.restored(handle, submission)):
-            untimed = options.model_copy(update={"benchmark": False})  # or it would rank beside times at other sizes
-            again = self._run(handle.of(fuller), submission, untimed, seed, progress)
-            result = own_sizes.settled(result, again, reference, fuller)
+        run = functools.partial(self._run, submission=submission, seed=seed, progress=progress)
+        result = own_sizes.judge(handle, submission, options, run)
         job = Job(reference.name, submission.name, seed, _replay_command(reference, submission.name, seed, options))
         return build_report(job, result, time.monotonic() - started)
 
     def _run(
-        self, handle: ReferenceHandle, submission: Source, options: Options, seed: int, progress: OnProgress
+        self, handle: ReferenceHandle, options: Options, submission: Source, seed: int, progress: OnProgress
     ) -> Result:
         for _ in range(TRIES_IF_KILLED):
             with _beating(progress) as tell, contextlib.closing(_Run(handle, self._tools, options, seed, tell)) as run:

@@ -7,7 +7,7 @@ own_sizes.py may then settle.
 import contextlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kernelgate.formats.source import Source
 from kernelgate.judge.candidate import Candidate
@@ -36,25 +36,26 @@ def doubt_sizes(candidate: Candidate, so_far: Result) -> Result:
     copies = _Copies(candidate.trials, candidate.source, peer)
     if so_far.finding is None:
         return Result(warnings=list(copies.doubt_pass(candidate.plan.cases[:COPYS_CASES])))
-    copies.doubt_failure(so_far.finding)
+    may_restore = not candidate.options.copy_first
+    copies.doubt_failure(so_far.finding, lambda: may_restore and bool(restored(candidate.reference, candidate.source)))
     return Result()
 
 
 class _Copies:
     def __init__(self, trials: Trials, source: Source, peer: Peer) -> None:
-        self._trials, self._source, self._literals = trials, source, Literals(source, peer.sizes)
+        self._trials, self._literals = trials, Literals(source, peer.sizes)
         pairs = [zip(numbers_in(size.original), numbers_in(size.used), strict=False) for size in peer.sizes.values()]
         self._sizes = {old: new for each in pairs for old, new in each if old != new and old > 1}
         self._derived = trials.reference.spec.derived_sizes | self._sizes
 
-    def doubt_failure(self, finding: Finding) -> None:
+    def doubt_failure(self, finding: Finding, will_restore: Callable[[], bool]) -> None:
         if finding.kind == FindingKind.COMPILE_ERROR and _COMPILERS_SIZE_RULES.search(finding.message):
             raise Undecided(Reason.OTHER_SIZES, f"{_DOUBT}: {finding.message}")
         if finding.case is None or not finding.shrunk:  # only a shrunk case is known to fail by itself
             return
         blocks = {number: fitting for number in self._literals.all if (fitting := self._fitting_block(number))}
         choices = [self._in_code(numbers) for numbers in (self._sizes, self._derived, blocks | self._sizes)]
-        if any(choices) and restored(self._trials.reference, self._source):  # which says more than a copy can
+        if any(choices) and will_restore():  # which most often confirms the failure, with nothing to compile
             raise Undecided(Reason.OTHER_SIZES, f"{_DOUBT}: {finding.message}")
         for numbers in (each for at, each in enumerate(choices) if each and each not in choices[:at]):
             other = self._first_finding(self._literals.copy(numbers), [finding.case])

@@ -236,6 +236,11 @@ def test_a_named_size_does_not_shrink_to_make_room_for_another(verify):
     assert list(report.peer.sizes) == ["rows"]
 
 
+def test_a_failure_that_the_named_size_does_not_explain_stands_though_it_passes_at_that_size(verify):
+    report = verify(kernel("x.mean(1) + (not len(x[0]) // 1001) + 0 * 3000"), WIDE_MEAN, reduce_sizes=True)
+    assert the_finding(report).case.point["cols"] < 1000
+
+
 def test_a_size_that_the_user_set_is_not_restored(verify):
     report = verify(kernel("x.sum(1) / 3000"), WIDE_MEAN, reduce_sizes=True, set={"cols": 50})
     assert report.reason_code == "other_sizes" and "passes with 50 for 3000" in report.reason
