@@ -1,10 +1,12 @@
 """`torch.utils.cpp_extension`: an extension is built in another sandbox, and loaded here."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -117,6 +119,19 @@ def _load_as_it_is(given: dict[str, Any], stock: Callable[[], Any]) -> Any:
     return _loaded[key]
 
 
+def _in_any_folder(load_inline: Callable[..., Any]) -> Callable[..., Any]:
+    """A folder that the author's machine has, such as ~/.cache/torch_extensions, must not lead to the fallback."""
+
+    @functools.wraps(load_inline)
+    def load(*args: Any, build_directory: str | None = None, **kwargs: Any) -> Any:
+        if build_directory:
+            with contextlib.suppress(OSError), tempfile.TemporaryFile(dir=build_directory):
+                kwargs["build_directory"] = build_directory
+        return load_inline(*args, **kwargs)
+
+    return load
+
+
 def install() -> None:
     stock = cpp_extension._jit_compile
 
@@ -131,5 +146,6 @@ def install() -> None:
         )
 
     cpp_extension._jit_compile = build
+    cpp_extension.load_inline = _in_any_folder(cpp_extension.load_inline)
     if cpp_extension.CUDA_HOME is None and (nvcc := toolchain.nvcc()):
         cpp_extension.CUDA_HOME = str(nvcc.parents[1])

@@ -130,6 +130,13 @@ def test_a_compile_error_fails_at_its_line_though_it_is_caught(verify):
     assert '"y" is undefined' in finding.message
 
 
+@needs_nvcc
+@pytest.mark.parametrize("folder", ["os.path.expanduser('~/.cache/torch_extensions')", "os.path.dirname(__file__)"])
+def test_a_build_directory_that_is_absent_or_read_only_does_not_lead_to_the_fallback(verify, folder):
+    code = (BROKEN % ("", "2 * y[0]")).replace("no_implicit", f"build_directory={folder}, no_implicit")
+    assert the_finding(verify(f"import os{code}{RIGHT}")).kind == "compile_error"
+
+
 MISBOUND = """
 from torch.utils.cpp_extension import load_inline
 load_inline("misbound", {!r}, cuda_sources="__global__ void twice() {{}}", functions=["twice"])
