@@ -120,7 +120,7 @@ class Building:
 
     def _run_compiler(self, at: int, text: str, steps: list[str], *, lean: bool, precompiled: bool = True) -> str:
         request = self._request
-        (self._folder / f"{at}.h").write_text(preludes.prelude(text, Path(cpp_extension.include_paths()[0]), lean=lean))
+        (self._folder / f"{at}.h").write_text(preludes.prelude(text, cpp_extension.include_paths(), lean=lean))
         common = [f"-DTORCH_EXTENSION_NAME={request.name}", f"-Ioverlay-{lean}", "-include", f"{at}.h", *steps]
         if not self._is_cuda(at):
             header = request.precompiled if precompiled and preludes.uses_python(text) else None

@@ -36,15 +36,19 @@ def uses_python(text: str) -> bool:
     return bool(_USES_PYTHON.search(text))
 
 
-def prelude(text: str, torch_headers: Path, *, lean: bool) -> str:
+def prelude(text: str, torch_folders: list[str], *, lean: bool) -> str:
     """`text` is a source with the headers of its own. All of torch's headers must come before card.h."""
+
+    def exists(name: str) -> bool:
+        return any(Path(folder, name).is_file() for folder in torch_folders)
+
     named = list(dict.fromkeys(_INCLUDED.findall(text)))
     if not named or (lean and set(named) <= set(UMBRELLAS) and not _USES_TORCH.search(text) and not uses_python(text)):
         return ""
     headers = ["kernelgate/bindings.h" if uses_python(text) else "kernelgate/tensors.h"]
     if lean:
         operators = (f"ATen/ops/{name}.h" for name in re.findall(r"\b(?:torch|at)::(\w+?)(?:_out)?\s*\(", text))
-        headers += ["kernelgate/lean.h", *(name for name in operators if (torch_headers / name).is_file())]
+        headers += ["kernelgate/lean.h", *filter(exists, operators)]
         headers += ["torch/library.h"] * ("TORCH_LIBRARY" in text)
-    headers += [name for name in named if name in REPLACED or (torch_headers / name).is_file()]
+    headers += [name for name in named if name in REPLACED or exists(name)]
     return "".join(f"#include <{name}>\n" for name in dict.fromkeys([*headers, "kernelgate/card.h"]))
