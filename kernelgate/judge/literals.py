@@ -31,6 +31,7 @@ class Literals:
         self._texts = {path: data.decode("latin-1") for path, data in source.files.items() if path.endswith(_CODE)}
         ignored = rf"(?m)#(?!define).*|^({'|'.join(map(re.escape, resized))})\b[\w, =]*=.*$"
         code = re.sub(ignored, "", "\n".join(self._texts.values()))
+        self.builds_extensions = "cpp_extension" in code
         self.all = set(numbers_in(code))
         self.compared = {number for line in _EQUALITY.finditer(code) for number in numbers_in(line.group())}
         branches = "\n".join(line.group() for line in _BRANCH.finditer(code))

@@ -57,6 +57,8 @@ class _Copies:
         choices = [self._in_code(numbers) for numbers in (self._sizes, self._derived, blocks | self._sizes)]
         if any(choices) and will_restore():  # which most often confirms the failure, with nothing to compile
             raise Undecided(Reason.OTHER_SIZES, f"{_DOUBT}: {finding.message}")
+        if finding.kind == FindingKind.COMPILE_ERROR and self._literals.builds_extensions:
+            return  # C++ seldom compiles for one number and not for another, and each copy takes a minute
         for numbers in (each for at, each in enumerate(choices) if each and each not in choices[:at]):
             other = self._first_finding(self._literals.copy(numbers), [finding.case])
             if other is None:

@@ -12,6 +12,7 @@ _ABSENT = re.compile(r"((?:cutlass/|cute/|cub/|thrust/|cu[a-z]{3,}|nccl|nv[a-z]+
 _UNKNOWN_NAME = re.compile(
     r'identifier "(\w+)" is undefined|has no member "(\w+)"|\W(\w+)\W (?:was not declared|is not a member of)'
 )
+_SURPLUS = re.compile(r"incompatible with previous|redefinition of|has already been|calling a __host__ function")
 _OF_THE_STAND_IN = r"kernelgate[_/]|cublas|CUBLAS|\bk?CPU\b|is_xla"
 # Generated code is full of these. They show in code that torch wrote, and no header mends them.
 _ADVICE = {
@@ -27,6 +28,10 @@ _ADVICE = {
 
 def advice(output: str) -> str | None:
     return next((text for pattern, text in _ADVICE.items() if re.search(pattern, output)), None)
+
+
+def no_header_mends(output: str) -> bool:
+    return bool(advice(output) or ((first := _ERROR.search(output)) and _SURPLUS.search(first[0])))
 
 
 def unknown_name(output: str) -> str | None:
