@@ -106,7 +106,7 @@ class Building:
 
     def _may_need_all_headers(self, at: int, text: str, output: str) -> bool:
         """Searching them for a name is far quicker than compiling them."""
-        if diagnostics.no_header_mends(output):
+        if diagnostics.no_header_mends(output, self._request.files):
             return False
         if (name := diagnostics.unknown_name(output)) is None:
             return True

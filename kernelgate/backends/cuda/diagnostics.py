@@ -1,6 +1,7 @@
 """Reading what a compiler printed: whose fault it is, where, and what to do about it."""
 
 import re
+from collections.abc import Collection
 
 from kernelgate.backends.cuda import preludes
 from kernelgate.model.codes import FindingKind, Reason
@@ -22,7 +23,9 @@ _ADVICE = {
     r"was not declared in this scope.*\n.*wrap_pybind_function": (
         "each name in `functions` must be a host function that `cpp_sources` declares"
     ),
-    r"DeprecatedTypeProperties.*ScalarType": "this torch's AT_DISPATCH macros need `x.scalar_type()`, not `x.type()`",
+    r"error: .*conver.*DeprecatedTypeProperties\W+ to \W+c10::ScalarType": (
+        "this torch needs `x.scalar_type()` there, not `x.type()`"
+    ),
 }
 
 
@@ -30,8 +33,10 @@ def advice(output: str) -> str | None:
     return next((text for pattern, text in _ADVICE.items() if re.search(pattern, output)), None)
 
 
-def no_header_mends(output: str) -> bool:
-    return bool(advice(output) or ((first := _ERROR.search(output)) and _SURPLUS.search(first[0])))
+def no_header_mends(output: str, own_files: Collection[str]) -> bool:
+    """A name that is declared twice in torch's files may be one of the lean header's."""
+    first = _ERROR.search(output)
+    return bool(advice(output) or (first and first[1] in own_files and _SURPLUS.search(first[0])))
 
 
 def unknown_name(output: str) -> str | None:

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import kernelgate
-from kernelgate.backends.cuda import building, preludes
+from kernelgate.backends.cuda import building, diagnostics, preludes
 from kernelgate.backends.cuda.lines import Lines
 from kernelgate.judge import builds
 from kernelgate.protocol.builds import BuildExtension
@@ -176,6 +176,19 @@ def test_all_of_torchs_headers_are_compiled_only_for_a_name_that_they_have(tmp_p
 def test_what_this_machine_lacks_is_no_compile_error(verify, header, code, reason):
     report = verify(BROKEN % (header, code) + RIGHT)
     assert (report.verdict, report.reason_code) == ("inconclusive", reason), report.findings
+
+
+@pytest.mark.parametrize(
+    ("output", "is_final"),
+    [
+        ('k.cu(9): error: declaration is incompatible with previous "part" (declared at line 3)', True),
+        ('torch/types.h(40): error: variable "torch::kUInt8" has already been defined', False),
+        ('k.cu(9): error: no suitable conversion from "const at::DeprecatedTypeProperties" to "c10::ScalarType"', True),
+        ('k.cu(9): error: no operator "+" matches these operands', False),
+    ],
+)
+def test_an_error_that_more_headers_could_mend_is_not_final(output, is_final):
+    assert diagnostics.no_header_mends(output, ["k.cu"]) == is_final
 
 
 def test_flags_that_choose_a_card_are_dropped_and_others_kept():
