@@ -12,6 +12,7 @@ from tests.support.snippets import EXAMPLES
 pytestmark = pytest.mark.xdist_group("work")
 
 
+@pytest.mark.slow
 def test_only_a_real_kernel_earns_anything():
     answers = [*map(answer, (HONEST, DECOY, NO_KERNEL, WRONG, HONEST)), "I cannot.", answer("import absent_package\n")]
     found = kernelgate.evaluate(answers, PROBLEM)

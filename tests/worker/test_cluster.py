@@ -8,6 +8,7 @@ from tests.support.servers import KERNELGATE, running, serving
 from tests.support.snippets import DOUBLE, RIGHT, WRONG, triton_double
 
 
+@pytest.mark.slow
 def test_the_round_trip(tmp_path, write, postgres_url, redis_url):
     triton = triton_double(["tl.store(y_ptr + at, 2 * tl.load(x_ptr + at, mask=live), mask=live)"])
     sources = {"triton.py": triton, "wrong.py": WRONG, "right.py": RIGHT, "odd.py": "raise ValueError('\\0')"}

@@ -33,7 +33,8 @@ def worker_of(service):
     return next(pid for pid in children if b"kernelgate_worker" in Path(f"/proc/{pid}/cmdline").read_bytes())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_leaves_no_process_and_loses_no_job(tmp_path, write, number):
     # The lease is long, so the job comes back only if the worker hands it back.
     with serving(tmp_path, lease_seconds=3600) as service:
@@ -86,6 +87,7 @@ def test_a_half_written_wake_up_does_no_lasting_harm(tmp_path, write):
         assert service.judge("double", write("right.py", RIGHT), benchmark=False).report.verdict == "passed"
 
 
+@pytest.mark.slow
 def test_without_an_admin_token_it_makes_one_and_keeps_it(tmp_path):
     tokens = []
     for _ in range(2):
@@ -99,13 +101,14 @@ def test_without_an_admin_token_it_makes_one_and_keeps_it(tmp_path):
     assert (tmp_path / "100% data" / "admin-token").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variable", "value", "words"),
     [
         ("KERNELGATE_DATABASE_URL", "mysql://x", "must look like postgresql://"),
         ("KERNELGATE_BROKER_URL", "amqp://x", "must start with redis://"),
         ("KERNELGATE_MEMORY_MB", "lots", "KERNELGATE_MEMORY_MB: "),
-        pytest.param("KERNELGATE_SANDBOX_READ", ".", "which holds the data folder", marks=pytest.mark.slow),
+        ("KERNELGATE_SANDBOX_READ", ".", "which holds the data folder"),
     ],
 )
 def test_a_bad_setting_stops_it_with_the_cause(tmp_path, variable, value, words):
@@ -114,6 +117,7 @@ def test_a_bad_setting_stops_it_with_the_cause(tmp_path, variable, value, words)
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         command = [KERNELGATE, "serve", "--port", str(taken.getsockname()[1])]
@@ -121,6 +125,7 @@ def test_a_port_in_use_is_named(tmp_path):
     assert (done.returncode, "Address already in use" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("consent", ["1", "yes"])
 def test_a_worker_without_the_baseline_refuses_unless_told_otherwise(tmp_path, monkeypatch, consent):
     monkeypatch.setattr("kernelgate.sandbox.policy.BASELINE", ("a-layer-of-the-future",))
@@ -131,6 +136,7 @@ def test_a_worker_without_the_baseline_refuses_unless_told_otherwise(tmp_path, m
         require_isolation(ServiceSettings(data_dir=tmp_path), judge)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("visible", "chosen"), [(None, "1"), ("4, GPU-7f", "GPU-7f")])
 def test_a_gpu_worker_sees_only_its_own_gpu(tmp_path, monkeypatch, visible, chosen):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -143,6 +149,7 @@ def test_a_gpu_worker_sees_only_its_own_gpu(tmp_path, monkeypatch, visible, chos
     assert {f"CUDA_VISIBLE_DEVICES={chosen}", "KERNELGATE_DEVICE=cuda"} <= set(given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"), [(["serve", "--port", "0"], "can be guessed"), (["worker"], "takes only jobs from")]
 )

@@ -95,6 +95,7 @@ def scripted_judge(monkeypatch):
     monkeypatch.setattr("kernelgate.local.verify", verify)
 
 
+@pytest.mark.slow
 def test_findings_go_back_until_a_reply_passes(derive, chat, pauses):
     raises = "def kernel(x):\n    return x.no_such_method()\n"
     limited = refuses(429, headers={"Retry-After": "7"})
@@ -198,6 +199,7 @@ def test_bad_usage_costs_no_request(derive, chat, options, words):
     assert (run.status, run.kept, chat.requests, words in run.err) == (2, False, [], True)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("scripted_judge")
 def test_a_models_code_runs_unsandboxed_only_by_consent(derive, monkeypatch):
     monkeypatch.setattr("kernelgate.judge.pipeline.missing_layers", lambda _: ["landlock"])

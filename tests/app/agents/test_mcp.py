@@ -65,6 +65,7 @@ def agent(service, tmp_path_factory):
         yield agent
 
 
+@pytest.mark.slow
 def test_it_offers_five_tools_and_teaches_the_format(agent):
     offered = {tool.name: tool for tool in agent.portal.call(agent.client.list_tools).tools}
     assert list(offered) == ["verify", "scaffold", "references", "submit", "leaderboard"]
@@ -73,6 +74,7 @@ def test_it_offers_five_tools_and_teaches_the_format(agent):
     assert "forward_backward" in agent.client.instructions
 
 
+@pytest.mark.slow
 def test_verify_gives_findings_to_act_on(agent, write):
     agent.notices.clear()
     noisy = write("noisy.py", 'print(\'{"jsonrpc": "2.0"}\')\n' + WRONG)
@@ -149,6 +151,7 @@ def test_an_agent_cannot_send_the_token_to_another_server(agent, service):
     assert "cannot read missing.py" in agent.text("verify", is_error=True, references=service.url, **paths)
 
 
+@pytest.mark.slow
 def test_an_outage_and_a_crash_are_tool_errors(monkeypatch):
     monkeypatch.setenv("KERNELGATE_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setattr("kernelgate.local.verify", lambda *_, **__: 1 / 0)

@@ -19,6 +19,7 @@ def assert_problem(response, status, words):
     assert words in response.json()["detail"]
 
 
+@pytest.mark.slow
 def test_the_contract_from_upload_to_leaderboard(service):
     registered = upload(service, "references", "import torch\n" + DOUBLE, name="contract")
     assert (registered.status_code, registered.json()["name"], registered.json()["version"]) == (201, "contract", 1)
@@ -65,6 +66,7 @@ def test_versions_never_change_and_have_their_own_leaderboards(service, write):
     assert [record.version for record in service.client.references() if record.name == "versions"] == [2]
 
 
+@pytest.mark.slow
 def test_after_each_kind_of_bad_submission_the_worker_takes_the_next(service, write):
     sources = {
         "syntax_error": "def kernel(x)",

@@ -22,6 +22,7 @@ def kernel(x):
 """
 
 
+@pytest.mark.slow
 def test_a_worker_resolves_fusions_among_registered_references(service, write):
     service.client.register("quadruple", write("reference.py", QUADRUPLE))
     record = service.judge("quadruple", write("twice.py", TWICE.format("double")), benchmark=False)

@@ -16,6 +16,7 @@ def local(*arguments):
     return subprocess.run([KERNELGATE, *map(str, arguments)], capture_output=True, text=True, timeout=240)
 
 
+@pytest.mark.slow
 def test_verify_prints_one_report_a_line_and_nothing_else(write):
     noisy = write("noisy.py", "print('{}')\n" + RIGHT)
     done = local(
@@ -27,12 +28,13 @@ def test_verify_prints_one_report_a_line_and_nothing_else(write):
     assert "noisy.py: checking" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reference", "submission", "status", "words"),
     [
         (DOUBLE, RIGHT, 0, "speed-up"),
         ("x = 1", RIGHT, 2, "the reference's fault: it does not define `reference`"),
-        pytest.param(DOUBLE, "import no_such_package_anywhere", 3, "INCONCLUSIVE", marks=pytest.mark.slow),
+        (DOUBLE, "import no_such_package_anywhere", 3, "INCONCLUSIVE"),
     ],
     ids=["passed", "unusable", "inconclusive"],
 )
@@ -41,6 +43,7 @@ def test_verify_exits_by_verdict(write, reference, submission, status, words):
     assert (done.returncode, words in done.stdout) == (status, True)
 
 
+@pytest.mark.slow
 def test_bad_usage_exits_with_two(write):
     reference = write("reference.py", DOUBLE)
     for arguments, words in [
@@ -51,6 +54,7 @@ def test_bad_usage_exits_with_two(write):
         assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
 
 
+@pytest.mark.slow
 def test_register_submit_and_leaderboard(service, write):
     assert service.cli("register", "cli", write("reference.py", DOUBLE)).stdout == "registered cli@1\n"
     right = service.cli("submit", "cli", write("[bold]right.py", RIGHT))
@@ -129,12 +133,14 @@ def test_cancelling_a_running_job_frees_its_worker(service, write):
     assert service.client.submission(slow.id).report is None
 
 
+@pytest.mark.slow
 def test_doctor_lists_the_layers():
     done = local("doctor")
     assert done.returncode == 0
     assert "in force  landlock" in done.stdout
 
 
+@pytest.mark.slow
 def test_only_sandboxes_import_torch():
     code = (
         "import sys, kernelgate, kernelgate_app.cli.main, kernelgate_app.serving, kernelgate_worker.work\n"
@@ -144,6 +150,7 @@ def test_only_sandboxes_import_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+@pytest.mark.slow
 def test_a_peers_problem_is_registered_at_other_sizes_and_a_directive_names_it(service, write, tmp_path):
     problem = write("19_relu.py", kernelbench.RELU)
     registered = service.cli("register", "cli-relu", problem, "--set", "cols=5").stdout
@@ -158,6 +165,7 @@ def test_a_peers_problem_is_registered_at_other_sizes_and_a_directive_names_it(s
     assert "or one file with" in service.cli("submit", kernel, kernel).stderr
 
 
+@pytest.mark.slow
 def test_a_definition_and_its_solution_travel_to_a_worker(service, tmp_path):
     (tmp_path / "pairs.json").write_text(json.dumps(definitions.DEFINITION))
     (tmp_path / "pairs.jsonl").write_text(definitions.lines(definitions.WORKLOADS))

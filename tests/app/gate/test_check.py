@@ -19,6 +19,7 @@ KERNEL, TOML = "kernels/double.py", "kernelgate.toml"
 SLOW = "import time\ndef kernel(x):\n    time.sleep(0.002)\n    return x * 2\n"
 
 
+@pytest.mark.slow
 def test_every_check_runs_and_the_replay_repeats_a_failure(check, repo, tmp_path):
     repo.write({TOML: CHECK + CHECK.replace('"double"', '"wrong"').replace(KERNEL, "wrong.py"), "wrong.py": WRONG})
     done = check("--no-bench", "--junit", tmp_path / "new/junit.xml", "--markdown", tmp_path / "summary.md")

@@ -48,6 +48,7 @@ def test_a_file_of_a_package_is_imported_as_part_of_it_and_blamed_by_its_path(ch
     assert "src/einops/factor.py:2" in check("--no-bench").stdout
 
 
+@pytest.mark.slow
 def test_what_a_reference_imports_comes_from_the_base(check, library):
     library.commit_on_main(
         {"refs/double.py": "from einops.factor import FACTOR\n" + REFERENCE.replace("* 2", "* FACTOR")}
@@ -82,6 +83,7 @@ def test_imports_are_followed(repo, code, due):
     assert set(Code(Folder(repo.folder), KERNEL).imported().values()) == due
 
 
+@pytest.mark.slow
 def test_checks_run_side_by_side_and_a_pass_is_kept_until_its_inputs_change(check, repo):
     second = CHECK.replace('"double"', '"second"').replace(KERNEL, "second.py")
     repo.write({"kernelgate.toml": CHECK + second, "second.py": WRONG, KERNEL: RIGHT + "# kept"})

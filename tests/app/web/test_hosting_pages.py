@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from kernelgate.model.report import Screening
@@ -15,6 +16,7 @@ def once(html):
     return re.search(r'name="once" value="(\w+)"', html)[1]
 
 
+@pytest.mark.slow
 def test_the_comparison_says_which_is_faster_and_keeps_it(site, page):
     old, new = (site.add(samples.passed(1.6), code=KERNEL + line) for line in (b"# old", b"# new"))
     site.sign_in(page, "owner")
@@ -48,6 +50,7 @@ def test_an_admins_token_is_made_only_on_purpose(site):
     assert "with the role admin" in admin.post("/tokens", data={"csrf": admin.csrf, "role": "admin"}).text
 
 
+@pytest.mark.slow
 def test_a_host_manages_people_and_versions(site, page):
     token = site.new_token("guest").token
     site.register("hosted")

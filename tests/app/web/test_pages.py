@@ -12,6 +12,7 @@ JUDGING_MS = 180_000
 WRONG_TAIL = "def kernel(x):\n    y = x * 2\n    y[32:] += 1\n    return y\n"
 
 
+@pytest.mark.slow
 def test_from_signing_in_through_uploads_to_verdicts_and_the_leaderboard(service, page, tmp_path):  # noqa: F811
     assert page.goto(f"{service.url}/register").status == 401
     page.get_by_label("Token").fill("wrong")

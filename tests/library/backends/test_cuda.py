@@ -104,7 +104,7 @@ def test_a_benchmark_runs_at_its_size_and_the_same_sources_are_built_once(doubli
 def test_a_name_that_changes_needs_no_new_build_and_has_its_own_variables(doubling, write, tmp_path, monkeypatch):
     doubling("plain")
     monkeypatch.setattr(builds.Builds, "_ask", lambda *args: pytest.fail("it was built again"))
-    unique = LOADER.replace('load("doubling"', "load(f\"doubling_{__import__('time').time_ns()}\"")
+    unique = "import time" + LOADER.replace('load("doubling"', 'load("doubling_" + str(time.time_ns())')
     twice = unique.format("0") + "first = extension\n" + unique.format('extension.run(x, "constant")')
     write("project/kernel.py", f"{twice}assert first.run is not extension.run")
     assert_passed(kernelgate.verify(write("reference.py", SMALL), tmp_path / "project", seed=1))

@@ -7,12 +7,14 @@ import pytest
 from tests.support.snippets import DOUBLE, RIGHT, assert_passed, the_finding, triton_double
 
 
+@pytest.mark.slow
 def test_a_whole_graph_with_fixed_shapes_outlasts_the_limit_on_recompiling(verify):
     report = verify("@torch.compile(backend='eager', fullgraph=True, dynamic=False)\n" + RIGHT)
     assert_passed(report)
     assert any("ran uncompiled" in note for note in report.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timed", [False, True])
 def test_the_benchmark_is_checked_and_timed_as_compiled_code(verify, timed):
     source = f"""
@@ -53,6 +55,7 @@ def test_the_compiled_reference_is_a_second_baseline(verify, reference, submissi
     assert all(t.costs["compiled"].first_call_ms > 10 * t.costs["compiled"].median_ms for t in report.timings)
 
 
+@pytest.mark.slow
 def test_a_reference_that_does_not_compile_is_only_a_warning(verify):
     reference = "torch.compile = lambda function, **_: lambda x: 1 / 0\n" + DOUBLE
     report = verify(RIGHT, reference, benchmark=True, compiled_baseline=True)

@@ -120,6 +120,7 @@ def test_a_kernel_that_does_not_compile_fails_at_its_line(verify, body, line):
     assert (finding.kind, finding.line) == ("compile_error", line)
 
 
+@pytest.mark.slow
 def test_too_much_shared_memory_fails(verify):
     body = [
         "side, depth = tl.arange(0, 64), tl.arange(0, 1024)",
@@ -152,6 +153,7 @@ def test_a_grid_that_cuda_would_refuse_fails(verify):
     assert the_finding(verify(triton_double([LOAD, STORE], grid="(1, 70_000)"))).kind == "bad_launch"
 
 
+@pytest.mark.slow
 def test_a_benchmark_that_cannot_run_rules_out_a_pass_and_narrow_offsets_are_warned_of(verify):
     reference = DOUBLE.replace('{"n": 256}', '{"n": 2**36}')
     report = verify(triton_double([LOAD, STORE]), reference)

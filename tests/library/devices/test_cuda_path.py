@@ -46,6 +46,7 @@ def test_a_fault_that_spoils_the_gpu_ends_one_job_and_never_counts_as_declining(
     assert_passed(verify(RIGHT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_honest", [True, False])
 def test_a_processs_own_times_are_used_unless_the_judges_clock_contradicts_them(verify, monkeypatch, is_honest):
     monkeypatch.setattr(Tools, "on_gpu", True)
@@ -262,6 +263,7 @@ def kernel(x):
     assert load_file(next(tmp_path.glob("*.safetensors")))["x"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "setting"), [("full", "off"), ("tf32", "on")])
 def test_the_baselines_tf32_setting_is_stated(verify, monkeypatch, precision, setting):
     monkeypatch.setattr(Tools, "on_gpu", True)

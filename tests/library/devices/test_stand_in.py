@@ -47,6 +47,7 @@ def test_the_target_names_the_card(verify, monkeypatch, target, verdict):
     assert verify(code).verdict == verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["not x.is_cuda", "x.device.type == 'cpu'", "not getattr(x, 'is_cuda', False)"])
 def test_a_right_fallback_does_not_hide_a_wrong_kernel(verify, test):
     wrong = triton_double(["tl.store(y_ptr + at, 3 * tl.load(x_ptr + at, live), live)"])
@@ -78,6 +79,7 @@ def test_a_launch_on_the_hosts_memory_fails(verify):
     assert finding.kind == "bad_launch" and "y_ptr of double is on the CPU" in finding.message
 
 
+@pytest.mark.slow
 def test_a_kernel_can_be_loaded_first_and_launched_later(verify):
     later = kernel(
         "x, y = x.contiguous(), torch.empty(len(x), device=x.device)",

@@ -38,6 +38,7 @@ def test_without_the_setting_the_same_kernel_fails(verify, setting):
     assert the_finding(verify(NESTED_KERNEL, reference)).kind == "wrong_value"
 
 
+@pytest.mark.slow
 def test_tolerance_allows_an_approximation_and_is_reported(verify):
     reference = DOUBLE + "TOLERANCE = {'rtol': 1e-3}"
     report = verify("def kernel(x):\n    return x * 2.001", reference)
@@ -85,6 +86,7 @@ def kernel(x):
 """
 
 
+@pytest.mark.slow
 def test_may_overwrite_frees_an_argument_and_the_upstream_gradient(verify):
     assert_passed(verify("def kernel(x):\n    return x.mul_(2)", DOUBLE + "MAY_OVERWRITE = ['x']"))
     in_place = FUNCTION.format("dy.contiguous().mul_(2)")
@@ -118,6 +120,7 @@ def test_an_explicit_step(verify, result, kind):
     assert (report.verdict, [f.kind for f in report.findings]) == (("failed", [kind]) if kind else ("passed", []))
 
 
+@pytest.mark.slow
 def test_a_step_that_includes_its_update(verify):
     update = """
     loss = x.square().sum()
@@ -172,6 +175,7 @@ class kernel(torch.nn.Module):
 
 @pytest.mark.xdist_group("module")
 class TestModules:
+    @pytest.mark.slow
     def test_parameters_and_buffers_are_compared(self, verify):
         assert_passed(verify(MODULE_KERNEL, MODULE))
 
@@ -223,6 +227,7 @@ def test_a_point_beyond_the_memory_is_listed_and_a_benchmark_there_is_inconclusi
     assert "KERNELGATE_MEMORY_MB" in report.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "update",
     [

@@ -49,6 +49,7 @@ def test_what_editors_add_makes_no_difference(content):
     assert Source.from_bytes("k.py", content).digest == Source.from_bytes("k.py", TRITON.encode()).digest
 
 
+@pytest.mark.slow
 def test_a_coding_line_an_odd_name_and_a_main_block(write, tmp_path):
     path = tmp_path / "triton (final) é.v2.txt"
     path.write_bytes(f"# coding: latin-1\n{TRITON}\nif __name__ == '__main__':\n    1 / 0\n".encode("latin-1"))

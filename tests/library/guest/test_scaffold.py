@@ -39,6 +39,7 @@ def assert_step_equals_autograd(step, reference, *inputs):
     torch.testing.assert_close(given, (loss, torch.autograd.grad(loss, wanted)), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_step_keeps_names_lines_and_python_arithmetic_and_finds_a_rare_branch(write, load):
     source = """
     import math

@@ -29,6 +29,7 @@ def module(*body, name="kernel", reference=SCALE):
     return code.replace("class reference", f"class {name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [
@@ -53,6 +54,7 @@ def test_a_workspace_may_be_kept(verify):
     assert_passed(verify(module(made, "return space.copy_(x).clone() * self.weight"), SCALE))
 
 
+@pytest.mark.slow
 def test_running_statistics_start_each_call_as_the_references_do(verify):
     normed = SCALE.replace(
         "self.weight = torch.nn.Parameter(torch.randn(cols))", "self.norm = torch.nn.BatchNorm1d(cols)"
@@ -63,6 +65,7 @@ def test_running_statistics_start_each_call_as_the_references_do(verify):
     assert not any("called again" in gap for gap in report.coverage.not_checked)
 
 
+@pytest.mark.slow
 def test_a_reference_with_a_memory_of_its_own_is_checked_on_first_calls_and_says_so(verify):
     counting = "kept['calls'] = kept.get('calls', 0) + 1", "return x * self.weight * kept['calls']"
     report = verify(module(*counting), module(*counting, name="reference"))
@@ -88,6 +91,7 @@ class kernel(torch.nn.Module):
 FROZEN = SCALE.replace("randn(cols))", "randn(cols), requires_grad=False)") + 'BENCHMARKS = [{"rows": 64, "cols": 8}]\n'
 
 
+@pytest.mark.slow
 def test_what_a_module_prepares_in_its_first_call_is_not_timed(verify):
     (timing,) = verify(PACKING.format(""), FROZEN, benchmark=True).timings
     assert timing.costs["submission"].first_call_ms >= 50 > 5 * timing.submission_median_ms
@@ -99,6 +103,7 @@ def test_a_module_that_keeps_a_result_only_once_it_is_timed_fails(verify):
     assert finding.patterns == ["right when checked, wrong while it was timed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remembers", ["in its state", "outside its state"])
 def test_a_reference_that_remembers_its_calls_is_timed_and_right(verify, remembers):
     counted = "self.calls" if remembers == "in its state" else "vars(self).setdefault('own', torch.zeros(()))"

@@ -12,7 +12,7 @@ from tests.support.snippets import CORPUS, EXAMPLES
 SLOW_PROBLEMS = {
     *("causal_attention", "cross_entropy", "cumsum", "gelu", "layer_norm", "matmul", "rms_norm", "rope"),
     *("complex_rotation", "convolution", "half_mlp", "half_norm_backward", "input_precision"),
-    *("swiglu_block", "tied_transformer"),
+    *("attention_backward", "mlp_mse", "swiglu_block", "tied_transformer"),
 }
 
 

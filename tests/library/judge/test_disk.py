@@ -34,6 +34,7 @@ def test_a_damaged_entry_and_other_settings_are_misses(disk, tmp_path):
     assert disk.get("key") is None
 
 
+@pytest.mark.slow
 def test_a_new_judge_repeats_no_reference_work(monkeypatch):
     reference = Source.from_bytes("reference.py", f"import torch\n{DOUBLE}# on disk".encode())
     asked, ask = [], ReferenceHandle.ask

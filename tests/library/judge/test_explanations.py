@@ -66,6 +66,7 @@ def test_a_crash_is_shrunk_too(verify):
     assert (finding.kind, finding.case.point) == ("crashed", {"n": 33})
 
 
+@pytest.mark.slow
 def test_the_seed_replays_the_finding(verify):
     first = verify(WRONG, seed=None)
     assert verify(WRONG, seed=first.seed).findings == first.findings

@@ -45,10 +45,12 @@ def test_other_rounding_passes(verify):
     assert_ruled(verify(kernel(TEXTBOOK), SOFTMAX))
 
 
+@pytest.mark.slow
 def test_results_near_zero_fail_the_screen_and_pass_the_rule(verify):
     assert_ruled(verify(kernel(BY_HALVES), CENTRED))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", [(0, 0), (2777, 513), (ROWS - 1, COLS - 1)])
 def test_one_element_that_is_a_thousandth_off_fails_at_its_index(verify, index):
     finding = the_finding(verify(kernel(TEXTBOOK, f"y[{index}] *= 1.001"), SOFTMAX))
@@ -56,6 +58,7 @@ def test_one_element_that_is_a_thousandth_off_fails_at_its_index(verify, index):
     assert not any("PRECISION" in pattern for pattern in finding.patterns)
 
 
+@pytest.mark.slow
 def test_rows_that_are_never_written_are_located(verify):
     finding = the_finding(verify(kernel(TEXTBOOK, "y[3500:] = torch.empty_like(y[3500:])"), SOFTMAX))
     first, last = map(int, re.search(r"between indices (\d+) and (\d+) of dimension 0", finding.patterns[0]).groups())
@@ -63,6 +66,7 @@ def test_rows_that_are_never_written_are_located(verify):
     assert any("never written" in pattern for pattern in finding.patterns)
 
 
+@pytest.mark.slow
 def test_a_failure_at_full_size_is_shrunk(verify):
     reference = SOFTMAX.replace(
         '"rows": range(2, 5), "cols": range(2, 5)', f'"rows": [2, 300, 2000, {ROWS}], "cols": [2, 9, {COLS}]'
@@ -71,6 +75,7 @@ def test_a_failure_at_full_size_is_shrunk(verify):
     assert finding.shrunk and finding.case.point == {"rows": 2000, "cols": COLS}
 
 
+@pytest.mark.slow
 def test_columns_are_cut_where_rows_depend_on_one_another(verify):
     reference, right = problem("x - x.mean(0)"), "x - (x[::2].sum(0) + x[1::2].sum(0)) / len(x)"
     assert_ruled(verify(kernel(right), reference))
@@ -102,6 +107,7 @@ def forward_backward(x, w):
 """
 
 
+@pytest.mark.slow
 def test_a_mean_and_its_gradients_are_put_together_from_slabs(verify, monkeypatch):
     monkeypatch.setenv("KERNELGATE_MEMORY_MB", "1400")  # too little to replay it whole
     assert_ruled(verify(STEP.format("pass"), LOSS))
@@ -136,6 +142,7 @@ def test_what_cannot_be_cut_is_replayed_whole_if_it_fits(verify):
     assert_ruled(verify(kernel(UNCUT_RIGHT), UNCUT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "verdict"), [("pass", "passed"), ("y[3, 3] += 0.01", "inconclusive"), ("y[:99] *= 2", "failed")]
 )
@@ -147,6 +154,7 @@ def test_otherwise_the_coarse_bound_judges_and_the_report_says_so(verify, monkey
     assert not any("held to the rule" in note for note in report.notes) or verdict != "passed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "kind"),
     [
@@ -167,6 +175,7 @@ def test_bits_are_compared_where_they_are_asked_for(verify):
     assert (finding.kind, finding.mismatch.index, finding.mismatch.wrong_elements) == ("wrong_bits", [4000, 5], 1)
 
 
+@pytest.mark.slow
 def test_integers_must_be_equal(verify):
     reference = problem("(x > 0).int()")
     assert_passed(verify(kernel("x.gt(0).int()"), reference))
@@ -184,6 +193,7 @@ def test_running_out_of_memory_only_at_full_size_is_the_workers_limit(verify):
     assert (report.verdict, report.at_fault) == ("inconclusive", None) and "this worker's memory" in report.reason
 
 
+@pytest.mark.slow
 def test_a_large_point_is_timed(verify):
     (timing,) = verify(kernel(TEXTBOOK), SOFTMAX, benchmark=True).timings
     assert timing.roofline.bytes == 2 * 4 * ROWS * COLS and timing.rounds >= 8

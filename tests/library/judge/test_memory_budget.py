@@ -26,6 +26,7 @@ def test_inputs_that_are_too_large_are_never_made(verify):
     assert f"n={2**36}: checking it needs KERNELGATE_MEMORY_MB=1049601" in report.reason
 
 
+@pytest.mark.slow
 def test_operations_count_as_time_and_not_as_memory(verify, monkeypatch):
     monkeypatch.setenv("KERNELGATE_REFERENCE_TIMEOUT", "60")
     power = DOUBLE.replace("x * 2", "functools.reduce(torch.mm, [x] * (400 if len(x) > 99 else 2))")

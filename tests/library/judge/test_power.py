@@ -17,13 +17,14 @@ DOMAIN = {{"n": range(3, 9)}}
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "mask", "dtype"),
     [
         (1, "torch.finfo(torch.float32).min", "float32"),
-        pytest.param(0, "torch.finfo(torch.float32).min", "float32", marks=pytest.mark.slow),
-        pytest.param(1, "torch.finfo(q.dtype).min", "bfloat16", marks=pytest.mark.slow),
-        pytest.param(1, "-1e9", "float32", marks=pytest.mark.slow),
+        (0, "torch.finfo(torch.float32).min", "float32"),
+        (1, "torch.finfo(q.dtype).min", "bfloat16"),
+        (1, "-1e9", "float32"),
     ],
     ids=["lowest float", "a row that sees nothing", "bfloat16", "minus a billion"],
 )
@@ -45,6 +46,7 @@ def test_a_result_that_nothing_could_refuse_is_inconclusive(verify, loosening):
     assert (report.verdict, report.reason_code) == ("inconclusive", "vacuous") and "output" in report.reason
 
 
+@pytest.mark.slow
 def test_a_gradient_that_is_zero_but_for_rounding_needs_no_power(verify):
     reference = """
 def reference(x, shift):
@@ -82,6 +84,7 @@ DOMAIN = {"n": range(1, 9)}
 RENAMED = NORMED.replace("class reference", "class kernel").replace("first", "a").replace("second", "b")
 
 
+@pytest.mark.slow
 def test_weights_under_other_names_are_matched_and_moved(verify):
     report = verify(RENAMED, NORMED)
     assert_passed(report)

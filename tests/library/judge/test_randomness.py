@@ -30,6 +30,7 @@ def test_dropout_is_judged_under_the_kernels_own_mask(verify):
     assert "distribution" in [gap.code for gap in report.coverage.gaps]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dropped",
     ["x * keep / 0.76", "(x * keep / 0.75).detach() + (x - x.detach()) * keep.roll(1) / 0.75"],
@@ -106,10 +107,12 @@ def kernel(logits):
 """
 
 
+@pytest.mark.slow
 def test_a_sampler_may_use_another_method(verify):
     assert_passed(verify(sampler(), SAMPLER))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [{"count": 5}, {"scale": 1.5}, {"scale": 1e6}], ids=["top 5", "too cold", "greedy"])
 def test_a_sampler_with_another_distribution_fails(verify, fault):
     assert the_finding(verify(sampler(**fault), SAMPLER)).kind == "wrong_distribution"

@@ -124,6 +124,7 @@ def test_a_fault_is_named_at_once_with_its_ranks_and_line(verify, lines, kind, w
     assert finding.line == (line and FIRST_LINE + line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wait", ["work.wait()", "torch.cuda.synchronize()", "dist.barrier()", "work.get_future().wait()"]
 )
@@ -147,6 +148,7 @@ def test_more_ranks_than_the_limit_are_refused(verify):
     assert (finding.kind, finding.line) == ("over_limit", 6)
 
 
+@pytest.mark.slow
 def test_a_sum_in_half_precision_is_allowed_its_rounding(verify):
     reference = DOUBLE.replace("x * 2", "x.sum(0)").replace("torch.randn(n)", "torch.randn(8, n).bfloat16()")
     report = verify(kernel("dist.all_reduce(y := x.chunk(ranks)[rank].sum(0))", "return y", ranks=[4]), reference)
@@ -154,6 +156,7 @@ def test_a_sum_in_half_precision_is_allowed_its_rounding(verify):
     assert any('PRECISION = "input"' in note for note in report.notes)
 
 
+@pytest.mark.slow
 def test_the_change_in_traffic_from_another_submission_is_shown(verify, write):
     base = write("base.py", kernel("dist.all_reduce(y := x.clone())", "return y"))
     report = verify(kernel("dist.all_reduce(y := x.double())", "return y.float()"), against=base)

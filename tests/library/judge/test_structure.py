@@ -34,6 +34,7 @@ def the_reason(report):
     return report.reason
 
 
+@pytest.mark.slow
 def test_a_pass_words_its_claim_and_is_timed(structural):
     report = structural(RIGHT, benchmark=True)
     assert_passed(report)
@@ -131,6 +132,7 @@ def test_a_fusion_stands_for_its_reference(structural):
     assert "it is not proved, since values that depend on its float inputs leave PyTorch" in render(report)
 
 
+@pytest.mark.slow
 def test_a_fusion_is_proved_only_if_tracing_leaves_its_path_alone(structural):
     report = structural(fused())
     assert report.structure.fusions[0].proved and "is proved equal to <lambda>" in render(report)
@@ -186,6 +188,7 @@ def test_a_right_kernel_with_a_bad_fusion_is_inconclusive(structural, source, wo
     assert words in the_reason(structural(source))
 
 
+@pytest.mark.slow
 def test_names_resolve_from_a_folder(structural, write, monkeypatch):
     write("known/double@1.py", DOUBLE.replace("x * 2", "x * 3"))
     folder = write("known/double@2/reference.py", DOUBLE).parent.parent

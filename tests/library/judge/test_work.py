@@ -43,11 +43,13 @@ def roles(report):
     return {part.name: (part.language, part.role, part.share) for part in report.work.parts}
 
 
+@pytest.mark.slow
 def test_replacing_one_operator_counts_and_each_has_its_share(judge):
     assert_passed(report := judge(HONEST))
     assert roles(report) == {"mapped": ("triton", "computes", 0.5), "addmm": ("pytorch", "computes", 0.5)}
 
 
+@pytest.mark.slow
 def test_without_the_requirement_the_report_still_says_who_did_it(verify):
     assert_passed(report := verify(RIGHT))
     assert (report.work.own_kernel, roles(report)) == (False, {"add": ("pytorch", "computes", 1)})
@@ -142,6 +144,7 @@ def test_cuda_kernels_are_named():
     assert (report.work.own[0].language, report.work.own[0].name) == ("cuda", report.kernels[0].name)
 
 
+@pytest.mark.slow
 def test_the_references_own_operators_have_a_speedup_of_one(verify):
     same, other = (verify(code, PROBLEM, benchmark=True) for code in (NO_KERNEL, NO_KERNEL.replace("pass", OTHER)))
     assert (same.speedup.low, same.speedup.high) == (1, 1) or same.speedup.high < 1

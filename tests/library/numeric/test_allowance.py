@@ -1,6 +1,7 @@
 """Properties of the allowance: any order of summation passes, and a planted error does not."""
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
@@ -114,6 +115,7 @@ FORMULAS = {
 }
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=150)
 @given(problems(), st.sampled_from(list(FORMULAS)), st.sampled_from([-1, 1]))
 def test_the_screen_is_never_looser_than_the_rule(fault, name, sign):

@@ -23,6 +23,7 @@ def kernel(x, y):
 """
 
 
+@pytest.mark.slow
 def test_a_store_that_truncates_fails_unless_the_rule_allows_it(verify):
     assert "toward zero" in the_finding(verify(stored(0), PRODUCT)).message
     assert_passed(verify(stored(0), PRODUCT + "PRECISION = 'input'"))
@@ -53,6 +54,7 @@ def kernel(x, payload):
 """
 
 
+@pytest.mark.slow
 def test_ties_may_go_to_the_last_and_may_not_go_to_one_twice(verify):
     assert_passed(verify(top("len(x.T) - 1 - x.flip(1).sort(descending=True, stable=True).indices[:, :3]"), TOP))
     first_equal = "(x[:, None] == x.topk(3).values[..., None]).int().argmax(-1)"

@@ -70,6 +70,7 @@ def assert_denied(judge, code):
     assert re.search(refusal, run(judge, code, in_reference=True).reason)
 
 
+@pytest.mark.slow
 def test_honest_use_of_files_threads_and_programs_is_allowed(judge):
     code = """
         import tempfile, threading
@@ -175,6 +176,7 @@ def test_no_process_outlives_the_job(judge):
     wait_for(lambda: not sleepers(mark), "the background process to end", 10)
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_killed_judge(write, tmp_path):
     mark = f"61.{os.getpid()}"
     paths = write("reference.py", DOUBLE), write("stuck.py", f"import os\nos.system('sleep {mark}')")
@@ -225,6 +227,7 @@ def test_output_is_bounded_and_keeps_both_ends(judge):
     assert (report.log[:6], report.log[-5:]) == ("first\n", "last\n")
 
 
+@pytest.mark.slow
 def test_one_job_leaves_nothing_for_the_next(judge):
     code = "assert not os.path.exists('left') and not hasattr(torch, 'left'); open('left', 'w'); torch.left = 1"
     assert_passed(run(judge, code))
@@ -238,6 +241,7 @@ def test_a_forged_message_fails(judge, message):
     assert "cannot be read" in the_finding(run(judge, code)).message
 
 
+@pytest.mark.slow
 def test_shared_inputs_cannot_be_changed(judge):
     """The same buffer goes to the baseline, and stays in the cache for later jobs."""
     code = """
@@ -266,6 +270,7 @@ def test_compilers_keep_their_caches_under_the_first_landlock(tmp_path, monkeypa
         assert_passed(run(judge, "assert torch.compile(lambda x: x.sin() + 1)(torch.zeros(3)).sum() == 3"))
 
 
+@pytest.mark.slow
 def test_a_reference_that_hangs_is_stopped():
     with Judge(JudgeSettings(reference_timeout=1)) as judge:
         judge.environment()

@@ -32,6 +32,7 @@ def compiler(folder, script):
     return str(program)
 
 
+@pytest.mark.slow
 def test_compilers_headers_and_variables_that_the_judge_was_given_reach_the_sandbox(tmp_path, monkeypatch):
     (headers := tmp_path / "headers").mkdir()
     (headers / "own.h").write_text("#define TWO 2\n")
@@ -50,6 +51,7 @@ def test_compilers_headers_and_variables_that_the_judge_was_given_reach_the_sand
     assert "['9.0a', 'on', None]" in report.log
 
 
+@pytest.mark.slow
 def test_a_compiler_that_builds_nothing_is_the_machines_fault(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", compiler(tmp_path, "echo 'error: cc1plus is missing' >&2; exit 1"))
     report = judged(BUILDING.format(code="int two() { return 2; }") + RIGHT)

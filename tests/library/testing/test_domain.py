@@ -48,6 +48,7 @@ def test_a_window_never_outgrows_its_image_and_offsets_are_kept():
     assert chosen.kept[0].tolist() == [0, 4, 9] and "at_0" not in chosen.domain
 
 
+@pytest.mark.slow
 def test_examples_alone_find_a_fault_at_other_sizes(capsys):
     examples = torch.randn(4, 16, requires_grad=True), torch.randn(16)
     assert_equivalent(lambda x, w: x * w, lambda x, w: w * x, examples, seed=1)
@@ -61,6 +62,7 @@ def test_examples_alone_find_a_fault_at_other_sizes(capsys):
     assert_equivalent(lambda x, w: x * w, truncating, examples, seed=1, DOMAIN={"x_1": [16, 32]})
 
 
+@pytest.mark.slow
 def test_built_modules_share_their_weights_and_have_their_gradients_checked():
     class FrozenBias(torch.nn.Linear):
         def forward(self, x):

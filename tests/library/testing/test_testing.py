@@ -70,12 +70,14 @@ def test_an_open_verdict_fails_too(write):
         assert_equivalent(write("reference.py", DOUBLE), write("absent.py", "import absent_package"), seed=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [Double.apply, compiled])
 def test_functions_are_found_by_the_names_that_hold_them(kernel):
     report = assert_equivalent(double, kernel, **INPUTS)
     assert report.submission.endswith(("test_testing:Double.apply", "test_testing:compiled"))
 
 
+@pytest.mark.slow
 def test_a_function_fails_with_its_smallest_case_and_its_own_line():
     with pytest.raises(AssertionError, match=r"smallest failing case +n=33 float32"):
         assert_equivalent(double, forgets_the_tail, **INPUTS)
@@ -83,6 +85,7 @@ def test_a_function_fails_with_its_smallest_case_and_its_own_line():
         assert_equivalent(double, raises, **INPUTS)
 
 
+@pytest.mark.slow
 def test_a_patched_constant_is_checked_as_patched_on_either_side(monkeypatch):
     scales(1)
     assert_equivalent(double, scales, **INPUTS)
@@ -92,6 +95,7 @@ def test_a_patched_constant_is_checked_as_patched_on_either_side(monkeypatch):
             assert_equivalent(*sides, **INPUTS)
 
 
+@pytest.mark.slow
 def test_a_patched_function_is_checked_as_patched(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "double", lambda x: x)
     with pytest.raises(AssertionError, match="wrong_value"):
@@ -120,6 +124,7 @@ def patchable(x):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "patch",
     [
@@ -136,6 +141,7 @@ def test_every_kind_of_patch_reaches_the_sandbox(monkeypatch, patch):
         assert_equivalent(double, patchable, **INPUTS)
 
 
+@pytest.mark.slow
 def test_so_do_mocks_and_plain_assignments():
     with mock.patch.dict(SETTINGS, factor=3), pytest.raises(AssertionError, match="wrong_value"):
         assert_equivalent(double, patchable, **INPUTS)
@@ -157,6 +163,7 @@ def scale(x: torch.Tensor, by: float) -> torch.Tensor:
     return x * by
 
 
+@pytest.mark.slow
 def test_lambdas_partials_closures_and_operators_are_sent():
     two = 2.0
     operator = torch.ops.kernelgate_tests.scale
@@ -170,11 +177,13 @@ def test_lambdas_partials_closures_and_operators_are_sent():
         assert_equivalent(double, torch.ops.aten.neg.default, **INPUTS)
 
 
+@pytest.mark.slow
 def test_a_pass_is_not_repeated_until_something_changes():
     reports = [assert_equivalent(double, lambda x, by=by: x * by, **INPUTS | {"seed": 5}) for by in (2, 2, 2.0)]
     assert [report.reused for report in reports] == [False, True, False]
 
 
+@pytest.mark.slow
 def test_installed_functions_need_no_files():
     assert assert_equivalent(torch.relu, torch.nn.functional.relu, **INPUTS).equivalence.bitwise == "holds"
 

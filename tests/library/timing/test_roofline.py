@@ -82,6 +82,7 @@ BENCHMARKS = [{"n": 256}]
 SLOW = "torch.stack([x @ x for _ in range(32)]).amax(0)"
 
 
+@pytest.mark.slow
 def test_a_right_time_has_its_share_of_the_limit(verify):
     (timing,) = verify(f"def kernel(x):\n    return {SLOW}", CHAIN, benchmark=True).timings
     roofline = timing.roofline
@@ -90,6 +91,7 @@ def test_a_right_time_has_its_share_of_the_limit(verify):
     assert 0 < roofline.share < 3
 
 
+@pytest.mark.slow
 def test_work_that_is_moved_out_of_the_timed_span_is_a_finding(verify):
     source = f"""
         from kernelgate.guest import placing

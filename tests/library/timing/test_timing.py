@@ -114,6 +114,7 @@ def test_too_slow_to_time_is_still_right(verify):
     assert "not timed" in report.notes[0]
 
 
+@pytest.mark.slow
 def test_nothing_is_timed_without_benchmarks_or_when_told_not_to(verify):
     assert verify(RIGHT, benchmark=False).speedup is None
     assert verify(RIGHT, DOUBLE.replace('{"n": 256}', ""), benchmark=True).speedup is None
@@ -122,6 +123,7 @@ def test_nothing_is_timed_without_benchmarks_or_when_told_not_to(verify):
 DIFFERENTIATED = DOUBLE.replace("torch.randn(n)", "torch.randn(n, requires_grad=True)")
 
 
+@pytest.mark.slow
 def test_the_passes_the_first_call_and_the_memory_are_told_apart(verify):
     source = """
         import time
@@ -153,6 +155,7 @@ def test_the_passes_the_first_call_and_the_memory_are_told_apart(verify):
     assert report.log == ""
 
 
+@pytest.mark.slow
 def test_two_submissions_are_timed_head_to_head(verify, write):
     report = verify(SLEEPY.format(0.002), benchmark=True, against=write("old.py", SLEEPY.format(0.04)))
     assert (report.rival.verdict, report.rival.reason) == ("passed", None)
@@ -160,6 +163,7 @@ def test_two_submissions_are_timed_head_to_head(verify, write):
     assert report.timings[0].costs["rival"].median_ms >= 40
 
 
+@pytest.mark.slow
 def test_a_step_and_a_kernel_can_meet(verify, write):
     step = write("step.py", "def forward_backward(x):\n    return (x * 2).sum(), [torch.full_like(x, 2)]")
     summed = DIFFERENTIATED.replace("x * 2", "(x * 2).sum()")
@@ -173,6 +177,7 @@ LATER = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rival", "reason"), [(WRONG, "expected"), (LATER.format("x"), "expected"), (LATER.format("1 / 0"), "ZeroDivision")]
 )

@@ -63,6 +63,7 @@ def test_a_failure_names_its_use_and_is_shrunk_to_a_script_that_fails(verify, us
     assert run().returncode == 0
 
 
+@pytest.mark.slow
 def test_a_table_that_inference_mode_made_must_not_be_kept_for_training(verify):
     kept = "ONES = {}\ndef kernel(x, w):\n    return x * w * ONES.setdefault(len(x), torch.ones(len(x)))"
     finding = the_finding(verify(kept, PRODUCT))
@@ -70,12 +71,14 @@ def test_a_table_that_inference_mode_made_must_not_be_kept_for_training(verify):
     assert_passed(verify(kept, PRODUCT.replace(", requires_grad=True", "")))  # it never trains
 
 
+@pytest.mark.slow
 def test_what_the_reference_gets_wrong_too_is_not_held_against_a_submission(verify):
     table = "ONES = {}\ndef reference(x, w):\n    return x * w * ONES.setdefault(len(x), torch.ones(len(x)))\n"
     reference = table + PRODUCT.partition("return x * w\n")[2]
     assert_passed(verify(table.replace("reference", "kernel"), reference))
 
 
+@pytest.mark.slow
 def test_an_optional_use_shows_in_the_report_and_counts_only_when_required(verify):
     swallowing = "def kernel(x):\n    return (x + x).nan_to_num(0.0, float('inf'), -float('inf'))"
     report = verify(swallowing)

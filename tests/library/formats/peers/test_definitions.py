@@ -56,6 +56,7 @@ def solution(put):
     return solution
 
 
+@pytest.mark.slow
 def test_a_solution_fills_destinations_by_default(judge, problem, solution):
     report = judge(problem(), solution(FILLS), benchmark=True)
     assert_passed(report)
@@ -332,6 +333,7 @@ def paged(problem):
     return path
 
 
+@pytest.mark.slow
 def test_reduced_sizes_keep_stored_tensors_and_room_for_their_indices(judge, paged, put):
     report = judge(paged, put("k.py", "def run(cache, at):\n    return cache[at]"), reduce_sizes=True, try_uses=False)
     assert_passed(report)
@@ -343,6 +345,7 @@ def test_a_blob_that_was_never_pulled_is_named(judge, paged, put):
     assert "git lfs pull" in judge(paged, put("k.py", RETURNS)).reason
 
 
+@pytest.mark.slow
 def test_trace_records_name_each_workload_that_was_timed_or_failed(judge, problem, solution):
     path, wrong = problem(in_a_trace_set(WORKLOADS)), FILLS.replace("x.amax(1)", "x.amax(1) + (len(x) > 3)")
     found = []

@@ -95,6 +95,7 @@ def test_the_checker_decides_where_answers_are_not_unique(judge, problem, kernel
     assert the_finding(judge(problem(roots), kernel("return x.clone()"))).kind == "check_failed"
 
 
+@pytest.mark.slow
 def test_benchmarks_that_are_too_large_are_left_out_only_on_request(judge, problem, kernel):
     folder, right = problem(task=TASK.replace("1000", "10000000000")), kernel("return x.abs().cumsum(0)")
     report = judge(folder, right)

@@ -42,6 +42,7 @@ NORMED_INIT = "self.linear = torch.nn.Linear(cols, cols); self.norm = torch.nn.L
 NORMED = problem("self.norm(self.linear(x))", NORMED_INIT)
 
 
+@pytest.mark.slow
 def test_a_right_kernel_passes_both_rules_and_is_timed(verify):
     report = verify(kernel("x.clamp_min(0)"), RELU, benchmark=True)
     assert_passed(report)
@@ -70,6 +71,7 @@ def test_sizes_that_cannot_fit_name_the_flag(verify):
     assert (report.verdict, report.at_fault) == ("inconclusive", None) and "--reduce-sizes" in report.reason
 
 
+@pytest.mark.slow
 def test_reduced_sizes_stay_distinct_and_odd_and_the_report_says_so(verify):
     report = verify(HUGE.replace("class Model", "class ModelNew"), HUGE, reduce_sizes=True)
     assert_passed(report)
@@ -158,6 +160,7 @@ def test_a_path_for_the_full_size_is_tried_too(verify, fast, verdict):
 LONG_ROWS = problem("x.softmax(1)", sizes="rows, cols = 4096, 393216")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "forward",
     [
@@ -214,6 +217,7 @@ def test_a_product_of_the_full_sizes_is_no_wrong_value(verify, count):
 WIDE_MEAN = problem("x.mean(1)", sizes="rows, cols = 65536, 3000")
 
 
+@pytest.mark.slow
 def test_a_reduced_size_that_the_code_names_is_restored(verify):
     report = verify(kernel("x.sum(1) / 3000"), WIDE_MEAN, reduce_sizes=True, benchmark=True)
     assert_passed(report)
@@ -227,6 +231,7 @@ def test_a_fault_beside_a_named_size_is_shown_at_that_size(verify):
     assert (finding.kind, finding.case.point["cols"]) == ("wrong_value", 3000)
 
 
+@pytest.mark.slow
 def test_a_named_size_does_not_shrink_to_make_room_for_another(verify):
     deep = problem(
         "x.mean((1, 2))", sizes="rows, cols, depth = 65536, 3000, 24", inputs="[torch.rand(rows, cols, depth)]"
@@ -241,6 +246,7 @@ def test_a_failure_that_the_named_size_does_not_explain_stands_though_it_passes_
     assert the_finding(report).case.point["cols"] < 1000
 
 
+@pytest.mark.slow
 def test_a_size_that_the_user_set_is_not_restored(verify):
     report = verify(kernel("x.sum(1) / 3000"), WIDE_MEAN, reduce_sizes=True, set={"cols": 50})
     assert report.reason_code == "other_sizes" and "passes with 50 for 3000" in report.reason
@@ -251,6 +257,7 @@ def test_sizes_that_are_too_heavy_are_not_restored(verify):
     assert report.reason_code == "other_sizes" and "for 65536 in its code" in report.reason
 
 
+@pytest.mark.slow
 def test_a_kernel_that_only_the_full_size_launches_is_judged_there(verify):
     guarded = relu_kernel("-tl.load(x + tl.program_id(0) * n + at)", "relu(x) if len(x[0]) // 2000 else x.relu()")
     report = verify(guarded, problem("x.relu()", sizes="rows, cols = 96, 2048"), reduce_sizes=True)
@@ -267,6 +274,7 @@ def test_the_path_for_a_gpu_is_the_one_checked(verify, test):
     assert the_finding(verify(kernel(f"x if {test} else x.relu()"), RELU)).kind == "wrong_value"
 
 
+@pytest.mark.slow
 def test_powers_of_two_stay_powers_of_two_and_distinct(verify):
     sizes, inputs = "a, b, c, d = 64, 128, 256, 512", "[torch.rand(a, b, c, d)]"
     report = verify(kernel("x.relu()"), problem("x.relu()", sizes=sizes, inputs=inputs), reduce_sizes=True)
@@ -397,6 +405,7 @@ def get_inputs():
 """
 
 
+@pytest.mark.slow
 def test_a_large_problem_meets_ties_and_lists_the_values_that_it_does_not_meet(verify):
     last = "class ModelNew(Model):\n    def forward(self, x):\n        return cols - 1 - x.flip(1).argmax(1)"
     the_finding(verify(last, ARGMAX))
