@@ -15,7 +15,7 @@ _UNKNOWN_NAME = re.compile(
 )
 _SURPLUS = re.compile(r"incompatible with previous|redefinition of|has already been|calling a __host__ function")
 _OF_THE_STAND_IN = r"kernelgate[_/]|cublas|CUBLAS|\bk?CPU\b|is_xla"
-# Generated code is full of these. They show in code that torch wrote, and no header mends them.
+# Generated code is full of these, and no header mends them.
 _ADVICE = {
     r"(redefinition|multiple definition) of .*PyInit_": (
         "`functions` makes load_inline write a PYBIND11_MODULE, and the sources have one too; keep one of them"
